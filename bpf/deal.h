@@ -47,13 +47,13 @@ static __always_inline void pass_turn(struct receiver *first, struct decision *d
 		first->turn += decision->messages;
 }
 
-static __always_inline void add_to_tally(int slot, __u64 messages, __u64 bytes)
+static __always_inline void count_traffic(int slot, __u64 messages, __u64 bytes)
 {
-	struct tally *tally = tallies.lookup(&slot);
+	struct traffic_counter *counter = traffic_counters.lookup(&slot);
 
-	if (tally) {
-		__sync_fetch_and_add(&tally->messages, messages);
-		__sync_fetch_and_add(&tally->bytes, bytes);
+	if (counter) {
+		__sync_fetch_and_add(&counter->messages, messages);
+		__sync_fetch_and_add(&counter->bytes, bytes);
 	}
 }
 
@@ -64,7 +64,7 @@ static __always_inline void count_delivery(struct counters *count, struct receiv
 	__u32 bytes = decision->payload_bytes, mean = bytes / decision->messages;
 
 	bytes = mean * share.messages + (share.start ? 0 : bytes % decision->messages);
-	add_to_tally(receiver->tally, share.messages, bytes);
+	count_traffic(receiver->counter_slot, share.messages, bytes);
 	count->deliveries += share.messages;
 	count->bytes_out += bytes;
 }
@@ -72,7 +72,7 @@ static __always_inline void count_delivery(struct counters *count, struct receiv
 /* For a frame that ends here. The core counts those that go up. */
 static __always_inline void count_input(struct counters *count, struct decision *decision)
 {
-	add_to_tally(decision->tally, decision->messages, decision->payload_bytes);
+	count_traffic(decision->counter_slot, decision->messages, decision->payload_bytes);
 	count->messages_in += decision->messages;
 	count->bytes_in += decision->payload_bytes;
 }

@@ -21,9 +21,9 @@
  * What the kernel has delivered to a subscription, or taken from a session. Monitoring reads these,
  * and an UNSUB with a count relies on them.
  */
-#define TALLIES (1 << 18)
+#define TRAFFIC_COUNTERS (1 << 18)
 
-struct tally {
+struct traffic_counter {
 	__u64 messages;
 	__u64 bytes;
 };

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The datagram frame (docs/frame.md). The BPF programs and the compiled modules share this file. */
+/* The datagram frame (docs/reference/frame.md). The BPF programs and the compiled modules share this file. */
 #ifndef SUBDUCT_FRAME_H
 #define SUBDUCT_FRAME_H
 
@@ -42,7 +42,7 @@ struct frame_header {
 			__u64 secret_high;
 		} __attribute__((packed));
 		struct { /* from the broker */
-			__u16 ballast;
+			__u16 checksum_adjustment;
 			__u8 share_step; /* 0: every payload is the receiver's */
 			__u8 share_start;
 			__u64 sid;

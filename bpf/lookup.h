@@ -20,7 +20,7 @@ struct decision {
 	struct audience audience;
 	__u32 skip_client; /* the publisher, if it asked for no echo */
 	__u32 role;        /* the publisher's, as are the next two */
-	__u32 tally;
+	__u32 counter_slot;
 	__u16 vlan;
 	__u16 payload_bytes;
 	__u8 messages;
@@ -64,7 +64,7 @@ static __always_inline enum fallback authenticate(struct packet *packet, struct 
 		return FALLBACK_UNKNOWN_SESSION;
 	decision->skip_client = publisher & (session->echo - 1);
 	decision->role = session->role;
-	decision->tally = session->tally;
+	decision->counter_slot = session->counter_slot;
 	decision->vlan = session->vlan;
 	return FALLBACK_NONE;
 }

@@ -73,7 +73,7 @@ struct session {
 	__u32 secret_low;
 	__u32 addresses[8]; /* as in its packets: source, then destination; two words for IPv4 */
 	__u32 role;         /* its part of `rights`; 0 if it has no rules */
-	__u32 tally;
+	__u32 counter_slot;
 	__u32 wire;
 	__u16 vlan;
 	__u16 port;
@@ -85,7 +85,7 @@ struct session {
 struct receiver {
 	__u64 sid;
 	__u32 client;
-	__u32 tally;
+	__u32 counter_slot;
 	__u32 addresses[8];
 	__u32 device; /* where TC sends: the wire itself, or a VLAN device on it */
 	__u32 wire;   /* the interface with our programs */
@@ -150,7 +150,7 @@ BPF_LPM_TRIE(rights, struct rights_key, __u64, MAX_RIGHTS);
 BPF_PERCPU_ARRAY(rights_question, struct rights_key, 1); /* The stack has no room for it. */
 BPF_F_TABLE("array", int, struct receiver, receivers, MAX_RECEIVERS, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", int, struct fence, fence, 1, BPF_F_MMAPABLE);
-BPF_F_TABLE("array", int, struct tally, tallies, TALLIES, BPF_F_MMAPABLE);
+BPF_F_TABLE("array", int, struct traffic_counter, traffic_counters, TRAFFIC_COUNTERS, BPF_F_MMAPABLE);
 BPF_HASH(native_interfaces, __u32, __u8, 256);
 BPF_TABLE("lru_hash", struct key, struct heat, heat, MAX_WARM_SUBJECTS);
 BPF_RINGBUF_OUTPUT(newly_hot, 64);

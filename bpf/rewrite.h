@@ -83,14 +83,14 @@ static __always_inline void rewrite(struct packet *packet, struct receiver *rece
 	udp->source = port;
 	udp->dest = receiver->port;
 	frame->kind = FRAME_MSG;
-	frame->ballast = 0;
+	frame->checksum_adjustment = 0;
 	frame->share_step = share.step;
 	frame->share_start = share.start;
 	frame->sid = receiver->sid;
 	if (udp->check) {
 		udp->check = fold(udp->check + moved);
 		/* The move counts twice: once in the pseudo-header, and once in the field. */
-		frame->ballast = fold(before + minus(after + 2 * moved));
+		frame->checksum_adjustment = fold(before + minus(after + 2 * moved));
 	}
 }
 

@@ -12,7 +12,7 @@ from harness.daemon import Daemon, find_nats_server, has_reference
 from subduct_experiments.drivers import load_driver
 from subduct_experiments.errors import Missing
 from subduct_kernel.errors import KernelError
-from subduct_kernel.toolchain import import_bcc
+from subduct_kernel.loader.toolchain import import_bcc
 
 NODE_MODULES = Path(__file__).parent / "stock" / "node_modules"
 STOCK_CLIENTS = {
@@ -44,8 +44,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """For xdist. A file's tests share their daemons, Spark's a JVM, and the laboratory's CPUs."""
     for item in items:
-        folder = item.path.parent.name
-        group = folder if folder in ("spark", "experiments") else f"{folder}.{item.path.stem}"
+        parts = item.path.relative_to(Path(__file__).parent).with_suffix("").parts
+        group = parts[0] if parts[0] in ("spark", "experiments") else ".".join(parts)
         item.add_marker(pytest.mark.xdist_group(group))
 
 

@@ -9,25 +9,26 @@ from datetime import UTC, datetime
 from typing import Any
 
 from subduct.errors import SubductError
-from subduct_experiments import machine, provenance, records
+from subduct_experiments import machine, records
 from subduct_experiments.errors import Missing, RunError
 from subduct_experiments.generator.outcome import Buckets, Outcome, percentile
 from subduct_experiments.hosts.site import Machines, ThisMachine
 from subduct_experiments.interrupts import Interrupts
+from subduct_experiments.meters.syscalls import SyscallCounter
 from subduct_experiments.pinning import Pinning
 from subduct_experiments.plan import Plan, Run, Variant
 from subduct_experiments.progress import Progress
 from subduct_experiments.scratch import scratch_folder
 from subduct_experiments.stations import Stations
-from subduct_experiments.store import SCHEMAS, Store
-from subduct_experiments.syscalls import SyscallCounter
+from subduct_experiments.store.writer import SCHEMAS, Store
+from subduct_experiments.system import provenance
 from subduct_experiments.testbed.loss import find_nft
 
 
 @dataclass(frozen=True)
 class Result:
     columns: dict[str, Any]
-    """The run's row in the store (docs/results.md). It has every column, with None for null."""
+    """The run's row (docs/reference/results.md), with every column. None stands for null."""
     latency: Buckets = field(default_factory=list)
 
     def latency_ns(self, percent: float) -> int | None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from subduct.errors import SubductError
 from subduct_experiments.interrupts import Interrupted, Interrupts
-from subduct_experiments.python import module_command
+from subduct_experiments.system.process import module_command
 
 if TYPE_CHECKING:
     from subduct_experiments.plan import Plan
@@ -40,7 +40,7 @@ def bench(argv: list[str]) -> int:
     from subduct_experiments.bench import Bench
     from subduct_experiments.listing import listing
     from subduct_experiments.plan_file import find_plan, read_plan
-    from subduct_experiments.store import Store
+    from subduct_experiments.store.writer import Store
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A plan's names may not fit the locale.

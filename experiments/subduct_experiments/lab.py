@@ -14,7 +14,7 @@ from subduct_experiments.interrupts import Interrupts
 from subduct_experiments.plan_file import VERSION, plan_of, read_plan
 from subduct_experiments.plan_table import PlanError
 from subduct_experiments.progress import Progress
-from subduct_experiments.store import Store
+from subduct_experiments.store.writer import Store
 
 __all__ = ["Lab", "Result"]
 

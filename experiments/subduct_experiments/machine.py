@@ -10,8 +10,8 @@ from pathlib import Path
 
 from subduct import __version__
 from subduct.errors import SubductError
-from subduct_experiments import provenance
 from subduct_experiments.plan import Plan, Workload
+from subduct_experiments.system import provenance
 
 GO_SETTINGS = ("GOGC", "GOMAXPROCS", "GOMEMLIMIT", "GODEBUG")  # nats-server inherits them.
 SPARE_FILES = 256  # For all that is not an idle connection, in the bench or in a broker.

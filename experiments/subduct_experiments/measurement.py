@@ -8,8 +8,8 @@ from typing import NamedTuple
 from subduct_experiments.drivers.driver import BrokerState, Driver
 from subduct_experiments.generator.outcome import Outcome
 from subduct_experiments.machine import CpuTimes
-from subduct_experiments.process import BrokerProcess
-from subduct_experiments.syscalls import SyscallCounter
+from subduct_experiments.meters.syscalls import SyscallCounter
+from subduct_experiments.system.process import BrokerProcess
 
 
 @dataclass(frozen=True)

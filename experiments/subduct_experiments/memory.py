@@ -11,9 +11,9 @@ from subduct_experiments.generator.background import subscribe_idly
 from subduct_experiments.generator.handshakes import Connection, client_options
 from subduct_experiments.generator.wiring import Address
 from subduct_experiments.measurement import Footprint, Measurement, Meters, Node
+from subduct_experiments.meters.syscalls import SyscallCounter
 from subduct_experiments.plan import Run
-from subduct_experiments.process import BrokerProcess
-from subduct_experiments.syscalls import SyscallCounter
+from subduct_experiments.system.process import BrokerProcess
 
 START_TIMEOUT_S = 30.0
 KNOCK_EVERY_S = 0.001

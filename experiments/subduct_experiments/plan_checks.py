@@ -146,10 +146,10 @@ def _check_frames(table: Table, workload: Workload) -> None:
         subject = workload.reply_subject
     if len(subject) > frame.MAX_SUBJECT:
         raise table.error("subject_bytes", "the reply's subject would not fit a frame: use less")
-    room = MAX_FRAME_BYTES - frame.HEADER.size - len(subject)
-    fit = room // (frame.LENGTH.size + workload.payload_bytes)
+    room = MAX_FRAME_BYTES - frame.HEADER_BYTES - len(subject)
+    fit = room // (frame.LENGTH_BYTES + workload.payload_bytes)
     if not fit:
-        most = room - frame.LENGTH.size
+        most = room - frame.LENGTH_BYTES
         raise table.error(
             "payload_bytes", f"variant {framed[0]!r} sends frames, which hold at most {most}"
         )

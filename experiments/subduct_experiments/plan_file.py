@@ -1,4 +1,4 @@
-"""Reads a plan (docs/experiments.md), and refuses one that cannot run."""
+"""Reads a plan (docs/guides/experiments.md), and refuses one that cannot run."""
 
 import dataclasses
 import re

@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
-from subduct_experiments import hdr_files
 from subduct_experiments.generator.outcome import Outcome, percentile
 from subduct_experiments.measurement import Footprint, Measurement
 from subduct_experiments.plan import Plan, Run
+from subduct_experiments.store import hdr_files
 
 COUNTER_COLUMNS = ("kernel_deliveries", "reads", "writes", "l1_hits", "l2_hits", "trie_walks")
 WORKLOAD_COLUMNS = (

@@ -17,7 +17,7 @@ class Capacity(NamedTuple):
 
 
 class Fallback(enum.IntEnum):
-    """Why a frame went up to userspace. docs/offload.md explains each."""
+    """Why a frame went up to userspace. docs/guides/offload.md explains each."""
 
     IP_OPTIONS = 1
     FRAGMENT = enum.auto()

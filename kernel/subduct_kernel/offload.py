@@ -5,15 +5,15 @@ from typing import Any
 
 from pyroute2 import IPRoute
 
-from subduct_kernel.attachments import Attachments, Wishes
-from subduct_kernel.audience import Audience
-from subduct_kernel.explain import Explanation, explain, obstacle_in
-from subduct_kernel.heat import HotSubjects
-from subduct_kernel.interest import Interest
 from subduct_kernel.layout import Fallback
-from subduct_kernel.neighbours import Neighbours
-from subduct_kernel.programs import Programs
-from subduct_kernel.tables import Tables
+from subduct_kernel.loader.attachments import Attachments, AttachOptions
+from subduct_kernel.loader.hot_subjects import HotSubjects
+from subduct_kernel.loader.maps import Tables
+from subduct_kernel.loader.neighbours import Neighbours
+from subduct_kernel.loader.programs import Programs
+from subduct_kernel.table.explain import Explanation, explain, obstacle_in
+from subduct_kernel.table.interest import Interest
+from subduct_kernel.table.receivers import Audience
 
 HOOKS_OF = {"off": (), "filter": ("xdp",), "xdp": ("xdp",), "tc": ("tc",), "full": ("xdp", "tc")}
 MEND_AGAIN_S = 0.25
@@ -22,7 +22,7 @@ MEND_AGAIN_S = 0.25
 class Offload:
     """Starts in mode off. For one thread, which runs no event loop: pyroute2 runs its own."""
 
-    def __init__(self, programs: Programs, interest: Interest, wishes: Wishes) -> None:
+    def __init__(self, programs: Programs, interest: Interest, wishes: AttachOptions) -> None:
         self.programs, self._interest, self._wishes = programs, interest, wishes
         self._mode = "off"
         self._held_up: dict[int, int] = {}  # Zones that wait for the rest of a wide change.

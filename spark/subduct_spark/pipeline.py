@@ -11,7 +11,7 @@ from subduct_spark.read import Tables
 
 
 class Analysis(NamedTuple):
-    """The tidy tables of docs/tables.md. All are small, and all but `labelled` are written out."""
+    """The tidy tables (docs/reference/report.md). All but `labelled` are written out."""
 
     labelled: DataFrame
     benches: DataFrame

@@ -33,7 +33,7 @@ class Tables(NamedTuple):
 
 
 def read_store(spark: SparkSession, path: str | PathLike[str]) -> Tables:
-    """The tables of docs/results.md. A run that was copied in twice appears once.
+    """The tables of docs/reference/results.md. A run that was copied in twice appears once.
 
     Reads every row once, and raises AnalysisError, which names the file, if the store is not whole.
     """

@@ -1,4 +1,4 @@
-"""The tables of the result store, as docs/results.md defines them, in Spark's type names."""
+"""The tables of the result store (docs/reference/results.md), in Spark's type names."""
 
 import json
 

@@ -12,8 +12,8 @@ import pytest
 
 from harness.certificates import Authority
 from harness.wire import TIMEOUT_S
+from subduct.config.settings import Tls, WebSocket
 from subduct.server.bridge import Bridge
-from subduct.server.settings import Tls, WebSocket
 from subduct.server.tls import server_context
 
 

@@ -15,11 +15,11 @@ from cryptography.hazmat.primitives import serialization
 from harness.certificates import Authority
 from harness.daemon import Daemon
 from harness.wire import TIMEOUT_S
+from subduct.config.settings import Tls
 from subduct.errors import SubductError
 from subduct.server import openssl
 from subduct.server.bridge import HandshakeError
 from subduct.server.identities import match_keys
-from subduct.server.settings import Tls
 from subduct.server.tls import client_context, server_context
 
 OLD = ssl.TLSVersion.TLSv1_2

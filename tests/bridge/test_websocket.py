@@ -28,10 +28,10 @@ from harness.raw_websocket import (
     request,
 )
 from harness.wire import TIMEOUT_S
+from subduct.config.settings import WebSocket
 from subduct.server.bridge import HandshakeError
 from subduct.server.bridge.frames import Frames
 from subduct.server.bridge.layer import CHUNK_BYTES
-from subduct.server.settings import WebSocket
 
 OFFER = {"Sec-WebSocket-Extensions": "permessage-deflate; client_max_window_bits"}
 ORIGINS = [

@@ -10,11 +10,11 @@ from harness.daemon import SUBDUCT
 from subduct import control
 from subduct.cli.serve import serve
 from subduct.config import flags
+from subduct.config.settings import Cluster, Logging, Monitoring, Tls, User
 from subduct.config.signals import SIGNALS
 from subduct.core.tuning import Tuning
 from subduct.errors import SubductError
 from subduct.server import daemon
-from subduct.server.settings import Cluster, Logging, Monitoring, Tls, User
 
 PAIR = Path("cert.pem"), Path("key.pem")
 TLS = "tls { cert_file: cert.pem, key_file: key.pem, verify_and_map: true }"
@@ -136,7 +136,7 @@ def test_a_bad_flag_is_named_and_no_secret_is(refusal, line, message):
 
 
 def test_the_manual_and_the_help_name_every_flag(capsys):
-    manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text()
     assert serve(["--help"]) == 0
     words = capsys.readouterr().out.replace(",", " ").split()
     for flag in flags.ALL:

@@ -5,9 +5,7 @@ import pytest
 
 from subduct.config import absent, authorization, broker, cluster, engine, permissions, tls
 from subduct.config import websocket as websocket_block
-from subduct.core.policy import Limits, Permissions, Responses, Rules
-from subduct.core.tuning import Tuning
-from subduct.server.settings import (
+from subduct.config.settings import (
     Authorization,
     Cluster,
     Logging,
@@ -17,6 +15,8 @@ from subduct.server.settings import (
     User,
     WebSocket,
 )
+from subduct.core.policy import Limits, Permissions, Responses, Rules
+from subduct.core.tuning import Tuning
 
 NKEY = "UDXU4RCSJNZOIQHZNWXHXORDPRTGNJAHAHFRGZNEEJCPQTT2M7NLCNF4"
 FILES = "cert_file: cert.pem, key_file: key.pem"
@@ -320,7 +320,7 @@ def test_no_known_key_is_ignored(refusal, template):
 
 
 def test_the_manual_names_every_key():
-    manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text()
     refused = {key for feature in absent.TOP for key in feature.spellings.split()[1:]}
     known = {key for keys in BLOCKS.values() for key in keys} - refused
     assert {key for key in known if f"`{key}`" not in manual} == set()

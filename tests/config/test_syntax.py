@@ -5,9 +5,9 @@ import random
 import pytest
 
 from subduct.config import sources
+from subduct.config.settings import Authorization, Settings, User
 from subduct.core.policy import Limits
 from subduct.errors import SubductError
-from subduct.server.settings import Authorization, Settings, User
 
 HASH = "$2a$04$6iEzfl67bpGukf4Tj8ujfOUV5LR0vvnPwSH3TJGTX/o0BwA8gdSXG"
 

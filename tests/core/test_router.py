@@ -192,8 +192,8 @@ def test_changes_that_nobody_reads_do_not_pile_up(router, probe):
 
 
 def test_after_an_overflow_only_the_zones_that_changed_are_raised(router, probe):
-    fence, tallies = mmap.mmap(-1, 1 << 20), mmap.mmap(-1, 4 << 20)
-    router.watch(fence, tallies)
+    fence, traffic_counters = mmap.mmap(-1, 1 << 20), mmap.mmap(-1, 4 << 20)
+    router.watch(fence, traffic_counters)
     before = fence[:]
     for _ in range(20_000):
         probe.unsubscribe(probe.subscribe(b"x" * 4000))
@@ -201,7 +201,7 @@ def test_after_an_overflow_only_the_zones_that_changed_are_raised(router, probe)
         at for at in range(1 << 16) if before[4 * at : 4 * at + 4] != fence[4 * at : 4 * at + 4]
     ]
     router.take_interest_events()
-    router.watch(fence, tallies)
+    router.watch(fence, traffic_counters)
     assert events.Raised(zone, 40_000) in router.take_interest_events()
 
 

@@ -89,7 +89,9 @@ def test_the_hint_at_the_end_can_be_pasted_into_a_shell(bench):
             marks=[pytest.mark.root, pytest.mark.nats_server],
         ),
         pytest.param(
-            patched("import subduct_kernel.toolchain as t; t.DEBIAN_PACKAGES = '/nonexistent'"),
+            patched(
+                "import subduct_kernel.loader.toolchain as t; t.DEBIAN_PACKAGES = '/nonexistent'"
+            ),
             "apt install python3-bpfcc",
             marks=[pytest.mark.root, pytest.mark.nats_server],
         ),

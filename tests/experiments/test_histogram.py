@@ -5,9 +5,9 @@ from fractions import Fraction
 import pytest
 from hdrh.histogram import HdrHistogram
 
-from subduct_experiments import hdr_files
 from subduct_experiments.generator.histogram import Histogram
 from subduct_experiments.generator.outcome import percentile
+from subduct_experiments.store import hdr_files
 
 
 def test_buckets_are_those_of_hdrhistogram():

@@ -12,7 +12,7 @@ import pytest
 
 from harness.daemon import SUBDUCT
 from harness.waiting import eventually
-from subduct_experiments import provenance
+from subduct_experiments.system import provenance
 from subduct_experiments.testbed import named
 
 pytestmark = pytest.mark.kernel

@@ -225,7 +225,7 @@ def test_runs_that_differ_outside_the_columns_do_not_pass_for_repeats(measure):
 
 
 def test_the_script_in_the_docs_runs(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/experiments.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/experiments.md").read_text()
     script = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert re.fullmatch(r"off \d+ 0\ntc \d+ 600\nfull \d+ 600\n", printed)

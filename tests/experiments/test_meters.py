@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness.wire import Wire
-from subduct_experiments.syscalls import SyscallCounter
+from subduct_experiments.meters.syscalls import SyscallCounter
 
 pytestmark = pytest.mark.kernel
 

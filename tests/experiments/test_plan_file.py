@@ -214,7 +214,7 @@ def test_the_shipped_plans_are_valid(path):
 
 
 def test_the_plan_in_the_manual_is_valid(read):
-    manual = (ROOT / "docs/experiments.md").read_text()
+    manual = (ROOT / "docs/guides/experiments.md").read_text()
     assert read(manual.split("```toml\n")[1].split("```")[0]).runs()
 
 

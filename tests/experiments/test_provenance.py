@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from harness.daemon import Daemon
-from subduct_experiments import provenance
 from subduct_experiments.commit import commit_of
-from subduct_experiments.store import SCHEMAS
+from subduct_experiments.store.writer import SCHEMAS
+from subduct_experiments.system import provenance
 
 LOAD = """
 [workloads.w]

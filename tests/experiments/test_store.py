@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from subduct.errors import SubductError
-from subduct_experiments.store import Store
+from subduct_experiments.store.writer import Store
 
-DOCUMENT = (Path(__file__).parents[2] / "docs/results.md").read_text()
+DOCUMENT = (Path(__file__).parents[2] / "docs/reference/results.md").read_text()
 TYPES = {
     "string": pa.string(),
     "int64": pa.int64(),

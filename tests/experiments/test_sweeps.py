@@ -140,7 +140,7 @@ def test_what_toml_cannot_read_gets_a_hint(tmp_path, line, hint):
 
 
 def test_the_plans_in_the_docs_are_valid():
-    pages = "".join(page.read_text() for page in DOCS.glob("*.md"))
+    pages = "".join(page.read_text() for page in DOCS.rglob("*.md"))
     plans = re.findall(r"```toml\n(version = .*?)```", pages, re.DOTALL)
     assert plans
     for text in plans:

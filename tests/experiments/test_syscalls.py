@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from subduct_experiments.syscalls import SyscallCounter
+from subduct_experiments.meters.syscalls import SyscallCounter
 
 pytestmark = pytest.mark.kernel
 

@@ -50,7 +50,7 @@ def test_a_failed_netlink_request_is_made_again_and_offload_resumes(scene, reque
 
 def test_a_failed_write_ends_the_daemon_even_if_a_caller_could_be_told_of_it(scene):
     scene.daemon.is_doomed = True
-    fail_once(scene, "subduct_kernel.tables:Tables", "write", IS_ASKED)
+    fail_once(scene, "subduct_kernel.loader.maps:Tables", "write", IS_ASKED)
     with contextlib.suppress(SubductError):
         scene.control.status()
     assert scene.daemon.process.wait(20) > 0

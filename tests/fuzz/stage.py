@@ -260,7 +260,7 @@ def address_of(client):
 
 
 def is_well_formed(data):
-    """By docs/frame.md, and the decoder in Python."""
+    """By docs/reference/frame.md, and the decoder in Python."""
     try:
         found = frame.Frame.decode(data)
     except ValueError:
@@ -270,4 +270,4 @@ def is_well_formed(data):
         is_whole = found.subject and found.payloads and len(data) <= frame.MAX_BYTES
         return bool(is_whole) and min(found.subject + found.reply) > 0x20
     is_request = found.kind in (frame.Kind.HELLO, frame.Kind.PROOF, frame.Kind.PING)
-    return is_request and len(data) == frame.HEADER.size
+    return is_request and len(data) == frame.HEADER_BYTES

@@ -11,8 +11,7 @@ import threading
 from pathlib import Path
 
 from subduct_experiments.drivers.nats_server import NatsServerDriver
-from subduct_experiments.process import locate
-from subduct_experiments.python import module_command
+from subduct_experiments.system.process import locate, module_command
 
 SUBDUCT = module_command("subduct")
 

@@ -5,11 +5,11 @@ import struct
 from ipaddress import ip_address
 
 from subduct.frame import Frame
-from subduct_kernel.audience import Hop
-from subduct_kernel.interest import Interest
 from subduct_kernel.layout import Capacity
-from subduct_kernel.programs import Programs
-from subduct_kernel.tables import Tables
+from subduct_kernel.loader.maps import Tables
+from subduct_kernel.loader.programs import Programs
+from subduct_kernel.table.interest import Interest
+from subduct_kernel.table.receivers import Hop
 
 PORT = 4222
 SERVED_MARK = b"served-mark!"

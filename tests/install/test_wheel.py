@@ -15,7 +15,7 @@ import pytest
 from harness.daemon import Daemon
 from harness.link import Link
 from subduct.control import Control
-from subduct_experiments import provenance
+from subduct_experiments.system import provenance
 
 pytestmark = [pytest.mark.wheel, pytest.mark.timeout(1200)]
 

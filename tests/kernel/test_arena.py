@@ -1,6 +1,6 @@
 from random import Random
 
-from subduct_kernel.arena import Arena
+from subduct_kernel.loader.arena import Arena
 
 
 def test_no_slot_is_handed_out_while_it_is_in_use_or_may_still_be_read():

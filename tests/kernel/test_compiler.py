@@ -3,9 +3,9 @@ from random import Random
 import pytest
 
 from harness.reference import matches, random_pattern, random_subject
-from subduct_kernel.audience import Audience, Hop, Receiver
-from subduct_kernel.compiler import NOBODY, SLICE, Compiler, Entry
 from subduct_kernel.layout import Fallback
+from subduct_kernel.table.compiler import NOBODY, SLICE, Compiler, Entry
+from subduct_kernel.table.receivers import Audience, Hop, Receiver
 
 
 def receiver(sid, queue=b""):

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from subduct_kernel.layout import KEY_BYTES, Fallback
-from subduct_kernel.programs import read_source
+from subduct_kernel.loader.programs import read_source
 
 
 def test_python_has_the_reasons_and_limits_of_the_c_source():
@@ -13,5 +13,5 @@ def test_python_has_the_reasons_and_limits_of_the_c_source():
 
 
 def test_the_manual_explains_every_reason():
-    manual = (Path(__file__).parents[2] / "docs/offload.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/offload.md").read_text()
     assert [why for why in Fallback if f"`{why.name.lower()}`" not in manual] == []

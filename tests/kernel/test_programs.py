@@ -13,8 +13,8 @@ from harness.packets import HOP, PORT, SERVED_MARK, Parsed, Rig, word_sum
 from subduct.core.probe import Probe
 from subduct.core.router import Router
 from subduct.frame import Frame, Kind
-from subduct_kernel.interest import Peer, Subscription
 from subduct_kernel.layout import Fallback
+from subduct_kernel.table.interest import Peer, Subscription
 
 pytestmark = pytest.mark.kernel
 
@@ -260,7 +260,7 @@ def test_a_raised_zone_sends_up_only_the_subjects_in_it(rig, run):
         rig.programs.lower_fence({e.zone: e.changed for e in events if hasattr(e, "zone")})
 
     router = Router()
-    router.watch(rig.programs.fence, rig.programs.tallies)
+    router.watch(rig.programs.fence, rig.programs.traffic_counters)
     assert run(on(b"box.1"))[2] == ["pending_change"]
     lower()
     Probe(router).subscribe(b"md.*.acme")

@@ -14,11 +14,11 @@ from harness.devices import BLOCKED_BYTES, PagedWire, firewall_first, needs_nati
 from harness.link import BROKER, BROKER_6, CLIENTS, CLIENTS_6
 from harness.network import Host
 from harness.waiting import eventually
-from subduct.server.settings import Settings
+from subduct.config.settings import Settings
 from subduct_kernel.errors import KernelError
-from subduct_kernel.hooks import attach_xdp
-from subduct_kernel.interfaces import Interface
 from subduct_kernel.layout import MODES
+from subduct_kernel.loader.hooks import attach_xdp
+from subduct_kernel.loader.interfaces import Interface
 
 pytestmark = pytest.mark.kernel
 

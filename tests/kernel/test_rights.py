@@ -7,7 +7,7 @@ import pytest
 from harness.configured import reload, users, write_config
 from harness.link import Link
 from harness.reference import is_permitted, random_rules, random_subject
-from subduct_kernel.rights import PublishRules, compile_rights
+from subduct_kernel.table.permissions import PublishRules, compile_rights
 
 
 def table_allows(entries, subject):

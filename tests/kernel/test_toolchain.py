@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 from subduct_kernel.errors import KernelError
-from subduct_kernel.toolchain import compile_program, import_bcc
+from subduct_kernel.loader.toolchain import compile_program, import_bcc
 
 HIDE_BCC = """
-from subduct_kernel import errors, toolchain
+from subduct_kernel import errors
+from subduct_kernel.loader import toolchain
 toolchain.DEBIAN_PACKAGES, toolchain.OTHER_PACKAGES = "/nonexistent", ()
 try:
     toolchain.import_bcc()
@@ -35,7 +36,7 @@ def test_bcc_is_found_outside_debians_folder_even_behind_pips(tmp_path, folder):
     shutil.copytree(home, tmp_path / "local" / folder / "bcc")
     (tmp_path / "bcc.py").touch()
     move = f'mount -t tmpfs none {home} && mount --bind local /usr/local && exec "$@"'
-    find = "from subduct_kernel.toolchain import import_bcc; print(import_bcc().__file__)"
+    find = "from subduct_kernel.loader.toolchain import import_bcc; print(import_bcc().__file__)"
     command = ["unshare", "-m", "sh", "-c", move, "-", sys.executable, "-c", find]
     said = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert said == f"/usr/local/{folder}/bcc/__init__.py\n"

@@ -36,7 +36,8 @@ def refusal(*arguments, prefix=()):
 def serve_with(**settings):
     """For the settings that have no flag."""
     script = f"""
-from subduct.server import daemon, settings
+from subduct.server import daemon
+from subduct.config import settings
 daemon.run(settings.Settings(host="127.0.0.1", port=0, **{settings!r}))
 """
     return Daemon([sys.executable, "-c", script], "127.0.0.1", [])

@@ -18,7 +18,7 @@ from harness.restrictions import WITHOUT_CAPABILITIES, WITHOUT_IO_URING
 from harness.waiting import eventually
 from harness.wire import Wire
 from subduct.control import Control
-from subduct_experiments.syscalls import SyscallCounter
+from subduct_experiments.meters.syscalls import SyscallCounter
 
 BURST = 20_000
 

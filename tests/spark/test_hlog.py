@@ -12,7 +12,7 @@ from hdrh.histogram import HdrHistogram
 from hdrh.log import HistogramLogWriter
 
 from spark.test_import import run, stored
-from subduct_experiments import hdr_files
+from subduct_experiments.store import hdr_files
 from subduct_spark.hlog.encoding import decode
 
 DATE_S = 1_750_000_000

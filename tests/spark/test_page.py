@@ -92,7 +92,7 @@ def test_each_figure_is_a_file_for_papers_and_only_our_own_are_replaced(written)
 
 @pytest.mark.spark
 def test_tidy_tables_are_documented_and_reach_six_nines(written):
-    folder, document = written[0] / "report-tables", (ROOT / "docs/tables.md").read_text()
+    folder, document = written[0] / "report-tables", (ROOT / "docs/reference/report.md").read_text()
     for path in folder.glob("*.parquet"):
         table = pq.read_table(path)
         with path.with_suffix(".csv").open(encoding="utf-8-sig", newline="") as file:

@@ -5,7 +5,7 @@ import pytest
 
 from subduct_spark.schema import MARKER, TABLES
 
-DOCUMENT = (Path(__file__).parents[2] / "docs/results.md").read_text()
+DOCUMENT = (Path(__file__).parents[2] / "docs/reference/results.md").read_text()
 SPARK_TYPES = {"int64": "bigint", "map of string to string": "map<string,string>"}
 
 

@@ -17,11 +17,11 @@ from subduct.core.tuning import Tuning
 from subduct.frame import new_secret
 from subduct.server.sockets import UDP_BUFFER_BYTES
 from subduct_kernel.errors import KernelError
-from subduct_kernel.hooks import has_tcx
-from subduct_kernel.interfaces import find_interface, obstacle_to_native_xdp
 from subduct_kernel.layout import Capacity
-from subduct_kernel.programs import Programs
-from subduct_kernel.toolchain import import_bcc, require_privilege
+from subduct_kernel.loader.hooks import has_tcx
+from subduct_kernel.loader.interfaces import find_interface, obstacle_to_native_xdp
+from subduct_kernel.loader.programs import Programs
+from subduct_kernel.loader.toolchain import import_bcc, require_privilege
 
 BACKLOG_FRAMES = 4  # whose clones the backlog should hold at once
 

@@ -1,4 +1,4 @@
-"""The datagram frame, for Python (docs/frame.md). Tests hold it to ``bpf/frame.h``."""
+"""The datagram frame, for Python (docs/reference/frame.md). Tests hold it to ``bpf/frame.h``."""
 
 import enum
 import secrets
@@ -10,6 +10,8 @@ MAGIC = b"SD"
 VERSION = 1
 HEADER = struct.Struct("<2sBBBBBBQI12s")
 LENGTH = struct.Struct("<H")
+HEADER_BYTES = HEADER.size
+LENGTH_BYTES = LENGTH.size
 MAX_BYTES = 8192
 MAX_PAYLOADS = 255
 MAX_SUBJECT = 255

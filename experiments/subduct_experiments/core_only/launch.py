@@ -10,8 +10,7 @@ from subduct_experiments.core_only.streams import Totals
 from subduct_experiments.generator.outcome import Outcome
 from subduct_experiments.measurement import Costs, Measurement
 from subduct_experiments.plan import Run
-from subduct_experiments.process import BrokerProcess
-from subduct_experiments.python import module_command
+from subduct_experiments.system.process import BrokerProcess, module_command
 
 SET_UP_TIMEOUT_S = 120.0
 IO_COUNTERS = ("reads", "writes")

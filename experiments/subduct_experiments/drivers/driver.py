@@ -7,7 +7,7 @@ from pathlib import Path
 from subduct_experiments.errors import Missing
 from subduct_experiments.generator.wiring import Address, Wiring
 from subduct_experiments.plan import Run, Variant
-from subduct_experiments.process import locate
+from subduct_experiments.system.process import locate
 
 
 @dataclass(frozen=True)

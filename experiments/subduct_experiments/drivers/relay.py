@@ -5,7 +5,7 @@ from subduct_experiments.drivers.driver import Driver
 from subduct_experiments.generator.clients import OverTcp, ThroughRelay
 from subduct_experiments.generator.wiring import Address, Wiring
 from subduct_experiments.plan import Run
-from subduct_experiments.python import module_command
+from subduct_experiments.system.process import module_command
 
 
 class RelayDriver(Driver):

@@ -10,7 +10,7 @@ from subduct_experiments.drivers.driver import BrokerState
 from subduct_experiments.drivers.nats_server import NatsServerDriver
 from subduct_experiments.errors import RunError
 from subduct_experiments.plan import Run
-from subduct_experiments.python import module_command
+from subduct_experiments.system.process import module_command
 
 CLEAR_TIMEOUT_S = 120.0
 TIDY_S = 2.1  # Within this time of a heavy load, the daemon has given its memory back.

@@ -24,9 +24,9 @@ from subduct_experiments.drivers import client_version, server_version
 from subduct_experiments.hosts.group import Group
 from subduct_experiments.hosts.server import StartedServer
 from subduct_experiments.interrupts import Interrupted, Interrupts
+from subduct_experiments.meters.syscalls import SyscallCounter
 from subduct_experiments.plan import Machine, Variant
 from subduct_experiments.scratch import scratch_folder
-from subduct_experiments.syscalls import SyscallCounter
 
 CHUNK_BYTES = 1 << 20
 

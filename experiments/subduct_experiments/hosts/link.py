@@ -11,7 +11,7 @@ from typing import Any
 from subduct import __version__
 from subduct_experiments.errors import Missing, Overload, RunError
 from subduct_experiments.plan import Machine
-from subduct_experiments.python import module_command
+from subduct_experiments.system.process import module_command
 
 # It never asks a question, and notices a dead host. The plan's options come first, and so win.
 SSH_OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=10", "-oServerAliveInterval=5")

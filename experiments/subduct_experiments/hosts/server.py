@@ -10,9 +10,9 @@ from subduct_experiments.drivers.driver import Berth
 from subduct_experiments.machine import CpuTimes
 from subduct_experiments.measurement import Costs, Measurement, Meters, Node, Reading
 from subduct_experiments.memory import measure_memory
+from subduct_experiments.meters.syscalls import SyscallCounter
 from subduct_experiments.plan import Machine, Run, Variant
-from subduct_experiments.process import BrokerProcess
-from subduct_experiments.syscalls import SyscallCounter
+from subduct_experiments.system.process import BrokerProcess
 
 
 class Server:

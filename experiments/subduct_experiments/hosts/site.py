@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from subduct_experiments import machine, provenance
+from subduct_experiments import machine
 from subduct_experiments.drivers import client_version, server_version
 from subduct_experiments.errors import Missing, RunError
 from subduct_experiments.generator.wiring import Address
@@ -14,10 +14,11 @@ from subduct_experiments.hosts.group import Group
 from subduct_experiments.hosts.link import Link
 from subduct_experiments.hosts.remote import Groups, RemoteServer
 from subduct_experiments.hosts.server import Server, StartedServer
+from subduct_experiments.meters.syscalls import SyscallCounter
 from subduct_experiments.pinning import Pinning
 from subduct_experiments.plan import Hosts, Machine, Run, Variant
 from subduct_experiments.station import Station
-from subduct_experiments.syscalls import SyscallCounter
+from subduct_experiments.system import provenance
 from subduct_experiments.testbed.topology import INTERFACE, back_to_back, bridged
 
 Versions = dict[Variant, str | Missing]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from subduct_experiments.errors import RunError
 from subduct_experiments.generator.handshakes import Connection
 from subduct_experiments.generator.wiring import Address
-from subduct_experiments.process import BrokerProcess
+from subduct_experiments.system.process import BrokerProcess
 
 PUB = b"PUB a 0\r\n\r\n"
 TIMEOUT_S = 120.0

@@ -11,7 +11,7 @@ from subduct_experiments.drivers import load_driver
 from subduct_experiments.drivers.driver import Berth
 from subduct_experiments.generator.wiring import Address
 from subduct_experiments.plan import Variant
-from subduct_experiments.process import BrokerProcess
+from subduct_experiments.system.process import BrokerProcess
 
 HOST = "127.0.0.1"
 

@@ -3,7 +3,7 @@
 import subprocess
 
 from subduct.errors import SubductError
-from subduct_experiments.process import locate
+from subduct_experiments.system.process import locate
 from subduct_experiments.testbed.namespace import Namespace
 
 PARTS = 10**9

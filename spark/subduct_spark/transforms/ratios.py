@@ -69,7 +69,7 @@ def ratios(
 ) -> DataFrame:
     """A row for each case, baseline and metric of one load: `value / baseline_value` as `ratio`.
 
-    `usual` rows follow from the roles (docs/statistics.md). `chosen` rows stand every variant
+    `usual` rows follow from the roles (docs/reference/report.md). `chosen` rows stand every variant
     against the one named `baseline`. `low` and `high` bound the confidence interval, and are null
     unless both sides were repeated. `verdict` is "better" or "worse" where the interval excludes 1
     and neither loss nor the generator can explain that, and else null.

@@ -1,4 +1,4 @@
-"""The examples in docs/patterns.md."""
+"""The examples in docs/guides/patterns.md."""
 
 import ast
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-MANUAL = (Path(__file__).parents[3] / "docs/patterns.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/guides/patterns.md").read_text()
 PREAMBLE = re.search(r"```python\n(.*?)```", MANUAL, re.S)[1]
 EXAMPLES = re.findall(
     r"^## ([^\n]+)\n\n```python\n(.*?)```\n\n```text\n(.*?)```", MANUAL, re.S | re.M

@@ -3,8 +3,8 @@
 import re
 import zlib
 
+from subduct.config.settings import WebSocket
 from subduct.server.bridge.frames import Frames
-from subduct.server.settings import WebSocket
 
 REQUEST = (
     b"GET / HTTP/1.1\r\nHost: a.example\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"

@@ -1,4 +1,4 @@
-"""An input that is too large for one message travels in numbered pieces (docs/client.md)."""
+"""An input that is too large for one message travels in numbered pieces (docs/guides/client.md)."""
 
 import re
 import secrets

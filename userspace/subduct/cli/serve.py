@@ -7,8 +7,8 @@ from pathlib import Path
 from subduct import __version__
 from subduct.config import flags, tls, values
 from subduct.config.command_line import CommandLine, UsageError, parse_command_line
+from subduct.config.settings import Settings
 from subduct.errors import SubductError
-from subduct.server.settings import Settings
 
 
 def serve(argv: list[str]) -> int:

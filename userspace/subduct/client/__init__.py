@@ -1,4 +1,4 @@
-"""An asyncio client for core NATS, and for Subduct's datagram leg (docs/client.md).
+"""An asyncio client for core NATS, and for Subduct's datagram leg (docs/guides/client.md).
 
 The names here are the whole public interface. The modules behind them may change.
 """

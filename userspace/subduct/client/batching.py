@@ -53,7 +53,7 @@ class Batch:
 
 
 def framed_bytes(payloads: Sequence[bytes]) -> int:
-    return sum(map(len, payloads)) + frame.LENGTH.size * len(payloads)
+    return sum(map(len, payloads)) + frame.LENGTH_BYTES * len(payloads)
 
 
 def batches(payloads: Iterable[bytes], room: int) -> Iterator[list[bytes]]:
@@ -61,7 +61,7 @@ def batches(payloads: Iterable[bytes], room: int) -> Iterator[list[bytes]]:
     batch: list[bytes] = []
     left = room
     for payload in payloads:
-        needed = frame.LENGTH.size + len(payload)
+        needed = frame.LENGTH_BYTES + len(payload)
         if batch and (needed > left or len(batch) == frame.MAX_PAYLOADS):
             yield batch
             batch, left = [], room

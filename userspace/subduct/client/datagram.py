@@ -1,4 +1,4 @@
-"""The UDP socket of the datagram leg (docs/frame.md)."""
+"""The UDP socket of the datagram leg (docs/reference/frame.md)."""
 
 import asyncio
 import contextlib

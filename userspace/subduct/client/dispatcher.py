@@ -166,8 +166,8 @@ class Dispatcher:
             self._remove(sid, None if self.closing else error)
 
     def _spell(self, sid: int) -> bytes:
-        # A leading zero keeps a subscription on the stream (docs/frame.md), even if the broker
-        # takes our UDP address for proven: it cannot know that its READY was lost.
+        # A leading zero keeps a subscription on the stream (docs/reference/frame.md), even if the
+        # broker takes our UDP address for proven: it cannot know that its READY was lost.
         return (b"%d" if self._link.datagram else b"0%d") % sid
 
     def _encode_sub(self, sid: int) -> bytes:

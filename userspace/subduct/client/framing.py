@@ -55,12 +55,12 @@ class Framer:
         """The bytes that a frame has for payloads and their lengths."""
         if len(subject) > frame.MAX_SUBJECT or len(reply) > frame.MAX_SUBJECT:
             return 0
-        return max(0, self._max_frame - frame.HEADER.size - len(subject) - len(reply))
+        return max(0, self._max_frame - frame.HEADER_BYTES - len(subject) - len(reply))
 
     def is_detour(self, delivery: Delivery) -> bool:
         """Whether a message from the stream would fit a publisher's frame, but not one to us."""
         names = len(delivery.subject) + len(delivery.reply)
-        size = frame.HEADER.size + names + framed_bytes(delivery.payloads)
+        size = frame.HEADER_BYTES + names + framed_bytes(delivery.payloads)
         return not delivery.header_block and self._session.max_frame < size <= frame.MAX_BYTES
 
     def control(self, kind: Kind, sequence: int = 0) -> bytes:

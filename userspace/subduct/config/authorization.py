@@ -8,8 +8,8 @@ from subduct.config import values
 from subduct.config.block import Block, keys
 from subduct.config.node import Node, shown
 from subduct.config.permissions import read_permissions
+from subduct.config.settings import Authorization, User
 from subduct.core.policy import Permissions
-from subduct.server.settings import Authorization, User
 
 LOGIN = ("user username", "password pass")
 KEYS = keys(

@@ -8,10 +8,10 @@ from subduct.config.block import Block, keys
 from subduct.config.cluster import read_cluster
 from subduct.config.engine import with_engine
 from subduct.config.node import Node
+from subduct.config.settings import Logging, Monitoring, Settings
 from subduct.config.tls import read_tls
 from subduct.config.websocket import read_websocket
 from subduct.core.policy import Limits
-from subduct.server.settings import Logging, Monitoring, Settings
 
 KEYS = keys(
     *("listen", "host net", "port", "server_name", "server_tags", "client_advertise"),

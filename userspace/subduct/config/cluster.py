@@ -4,8 +4,8 @@ from subduct.config import absent, addresses, values
 from subduct.config.authorization import LOGIN, read_login
 from subduct.config.block import Block, keys
 from subduct.config.node import Node
+from subduct.config.settings import Cluster, User
 from subduct.config.tls import read_tls
-from subduct.server.settings import Cluster, User
 
 KEYS = keys(
     *("listen", "host net", "port", "name", "routes", "authorization", "tls"),

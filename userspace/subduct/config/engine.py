@@ -6,11 +6,11 @@ from subduct.config import values
 from subduct.config.block import Block, keys
 from subduct.config.monitor_access import read_monitor_access
 from subduct.config.node import Node
+from subduct.config.settings import Settings
 from subduct.core.policy import Limits
 from subduct.core.tuning import Tuning
 from subduct.core.worker import MAX_WORKERS
 from subduct.errors import SubductError
-from subduct.server.settings import Settings
 from subduct_kernel.layout import HIGHEST_FANOUT, MODES, Capacity
 
 KEYS = keys(

@@ -9,7 +9,7 @@ from subduct.config import broker, engine
 from subduct.config.block import Block, Remark
 from subduct.config.node import Node
 from subduct.config.parser import parse
-from subduct.server.settings import Settings
+from subduct.config.settings import Settings
 
 
 class Loaded(NamedTuple):

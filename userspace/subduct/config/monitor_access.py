@@ -7,8 +7,8 @@ from collections.abc import Callable
 from subduct.config import addresses, values
 from subduct.config.block import Block
 from subduct.config.node import Node
+from subduct.config.settings import MonitorAccess
 from subduct.hosts import is_ip
-from subduct.server.settings import MonitorAccess
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 

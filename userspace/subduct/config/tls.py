@@ -5,8 +5,8 @@ import re
 from subduct.config import absent, values
 from subduct.config.block import Block, keys
 from subduct.config.node import Node
+from subduct.config.settings import Tls
 from subduct.errors import SubductError
-from subduct.server.settings import Tls
 
 KEYS = keys(
     *("cert_file", "key_file", "ca_file", "verify", "verify_and_map", "insecure", "timeout"),

@@ -7,8 +7,8 @@ from subduct.config import absent, addresses, values
 from subduct.config.authorization import LOGIN, has_user_list, read_login, read_no_auth_user
 from subduct.config.block import Block, keys
 from subduct.config.node import Node
+from subduct.config.settings import Authorization, WebSocket
 from subduct.config.tls import read_tls
-from subduct.server.settings import Authorization, WebSocket
 
 KEYS = keys(
     *("listen", "host net", "port", "advertise", "tls", "no_tls", "same_origin"),

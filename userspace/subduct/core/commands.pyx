@@ -72,7 +72,7 @@ cdef void obey(Shard* shard, Connection* connection, Command* command, Span text
         connection.session = <Session*>allocate(sizeof(Session))
         connection.session[0] = command.session
         if not command.session.is_local:
-            connection.session.tally = router_open_session(shard.view.routing)
+            connection.session.counter_slot = router_open_session(shard.view.routing)
     elif order == BIND_SESSION and connection.session:
         connection.session.path = command.session.path
         send_ready(shard, connection.session)

@@ -7,7 +7,7 @@ from posix.unistd cimport close
 from subduct.core.buffer cimport Buffer, buffer_free, buffer_span
 from subduct.core.fair_queue cimport drop_queue
 from subduct.core.journal cimport SLOW_CONSUMER, report_closed
-from subduct.core.native cimport SHUT_WR, allocate, atomic_set_pointer, shutdown, tally
+from subduct.core.native cimport SHUT_WR, allocate, atomic_set_pointer, shutdown, traffic_counter
 from subduct.core.output cimport (
     Piece,
     output_copy,
@@ -19,7 +19,7 @@ from subduct.core.output cimport (
 from subduct.core.parser cimport client_grammar
 from subduct.core.pressure cimport check_budget, far_behind, note_send, update_level
 from subduct.core.requests cimport requests_free
-from subduct.core.router cimport read_tally, router_end_session, router_remove
+from subduct.core.router cimport read_counter, router_end_session, router_remove
 from subduct.core.span cimport put
 from subduct.core.state cimport ENDED, LINGERING
 from subduct.core.subscription cimport (
@@ -68,7 +68,7 @@ cdef Connection* find_connection(Shard* shard, uint32_t client) noexcept nogil:
 
 cdef void end_subscription(Shard* shard, Subscription* subscription) noexcept nogil:
     cdef Connection* connection = <Connection*>subscription.connection
-    cdef tally by_kernel = read_tally(shard.view.routing, subscription.tally)
+    cdef traffic_counter by_kernel = read_counter(shard.view.routing, subscription.counter_slot)
     connection.traffic.messages_out += by_kernel.messages
     connection.traffic.bytes_out += by_kernel.bytes
     close_claims(subscription)
@@ -99,7 +99,7 @@ cdef void leave(Shard* shard, Connection* connection, Reason reason, bint linger
     update_level(shard, connection, output_size(&connection.output))
     if connection.session:
         drop_queue(shard, &connection.session.queue)
-        router_end_session(shard.view.routing, connection.client, connection.session.tally)
+        router_end_session(shard.view.routing, connection.client, connection.session.counter_slot)
 
 
 cdef void close_connection(Shard* shard, Connection* connection, Reason reason) noexcept nogil:

@@ -103,7 +103,7 @@ cdef inline bint forward_whole(
 cdef void spread(
     Shard* shard, Connection* sender, const Run* run, Span frame, bint served
 ) noexcept nogil:
-    """If the kernel has served the frame, only plain subscriptions with no tally are left."""
+    """If the kernel has served the frame, only plain subscriptions with no counter_slot are left."""
     cdef Match* match = lookup(&shard.view, run.messages.subject)
     cdef Subscription* subscription
     cdef uint32_t taken = run.count if served else 0
@@ -113,7 +113,7 @@ cdef void spread(
     shard.drops.no_interest += not (match.count or served)
     shard.run_serial += 1
     for subscription in match.subscriptions[:count]:
-        if subscription.client == run.skip_client or (served and subscription.tally):
+        if subscription.client == run.skip_client or (served and subscription.counter_slot):
             continue
         if forward_whole(shard, subscription, frame, run):
             taken = run.count
@@ -188,7 +188,7 @@ cdef void datagram_received(Shard* shard, Span source, Span frame, bint truncate
             header.kind,
             header.sequence,
             source,
-            session.tally,
+            session.counter_slot,
         )
     elif not equal(source, span(<char*>&session.path.address, session.path.address_size)):
         shard.drops.wrong_address += 1

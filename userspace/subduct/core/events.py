@@ -98,7 +98,7 @@ class Handshake(NamedTuple):
     cookie: int
     source: bytes
     """A ``struct sockaddr``."""
-    tally: int
+    counter_slot: int
 
 
 class Subscribed(NamedTuple):
@@ -109,7 +109,7 @@ class Subscribed(NamedTuple):
     subject: bytes
     queue: bytes
     sid: int
-    tally: int
+    counter_slot: int
     """0 if it is for userspace to serve, even from a frame that the kernel has served."""
     limited: bool
     guarded: bool

@@ -35,7 +35,7 @@ cdef void report_closed(
     Mailbox* journal, uint32_t client, Reason reason, bint lingering, Span figures
 ) noexcept nogil
 cdef void report_handshake(
-    Mailbox* journal, uint32_t client, uint8_t kind, uint64_t cookie, Span source, uint32_t tally
+    Mailbox* journal, uint32_t client, uint8_t kind, uint64_t cookie, Span source, uint32_t counter_slot
 ) noexcept nogil
 cdef void report_subscribed(Mailbox* journal, const Subscription* subscription) noexcept nogil
 cdef void report_unsubscribed(Mailbox* journal, const Subscription* subscription) noexcept nogil

@@ -34,7 +34,7 @@ cdef struct Record:  # Each kind sets the fields of its event. Its text follows 
     uint64_t serial
     uint64_t sid
     uint64_t cookie
-    uint32_t tally
+    uint32_t counter_slot
     uint32_t zone
     uint32_t changed
     uint8_t reason
@@ -96,10 +96,10 @@ cdef void report_closed(
 
 
 cdef void report_handshake(
-    Mailbox* journal, uint32_t client, uint8_t kind, uint64_t cookie, Span source, uint32_t tally
+    Mailbox* journal, uint32_t client, uint8_t kind, uint64_t cookie, Span source, uint32_t counter_slot
 ) noexcept nogil:
     cdef Record entry = record(HANDSHAKE, client)
-    entry.frame_kind, entry.cookie, entry.tally = kind, cookie, tally
+    entry.frame_kind, entry.cookie, entry.counter_slot = kind, cookie, counter_slot
     post(journal, entry, source)
 
 
@@ -107,7 +107,7 @@ cdef void report_subscribed(Mailbox* journal, const Subscription* subscription) 
     cdef Span subject = subject_of(subscription)
     cdef Record entry = record(SUBSCRIBED, subscription.client)
     entry.serial, entry.sid = subscription.serial, subscription.frame_sid
-    entry.tally, entry.limited = subscription.tally, subscription.limit != 0
+    entry.counter_slot, entry.limited = subscription.counter_slot, subscription.limit != 0
     entry.guarded, entry.subject_size = subscription.is_guarded, subject.size
     post(journal, entry, span(subject.at, subject.size + subscription.queue_size))
 
@@ -143,7 +143,7 @@ cdef object decode(Record* entry, bytes text):
             subject,
             queue,
             entry.sid,
-            entry.tally,
+            entry.counter_slot,
             bool(entry.limited),
             bool(entry.guarded),
         )
@@ -164,7 +164,7 @@ cdef object decode(Record* entry, bytes text):
     if entry.kind == CLOSED:
         return events.Closed(entry.client, events.Reason(entry.reason), bool(entry.lingering), text)
     if entry.kind == HANDSHAKE:
-        return events.Handshake(entry.client, entry.frame_kind, entry.cookie, text, entry.tally)
+        return events.Handshake(entry.client, entry.frame_kind, entry.cookie, text, entry.counter_slot)
     return events.Restarted() if entry.kind == RESTARTED else events.Overflowed()
 
 

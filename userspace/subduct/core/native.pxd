@@ -122,14 +122,14 @@ cdef extern from "frame.h" nogil:
 cdef extern from "fence.h" nogil:
     enum:
         ZONES
-        TALLIES
+        TRAFFIC_COUNTERS
     const uint32_t ZONE_START
 
     struct fence:
         uint32_t changed[1]
         uint32_t installed[1]
 
-    struct tally:
+    struct traffic_counter:
         uint64_t messages
         uint64_t bytes
 

@@ -7,7 +7,7 @@ from subduct.core.adverts cimport Adverts
 from subduct.core.cache cimport Cache
 from subduct.core.lock cimport Lock
 from subduct.core.mailbox cimport Mailbox
-from subduct.core.native cimport TALLIES, ZONES, atomic_get64, fence, tally
+from subduct.core.native cimport TRAFFIC_COUNTERS, ZONES, atomic_get64, fence, traffic_counter
 from subduct.core.subscription cimport Subscription
 from subduct.core.switches cimport Switches
 from subduct.core.trie cimport Trie
@@ -22,7 +22,7 @@ cdef struct Routing:
     # In place of the secret, in a frame whose datagram receivers the kernel has served.
     char served_mark[12]
     uint64_t generation  # raised by every change
-    tally* tallies  # NULL with no programs loaded
+    traffic_counter* traffic_counters  # NULL with no programs loaded
     uint32_t zone_generations[ZONES]  # each raised by the changes in its zone
     uint64_t backlogs_filled  # raised whenever a backlog becomes FULL
     uint32_t full_backlogs
@@ -39,10 +39,10 @@ cdef struct Routing:
     uint64_t last_serial
     uint64_t subscriptions
     # Tallies are handed out in rotation, so that a program which is still running cannot count
-    # toward a tally's next owner.
-    uint64_t tallies_taken
-    uint64_t tallies_returned
-    uint32_t returned[TALLIES]
+    # toward a counter_slot's next owner.
+    uint64_t counter_slots_taken
+    uint64_t counter_slots_returned
+    uint32_t returned[TRAFFIC_COUNTERS]
 
 
 cdef class Router:
@@ -59,15 +59,15 @@ cdef void router_fence_session(Routing* routing, uint32_t client) noexcept nogil
 cdef void router_end_session(Routing* routing, uint32_t client, uint32_t slot) noexcept nogil
 
 
-cdef inline tally read_tally(Routing* routing, uint32_t slot) noexcept nogil:
-    if not (routing.tallies and slot):
-        return tally(0, 0)
-    cdef tally* counted = &routing.tallies[slot]
-    return tally(atomic_get64(&counted.messages), atomic_get64(&counted.bytes))
+cdef inline traffic_counter read_counter(Routing* routing, uint32_t slot) noexcept nogil:
+    if not (routing.traffic_counters and slot):
+        return traffic_counter(0, 0)
+    cdef traffic_counter* counted = &routing.traffic_counters[slot]
+    return traffic_counter(atomic_get64(&counted.messages), atomic_get64(&counted.bytes))
 
 
 cdef inline uint64_t kernel_delivered(Routing* routing, Subscription* subscription) noexcept nogil:
-    return read_tally(routing, subscription.tally).messages
+    return read_counter(routing, subscription.counter_slot).messages
 
 
 cdef inline uint64_t total_delivered(Routing* routing, Subscription* subscription) noexcept nogil:

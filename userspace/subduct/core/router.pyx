@@ -88,22 +88,22 @@ cdef void announce(Routing* routing, Subscription* subscription, bint exists) no
     raise_fence(routing, zone, &routing.interest_journal)
 
 
-cdef uint32_t take_tally(Routing* routing) noexcept nogil:
-    """Each tally from 1 up, and after those the returned ones, oldest first. 0 if none is free."""
-    cdef uint64_t turn = routing.tallies_taken + 1
-    if turn >= TALLIES + routing.tallies_returned:
+cdef uint32_t take_counter_slot(Routing* routing) noexcept nogil:
+    """Each counter_slot from 1 up, and after those the returned ones, oldest first. 0 if none is free."""
+    cdef uint64_t turn = routing.counter_slots_taken + 1
+    if turn >= TRAFFIC_COUNTERS + routing.counter_slots_returned:
         return 0
-    routing.tallies_taken = turn
-    cdef uint32_t slot = turn if turn < TALLIES else routing.returned[turn % TALLIES]
-    if routing.tallies:
-        routing.tallies[slot] = tally(0, 0)
+    routing.counter_slots_taken = turn
+    cdef uint32_t slot = turn if turn < TRAFFIC_COUNTERS else routing.returned[turn % TRAFFIC_COUNTERS]
+    if routing.traffic_counters:
+        routing.traffic_counters[slot] = traffic_counter(0, 0)
     return slot
 
 
-cdef void return_tally(Routing* routing, uint32_t slot) noexcept nogil:
+cdef void return_counter_slot(Routing* routing, uint32_t slot) noexcept nogil:
     if slot:
-        routing.returned[routing.tallies_returned % TALLIES] = slot
-        routing.tallies_returned += 1
+        routing.returned[routing.counter_slots_returned % TRAFFIC_COUNTERS] = slot
+        routing.counter_slots_returned += 1
 
 
 cdef void router_add(Routing* routing, Subscription* subscription) noexcept nogil:
@@ -112,7 +112,7 @@ cdef void router_add(Routing* routing, Subscription* subscription) noexcept nogi
     routing.last_serial += 1
     subscription.serial = routing.last_serial
     if subscription.offloadable:
-        subscription.tally = take_tally(routing)
+        subscription.counter_slot = take_counter_slot(routing)
     trie_insert(&routing.trie, subscription)
     advertise(&routing.adverts, subscription, 1)
     announce(routing, subscription, True)
@@ -125,7 +125,7 @@ cdef void router_remove(Routing* routing, Subscription* subscription) noexcept n
     trie_remove(&routing.trie, subscription)
     advertise(&routing.adverts, subscription, -1)
     announce(routing, subscription, False)
-    return_tally(routing, subscription.tally)
+    return_counter_slot(routing, subscription.counter_slot)
     end_writing(&routing.lock)
 
 
@@ -144,9 +144,9 @@ cdef void router_guard(Routing* routing, Subscription* subscription, bint guarde
 
 
 cdef uint32_t router_open_session(Routing* routing) noexcept nogil:
-    """Returns its tally."""
+    """Returns its counter_slot."""
     pthread_mutex_lock(&routing.lock.mutex)
-    cdef uint32_t slot = take_tally(routing)
+    cdef uint32_t slot = take_counter_slot(routing)
     pthread_mutex_unlock(&routing.lock.mutex)
     return slot
 
@@ -154,7 +154,7 @@ cdef uint32_t router_open_session(Routing* routing) noexcept nogil:
 cdef void router_end_session(Routing* routing, uint32_t client, uint32_t slot) noexcept nogil:
     router_fence_session(routing, client)
     pthread_mutex_lock(&routing.lock.mutex)
-    return_tally(routing, slot)
+    return_counter_slot(routing, slot)
     pthread_mutex_unlock(&routing.lock.mutex)
 
 
@@ -240,14 +240,14 @@ cdef class Router:
             pthread_mutex_unlock(&self.routing.lock.mutex)
         return as_events(records)
 
-    def watch(self, uint8_t[::1] fence_memory, uint8_t[::1] tally_memory):
-        if fence_memory.nbytes < sizeof(fence) or tally_memory.nbytes < TALLIES * sizeof(tally):
-            raise ValueError("the fence or the tallies are smaller than fence.h says")
-        self.memory = fence_memory, tally_memory
+    def watch(self, uint8_t[::1] fence_memory, uint8_t[::1] counter_memory):
+        if fence_memory.nbytes < sizeof(fence) or counter_memory.nbytes < TRAFFIC_COUNTERS * sizeof(traffic_counter):
+            raise ValueError("the fence or the traffic_counters are smaller than fence.h says")
+        self.memory = fence_memory, counter_memory
         with nogil:
             pthread_mutex_lock(&self.routing.lock.mutex)
             self.routing.fence = <fence*>&fence_memory[0]
-            self.routing.tallies = <tally*>&tally_memory[0]
+            self.routing.traffic_counters = <traffic_counter*>&counter_memory[0]
             if not self.routing.watched:
                 raise_quietly(self.routing, zone_of(ZONE_START))
             self.routing.watched, self.routing.overflowed = True, False

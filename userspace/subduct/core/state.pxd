@@ -81,7 +81,7 @@ cdef struct Session:
     FrameQueue queue
     char secret[12]
     uint32_t handshakes_left
-    uint32_t tally  # where the kernel counts what it takes from this client; or 0
+    uint32_t counter_slot  # where the kernel counts what it takes from this client; or 0
     bint is_local  # on this host, and so behind no interface
     uint64_t last_frame  # the serial of the latest frame queued for this client
 

@@ -61,7 +61,7 @@ cdef struct Subscription:
     Subscription* previous
     Subscription* next
     uint64_t serial
-    uint32_t tally  # where the kernel counts its deliveries; 0 if it must make none
+    uint32_t counter_slot  # where the kernel counts its deliveries; 0 if it must make none
     # The sid, a space, the subject and the queue follow.
 
 

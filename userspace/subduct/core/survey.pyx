@@ -5,9 +5,9 @@ from libc.stdlib cimport free, qsort
 from libc.string cimport memcpy
 
 from subduct.core.buffer cimport buffer_append, buffer_push
-from subduct.core.native cimport tally
+from subduct.core.native cimport traffic_counter
 from subduct.core.output cimport output_size
-from subduct.core.router cimport Routing, read_tally, total_delivered
+from subduct.core.router cimport Routing, read_counter, total_delivered
 from subduct.core.span cimport span
 from subduct.core.state cimport Traffic
 from subduct.core.subscription cimport Subscription, sid_of
@@ -62,15 +62,15 @@ cdef void describe(Shard* shard, Connection* connection, size_t most, Buffer* in
         0,
     )
     cdef Subscription** subscriptions = NULL
-    cdef tally counted
+    cdef traffic_counter counted
     if most or connection.session:
         subscriptions = <Subscription**>table_list(&connection.subscriptions)
     if connection.session:
-        counted = read_tally(routing, connection.session.tally)
+        counted = read_counter(routing, connection.session.counter_slot)
         summary.traffic.messages_in += counted.messages
         summary.traffic.bytes_in += counted.bytes
         for index in range(count):
-            counted = read_tally(routing, subscriptions[index].tally)
+            counted = read_counter(routing, subscriptions[index].counter_slot)
             summary.traffic.messages_out += counted.messages
             summary.traffic.bytes_out += counted.bytes
     if count > most > 0:

@@ -4,12 +4,12 @@ import ipaddress
 import socket
 
 from subduct import __version__
+from subduct.config.settings import Settings
 from subduct.server.client import Door
 from subduct.server.gate import Gate
 from subduct.server.logs import log
 from subduct.server.ports import Ports, listening_urls
 from subduct.server.profile import Profile
-from subduct.server.settings import Settings
 
 
 def _is_exposed(listener: socket.socket) -> bool:

@@ -6,11 +6,11 @@ import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from subduct.config.settings import User
 from subduct.hosts import host_and_port
 from subduct.server.greeting import Hello
 from subduct.server.logs import quoted
 from subduct.server.session import Ends, Session, unmapped
-from subduct.server.settings import User
 
 if TYPE_CHECKING:
     from subduct.server.tls import Security

@@ -3,9 +3,9 @@
 import itertools
 import pwd
 
+from subduct.config.settings import Settings
 from subduct.errors import SubductError
 from subduct.hosts import is_wildcard
-from subduct.server.settings import Settings
 
 
 def find_user(name: str) -> pwd.struct_passwd:

@@ -8,6 +8,7 @@ import socket
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from subduct.config.settings import Settings
 from subduct.errors import SubductError
 from subduct.server import commands, lame_duck, process
 from subduct.server.announcement import announce
@@ -18,7 +19,6 @@ from subduct.server.doors import Doors
 from subduct.server.footing import Footing, gain_footing
 from subduct.server.garbage import rare_full_collections
 from subduct.server.logs import keep_standard_error, log, open_log, use_log
-from subduct.server.settings import Settings
 from subduct.server.threads import STOPS
 
 # A shutdown waits for pending output as long as some of it moves, and a connection may linger.

@@ -31,7 +31,7 @@ class Datagrams:
     def shake_hands(self, client: Client, event: events.Handshake) -> None:
         session = client.session
         assert session, "the core checked the session's secret"
-        session.tally = event.tally
+        session.counter_slot = event.counter_slot
         if event.kind == frame.Kind.HELLO:
             self.failed_handshakes += not session.challenge(event.source)
         elif session.prove(event.source, event.cookie):

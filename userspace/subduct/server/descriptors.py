@@ -4,7 +4,7 @@ import contextlib
 import resource
 import socket
 
-from subduct.server.settings import Settings
+from subduct.config.settings import Settings
 
 # Kept from clients, so that the control socket and offload work when the broker is full.
 OWN_FILES, FILES_PER_WORKER = 64, 3

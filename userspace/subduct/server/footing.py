@@ -3,11 +3,11 @@
 import contextlib
 from typing import NamedTuple
 
+from subduct.config.settings import Settings
 from subduct.core.router import Router
 from subduct.server.conflicts import find_user
 from subduct.server.offloader import Offloader
 from subduct.server.ports import Ports
-from subduct.server.settings import Settings
 from subduct.server.wrapping import Contexts
 
 

@@ -5,12 +5,12 @@ import binascii
 import functools
 from collections.abc import Hashable
 
+from subduct.config.settings import Authorization, Settings, Tls, User
 from subduct.server.client import Client, Door
 from subduct.server.greeting import Hello, Refusal, overload
 from subduct.server.identities import match_keys
 from subduct.server.logs import quoted
 from subduct.server.passwords import Passwords
-from subduct.server.settings import Authorization, Settings, Tls, User
 
 ANYONE = User()
 LOGIN_S = 2

@@ -2,10 +2,10 @@
 
 import asyncio
 
+from subduct.config.settings import Settings
 from subduct.server.clients import Clients
 from subduct.server.greeting import Refusal
 from subduct.server.logs import log
-from subduct.server.settings import Settings
 
 SHUTDOWN = Refusal("", "Server Shutdown")
 LONGEST_GAP_S = 1

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 
+from subduct.config.settings import User
 from subduct.core.policy import Permissions
 from subduct.core.rights import Grant
 from subduct.server.client import SILENT, Client, Door
@@ -12,7 +13,6 @@ from subduct.server.gate import Gate, violation
 from subduct.server.greeting import Hello, Refusal, check_wishes, read_connect
 from subduct.server.passwords import Passwords
 from subduct.server.profile import Profile
-from subduct.server.settings import User
 from subduct.server.team import Team
 
 Dismiss = Callable[[Client, Refusal], None]

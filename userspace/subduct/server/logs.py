@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import TextIO
 from urllib.parse import urlsplit
 
+from subduct.config.settings import Logging
 from subduct.errors import SubductError, cause_of
-from subduct.server.settings import Logging
 from subduct.trust import trusted
 
 log = logging.getLogger("subduct")

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from subduct import frame
+from subduct.config.settings import Settings
 from subduct.core import events
 from subduct.core.policy import Rules
 from subduct.core.router import Router
@@ -22,20 +23,19 @@ from subduct.errors import SubductError
 from subduct.server.client import Client
 from subduct.server.logs import log
 from subduct.server.session import unmapped
-from subduct.server.settings import Settings
 from subduct.server.sockets import Sockets
 from subduct.server.threads import OnFailure, start_thread
 from subduct.server.unseen_frames import UnseenFrames
 from subduct.trust import trusted
 from subduct_kernel.errors import KernelError
-from subduct_kernel.explain import OFF, Explanation
-from subduct_kernel.interest import Interest, Peer, Subscription
 from subduct_kernel.layout import Fallback
-from subduct_kernel.rights import PublishRules
+from subduct_kernel.table.explain import OFF, Explanation
+from subduct_kernel.table.interest import Interest, Peer, Subscription
+from subduct_kernel.table.permissions import PublishRules
 
 if TYPE_CHECKING:
+    from subduct_kernel.loader.programs import Programs
     from subduct_kernel.offload import Offload
-    from subduct_kernel.programs import Programs
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ SHORTEST_FRAME = len(frame.Frame(frame.Kind.PUB, subject=b"a", payloads=[b""]).e
 
 
 def _obstacle(subscription: events.Subscribed) -> Fallback | None:
-    if not subscription.tally:
+    if not subscription.counter_slot:
         return Fallback.STREAM_MEMBER if subscription.queue else Fallback.STREAM_RECEIVER
     if subscription.guarded:
         return Fallback.SUBSCRIBE_RIGHTS
@@ -78,7 +78,7 @@ class Offloader:
 
     @functools.cached_property
     def _programs(self) -> "Programs":
-        from subduct_kernel.programs import Programs
+        from subduct_kernel.loader.programs import Programs
 
         trusted(Path(tempfile.gettempdir()))  # The compiler's headers go there.
         return Programs(self._sockets.port, self._router.served_mark, self._settings.capacity)
@@ -106,7 +106,7 @@ class Offloader:
             min(max_frame, SHORTEST_FRAME + max_payload),
             client.hello.options.echo,
             scope,
-            session.tally,
+            session.counter_slot,
             _for_kernel(client.user.permissions.publish),
         )
         self._post(lambda: self._interest.add_peer(client.id, peer))
@@ -193,8 +193,8 @@ class Offloader:
         match event:
             case events.Raised(zone, changed):
                 self._raised[zone] = changed
-            case events.Subscribed(serial, client, subject, queue, sid, tally):
-                wanted = Subscription(subject, client, sid, tally, queue, _obstacle(event))
+            case events.Subscribed(serial, client, subject, queue, sid, counter_slot):
+                wanted = Subscription(subject, client, sid, counter_slot, queue, _obstacle(event))
                 self._interest.subscribe(serial, wanted)
             case events.Unsubscribed(serial):
                 self._interest.unsubscribe(serial)
@@ -206,7 +206,7 @@ class Offloader:
 
     def _watch(self) -> None:
         if self._kernel and self._mode != "off":
-            self._router.watch(self._kernel.programs.fence, self._kernel.programs.tallies)
+            self._router.watch(self._kernel.programs.fence, self._kernel.programs.traffic_counters)
 
     def _load(self) -> "Offload":
         settings = self._settings
@@ -217,10 +217,10 @@ class Offloader:
                 "offload serves datagrams, which are not encrypted and which this broker "
                 "does not offer: serve with --datagrams"
             )
-        from subduct_kernel.attachments import Wishes  # pyroute2 is slow to import.
+        from subduct_kernel.loader.attachments import AttachOptions  # pyroute2 is slow to import.
         from subduct_kernel.offload import Offload
 
-        wishes = Wishes(settings.interfaces, settings.xdp, settings.tc)
+        wishes = AttachOptions(settings.interfaces, settings.xdp, settings.tc)
         return Offload(self._programs, self._interest, wishes)
 
     def _switch(self, mode: str, detach: bool) -> None:

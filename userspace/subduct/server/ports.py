@@ -7,12 +7,12 @@ import contextlib
 import os
 import socket
 
+from subduct.config.settings import Cluster, Monitoring, Settings, WebSocket
 from subduct.control import default_path
 from subduct.errors import SubductError
 from subduct.hosts import host_and_port
 from subduct.server.client import Door
 from subduct.server.listeners import explaining, listen_at, listen_on
-from subduct.server.settings import Cluster, Monitoring, Settings, WebSocket
 from subduct.server.sockets import bind
 
 

@@ -12,7 +12,7 @@ import subduct.config
 import subduct.server
 from subduct.core.engines import load_engine
 from subduct.errors import SubductError
-from subduct_kernel.toolchain import CAP_NET_ADMIN
+from subduct_kernel.loader.toolchain import CAP_NET_ADMIN
 
 PR_SET_KEEPCAPS, PR_CAPBSET_READ, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 8, 23, 24, 38
 CAPABILITY_VERSION = 0x20080522

@@ -7,9 +7,9 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
+from subduct.config.settings import Settings
 from subduct.errors import SubductError, cause_of
 from subduct.server.ports import Ports, listening_urls
-from subduct.server.settings import Settings
 from subduct.trust import trusted
 
 

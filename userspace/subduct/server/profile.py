@@ -8,10 +8,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from subduct import __version__, frame
+from subduct.config.settings import Settings
 from subduct.server.client import Client, Door
 from subduct.server.gate import Gate
 from subduct.server.greeting import json_line
-from subduct.server.settings import Settings
 
 # Clients choose features by the version in INFO, so it names the nats-server whose core we match.
 NATS_VERSION = "2.9.10"

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from subduct.config.settings import Settings
 from subduct.errors import SubductError
-from subduct.server.settings import Settings
 
 FIXED: dict[str, Callable[[Settings], object]] = {
     "host": lambda s: s.host,

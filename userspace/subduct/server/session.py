@@ -1,4 +1,4 @@
-"""A client's datagram session: its secret, and the proof of its address (docs/frame.md)."""
+"""A client's datagram session: its secret and its proven address (docs/reference/frame.md)."""
 
 import contextlib
 import ipaddress
@@ -8,7 +8,7 @@ import struct
 from typing import NamedTuple
 
 from subduct import frame
-from subduct_kernel.interest import HEADER_BYTES, Address
+from subduct_kernel.table.interest import HEADER_BYTES, Address
 
 IP_PKTINFO, IP_MTU, IPV6_MTU = 8, 14, 24
 
@@ -49,7 +49,7 @@ class Session:
         self.secret = frame.new_secret()
         self.port: int | None = None
         """The client's UDP port, once it is proven."""
-        self.tally = 0
+        self.counter_slot = 0
         self._cookies: dict[int, int] = {}  # By port. The core bounds the number of handshakes.
 
     @property

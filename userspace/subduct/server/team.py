@@ -5,12 +5,12 @@ import contextlib
 import threading
 from collections.abc import Callable
 
+from subduct.config.settings import Settings
 from subduct.core.engines import load_engine, uring_obstacle
 from subduct.core.router import Router
 from subduct.core.worker import Worker
 from subduct.errors import SubductError
 from subduct.server.logs import log
-from subduct.server.settings import Settings
 from subduct.server.sockets import Sockets, worker_of
 from subduct.server.threads import OnFailure, start_thread
 

@@ -4,10 +4,10 @@ import ssl
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from subduct.config.settings import Tls
 from subduct.errors import SubductError, cause_of
 from subduct.server import openssl
 from subduct.server.identities import identities_of
-from subduct.server.settings import Tls
 from subduct.trust import trusted
 
 # Go's names, and OpenSSL's. These six are the default for TLS 1.2.

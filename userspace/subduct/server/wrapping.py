@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from subduct.server.settings import Settings
+from subduct.config.settings import Settings
 from subduct.server.threads import OnFailure
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Messaging patterns on plain subjects, in which stock clients can take part (docs/patterns.md).
+"""Messaging patterns on plain subjects, which stock clients can join (docs/guides/patterns.md).
 
 The names here are the whole public interface. The modules behind them may change.
 """

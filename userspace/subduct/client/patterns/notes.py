@@ -1,4 +1,4 @@
-"""The header that every message of a tunnel carries, with no I/O (docs/patterns.md)."""
+"""The header that every message of a tunnel carries, with no I/O (docs/guides/patterns.md)."""
 
 import re
 from typing import NamedTuple

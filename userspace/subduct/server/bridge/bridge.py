@@ -8,11 +8,11 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
+from subduct.config.settings import Tls, WebSocket
 from subduct.server.bridge.layer import HandshakeError, Layer, Stack
 from subduct.server.bridge.pump import Pump
 from subduct.server.bridge.records import Records, Workbench
 from subduct.server.bridge.tunnel import Tunnel
-from subduct.server.settings import Tls, WebSocket
 from subduct.server.threads import OnFailure, start_thread
 from subduct.server.tls import Security
 

@@ -11,9 +11,9 @@ from http import HTTPStatus
 from websockets.exceptions import ProtocolError
 from websockets.frames import Close, CloseCode, Frame, Opcode
 
+from subduct.config.settings import WebSocket
 from subduct.server.bridge.layer import CHUNK_BYTES, Bytes, Layer
 from subduct.server.bridge.upgrade import MAX_REQUEST_BYTES, Refusal, judge
-from subduct.server.settings import WebSocket
 
 try:
     from websockets.speedups import apply_mask

@@ -8,7 +8,7 @@ from websockets.datastructures import Headers
 from websockets.http11 import Response
 from websockets.utils import accept_key
 
-from subduct.server.settings import WebSocket
+from subduct.config.settings import WebSocket
 
 MAX_REQUEST_BYTES = 64 << 10
 _DEFLATE = "permessage-deflate; server_no_context_takeover; client_no_context_takeover"

@@ -7,6 +7,7 @@ import socket
 from collections.abc import AsyncIterator
 from typing import Any, Protocol
 
+from subduct.config.settings import Cluster
 from subduct.hosts import is_ip
 from subduct.server.bridge import HandshakeError
 from subduct.server.cluster.dialling import Stranger, Target, connect, describe
@@ -18,7 +19,6 @@ from subduct.server.listeners import move
 from subduct.server.logs import log
 from subduct.server.profile import Profile
 from subduct.server.session import unmapped
-from subduct.server.settings import Cluster
 from subduct.server.wrapping import Wrapping
 
 MOST_HANDSHAKES = 32

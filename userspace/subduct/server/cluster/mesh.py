@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
+from subduct.config.settings import Cluster
 from subduct.hosts import is_wildcard
 from subduct.server.cluster.addresses import host_addresses, listeners, own_urls
 from subduct.server.cluster.dialling import Target, keep_dialling
@@ -18,7 +19,6 @@ from subduct.server.listeners import Acceptor
 from subduct.server.logs import log, quoted
 from subduct.server.passwords import Passwords
 from subduct.server.profile import Profile, advertised
-from subduct.server.settings import Cluster
 from subduct.server.switchboard import Switchboard
 from subduct.server.team import Team
 from subduct.server.wrapping import Wrapping

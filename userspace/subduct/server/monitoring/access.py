@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
+from subduct.config.settings import MonitorAccess, Settings
 from subduct.hosts import is_ip
 from subduct.server.session import unmapped
-from subduct.server.settings import MonitorAccess, Settings
 
 
 def is_host_allowed(request: web.BaseRequest, settings: Settings) -> bool:

@@ -4,6 +4,7 @@ import os
 import time
 
 from subduct import __version__
+from subduct.config.settings import Tls
 from subduct.server.broker import Broker
 from subduct.server.client import Door
 from subduct.server.cluster.node import read_url
@@ -13,7 +14,6 @@ from subduct.server.monitoring.totals import Totals
 from subduct.server.monitoring.usage import cpu_percent, resident_bytes
 from subduct.server.ports import port_of
 from subduct.server.profile import NATS_VERSION, RUNTIME, advertised
-from subduct.server.settings import Tls
 
 
 def _cluster(broker: Broker) -> Page:

@@ -1,0 +1,197 @@
+"""Writes the result store (docs/reference/results.md)."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from subduct.errors import SubductError
+
+FORMAT = "subduct-results"
+VERSION = 1
+EXPORTS = "hdr"
+ALWAYS_WRITTEN = ("latency", "syscalls")
+ROWS_A_GROUP = 1 << 16
+
+
+def _columns(kind: pa.DataType, *names: str) -> list[pa.Field]:
+    return [pa.field(name, kind) for name in names]
+
+
+def _of_a_run(*numbers: str) -> list[pa.Field]:
+    return _columns(pa.string(), "run_id") + _columns(pa.int64(), *numbers)
+
+
+_COUNTS = pa.schema(_columns(pa.string(), "run_id", "name") + _columns(pa.int64(), "count"))
+SCHEMAS = {
+    "runs": pa.schema(
+        _columns(pa.string(), "run_id", "bench_id")
+        + _columns(pa.int64(), "started_at_ms")
+        + _columns(pa.string(), "plan_name", "plan_text", "workload", "variant")
+        + _columns(pa.int64(), "repeat")
+        + _columns(pa.string(), "broker", "transport", "offload", "io")
+        + _columns(pa.bool_(), "busy_poll")
+        + _columns(pa.string(), "kind")
+        + _columns(pa.int64(), "payload_bytes", "batch", "rate", "fanout")
+        + _columns(pa.int64(), "warmup_ns", "duration_ns")
+        + _columns(pa.string(), "status", "error")
+        + _columns(pa.bool_(), "generator_bound")
+        + _columns(pa.int64(), "sent", "received", "lost", "duplicated", "reordered")
+        + _columns(pa.int64(), "lag_p99_ns", "lag_max_ns", "syscalls", "kernel_deliveries")
+        + _columns(pa.int64(), "broker_cpu_ns", "machine_cpu_ns", "generator_idle_ns", "steal_ns")
+        + _columns(pa.int64(), "idle_subscriptions", "change_rate", "changes")
+        + _columns(pa.string(), "shape")
+        + _columns(pa.int64(), "probes")
+        + _columns(pa.string(), "tuning")
+        + _columns(pa.int64(), "workers", "subjects", "change_every", "connections")
+        + _columns(pa.int64(), "memory_before_bytes", "memory_held_bytes", "memory_after_bytes")
+        + _columns(pa.int64(), "startup_ns", "reads", "writes", "l1_hits", "l2_hits", "trie_walks")
+        + _columns(pa.int64(), "subject_bytes")
+        + _columns(pa.bool_(), "pinned")
+        + _columns(pa.string(), "client")
+        + _columns(pa.int64(), "publishers", "queue_members", "messages", "groups")
+        + _columns(pa.float64(), "fallback_share", "packet_loss", "percentile")
+        + _columns(pa.int64(), "max_latency_ns", "found_rate", "publish_ns", "receive_ns")
+        + _columns(pa.int64(), "context_switches", "broker_memory_bytes")
+        + _columns(pa.bool_(), "tls", "permissions")
+        + _columns(pa.int64(), "nodes")
+        + _columns(pa.map_(pa.string(), pa.string()), "environment")
+    ),
+    "latency": pa.schema(_of_a_run("value_ns", "count")),
+    "corrected": pa.schema(_of_a_run("value_ns", "count")),
+    "seconds": pa.schema(_of_a_run("second", "value_ns", "count")),
+    "samples": pa.schema(_of_a_run("group", "at_ns", "value_ns", "subscriber")),
+    "steps": pa.schema(
+        _of_a_run("step", "rate", "latency_ns", "lost") + _columns(pa.string(), "verdict")
+    ),
+    "syscalls": _COUNTS,
+    "counters": _COUNTS,
+}
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        """Writes nothing, but refuses a folder that runs must not be added to."""
+        self._folder, self._marker = folder, folder / "store.json"
+        with self._explained():
+            if self._marker.exists():
+                self._check_marker()
+            elif folder.exists() and any(each.name[0] != "." for each in folder.iterdir()):
+                raise SubductError(f"{folder} holds other files: give --out a new or empty folder")
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Makes the store, keeps other benches out, and clears a killed one's drafts."""
+        with contextlib.ExitStack() as stack:
+            with self._explained():
+                self._folder.mkdir(parents=True, exist_ok=True)
+                if not self._marker.exists():
+                    with _whole(self._marker) as draft:
+                        draft.write_text(json.dumps({"format": FORMAT, "version": VERSION}) + "\n")
+                lock = stack.enter_context(self._marker.open("r+b"))
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise SubductError(
+                        f"another bench is adding to {self._folder}: wait until it has ended"
+                    ) from None
+                for name in *SCHEMAS, EXPORTS:
+                    (self._folder / name).mkdir(exist_ok=True)
+                    for ending in "parquet", "hgrm", "hlog":
+                        for draft in (self._folder / name).glob(f".*.{ending}"):
+                            draft.unlink()
+            yield
+
+    def add(
+        self,
+        row: Mapping[str, Any],
+        tables: Mapping[str, Iterable[Sequence[Any]]] | None = None,
+        exports: Mapping[str, Iterable[bytes]] | None = None,
+    ) -> None:
+        """A column that ``row`` lacks is null. The rows of the other tables lack their run_id."""
+        run_id = row["run_id"]
+        if unknown := row.keys() - SCHEMAS["runs"].names:
+            raise KeyError(f"not in the schema: {sorted(unknown)}")
+        with self._explained():
+            for stale in (self._folder / EXPORTS).glob(f"{run_id}.*"):
+                stale.unlink()  # An attempt at this run was killed while it was being stored.
+            for name in SCHEMAS.keys() - {"runs"}:
+                self._write_table(name, run_id, iter((tables or {}).get(name, ())))
+            for ending, chunks in (exports or {}).items():
+                path = self._folder / EXPORTS / f"{run_id}.{ending}"
+                with _whole(path) as draft, draft.open("wb") as file:
+                    file.writelines(chunks)
+            # Last, since it makes the run exist.
+            with _whole(self._path("runs", run_id)) as draft, draft.open("wb") as file:
+                pq.write_table(pa.Table.from_pylist([dict(row)], SCHEMAS["runs"]), file)
+
+    def latest_bench(self, plan_name: str, plan_text: str) -> list[dict[str, Any]]:
+        """The rows of this plan's newest bench."""
+        paths = sorted((self._folder / "runs").glob("[!.]*.parquet"), reverse=True)
+        for _, group in itertools.groupby(paths, lambda path: path.stem.rpartition("-")[0]):
+            rows = map(self._read_row, group)
+            first = next(rows)
+            if (first.get("plan_name"), first.get("plan_text")) == (plan_name, plan_text):
+                return [first, *filter(None, rows)]
+        return []
+
+    def _read_row(self, path: Path) -> dict[str, Any]:
+        """Empty for a damaged file, which is for the analysis to complain of."""
+        with contextlib.suppress(OSError, pa.ArrowException, IndexError), path.open("rb") as file:
+            return dict(pq.ParquetFile(file).read(use_threads=False).to_pylist()[0])
+        return {}
+
+    def _path(self, table: str, run_id: str) -> Path:
+        return self._folder / table / f"{run_id}.parquet"
+
+    def _write_table(self, name: str, run_id: str, rows: Iterator[Sequence[Any]]) -> None:
+        some = list(itertools.islice(rows, ROWS_A_GROUP))
+        if not some and name not in ALWAYS_WRITTEN:
+            self._path(name, run_id).unlink(missing_ok=True)
+            return
+        with (
+            _whole(self._path(name, run_id)) as draft,
+            draft.open("wb") as file,
+            pq.ParquetWriter(file, SCHEMAS[name]) as writer,
+        ):
+            while some:
+                columns = [[run_id] * len(some), *zip(*some, strict=True)]
+                writer.write_table(pa.table(columns, schema=SCHEMAS[name]))
+                some = list(itertools.islice(rows, ROWS_A_GROUP))
+
+    def _check_marker(self) -> None:
+        try:
+            marker = json.loads(self._marker.read_bytes())
+        except ValueError:
+            marker = None
+        if not isinstance(marker, dict) or marker.get("format") != FORMAT:
+            raise SubductError(f"{self._marker} is not Subduct's: give --out a new or empty folder")
+        if marker.get("version") != VERSION:
+            raise SubductError(
+                f"{self._folder} has format version {marker.get('version')}, and this release "
+                f"writes {VERSION}: upgrade Subduct, or give --out a new folder"
+            )
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SubductError(f"cannot keep results in {self._folder}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _whole(path: Path) -> Iterator[Path]:
+    """Yields a draft, which takes the path once it is written."""
+    draft = path.with_name(f".{path.name}")
+    try:
+        yield draft
+        draft.rename(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,140 @@
+"""Keeps the right programs on each interface, through mode switches and changes beneath them."""
+
+import contextlib
+import itertools
+import logging
+from typing import Any, NamedTuple
+
+from pyroute2 import IPRoute
+
+from subduct_kernel.errors import KernelError
+from subduct_kernel.loader.hooks import Hook, attach_tc, attach_xdp
+from subduct_kernel.loader.interfaces import Interface, find_interface
+from subduct_kernel.loader.programs import Programs
+
+log = logging.getLogger("subduct.kernel")
+
+KINDS = "xdp", "tc"
+
+Place = tuple[str, str]
+"""A device's name, and one of the kinds."""
+
+
+class AttachOptions(NamedTuple):
+    """Where to attach, and how."""
+
+    interfaces: tuple[str, ...]
+    xdp: str
+    tc: str
+
+
+class Attachments:
+    def __init__(self, programs: Programs, netlink: IPRoute, wishes: AttachOptions) -> None:
+        self._programs, self._netlink, self._wishes = programs, netlink, wishes
+        self._hooks: dict[Place, Hook] = {}
+        self._kinds: tuple[str, ...] = ()
+        self._devices: dict[str, Interface] = {}  # Where each named interface has its programs.
+        self.is_in_doubt = False
+        """The last ``mend`` could not finish, as a rule for want of a descriptor."""
+
+    def __len__(self) -> int:
+        return len(self._hooks)
+
+    def add(self, kinds: tuple[str, ...]) -> None:
+        """On every interface, or if that fails, on none."""
+        if kinds:
+            devices = {
+                each: find_interface(self._netlink, each) for each in self._wishes.interfaces
+            }
+            with contextlib.ExitStack() as undo:
+                for device, kind in itertools.product(devices.values(), kinds):
+                    if (device.name, kind) not in self._hooks:
+                        self._attach(device, kind)
+                        undo.callback(self._detach, (device.name, kind))
+                undo.pop_all()
+            self._devices = devices
+        self._kinds = kinds
+
+    def drop_the_rest(self, *, keep_native: bool = True) -> None:
+        """Many NICs reset their rings, and drop the link, when a native XDP program goes."""
+        devices = {device.name for device in self._devices.values()}
+        for (device, kind), hook in list(self._hooks.items()):
+            is_kept = kind in self._kinds or (keep_native and hook.how == "native")
+            if device not in devices or not is_kept:
+                self._detach((device, kind))
+
+    def mend(self) -> None:
+        """For when an interface may be gone, new, in a bridge, or unfit for native XDP."""
+        try:
+            for name in self._wishes.interfaces:
+                self._mend(name)
+            self.drop_the_rest()
+        except OSError as error:
+            if not self.is_in_doubt:
+                log.error("Cannot check the offload's interfaces: %s; trying again", error.strerror)
+            self.is_in_doubt = True
+        else:
+            self.is_in_doubt = False
+
+    def _mend(self, name: str) -> None:
+        had = set(self._hooks_of(name)).intersection(self._kinds)
+        try:
+            device = self._devices[name] = find_interface(self._netlink, name)
+        except KernelError as error:
+            self._devices.pop(name, None)
+            if had:
+                log.warning("Offload has stopped on %s: %s", name, error)
+            return
+        for kind in KINDS:
+            place = device.name, kind
+            if place in self._hooks and not self._hooks[place].works():
+                self._detach(place)
+            if kind in self._kinds and place not in self._hooks:
+                try:
+                    self._attach(device, kind)
+                    log.info("Offload has resumed: %s", self._describe(name, kind))
+                except KernelError as error:
+                    if kind in had:
+                        log.warning("Offload has stopped on %s: %s", name, error)
+
+    def _attach(self, device: Interface, kind: str) -> None:
+        if kind == "xdp":
+            hook = attach_xdp(self._programs, device, self._wishes.xdp)
+        else:
+            hook = attach_tc(self._programs, self._netlink, device, self._wishes.tc)
+        self._hooks[device.name, kind] = hook
+
+    def _detach(self, place: Place) -> None:
+        self._hooks.pop(place).detach()
+
+    def _hooks_of(self, name: str) -> dict[str, Hook]:
+        device = self._devices[name].name if name in self._devices else None
+        return {kind: hook for (where, kind), hook in self._hooks.items() if where == device}
+
+    def _describe(self, name: str, kind: str) -> str:
+        device, hook = self._devices[name].name, self._hooks_of(name)[kind]
+        where = name if device == name else f"{device}, which {name} is a port of,"
+        text = f"{kind.upper()} on {where} is {hook.how}"
+        if kind not in self._kinds:
+            return f"{text}, and passes everything"
+        return f"{text}, since {hook.why_generic}" if hook.why_generic else text
+
+    def describe(self) -> list[str]:
+        return [
+            self._describe(name, kind) for name in self._devices for kind in self._hooks_of(name)
+        ]
+
+    def status(self) -> list[dict[str, Any]]:
+        return [self._status(name) for name in self._wishes.interfaces]
+
+    def _status(self, name: str) -> dict[str, Any]:
+        hooks = self._hooks_of(name)
+        status: dict[str, Any] = {"name": name} | dict.fromkeys(KINDS)
+        status |= {kind: hook.how for kind, hook in hooks.items()}
+        if hooks and self._devices[name].name != name:
+            status["master"] = self._devices[name].name
+        if "xdp" in hooks and "xdp" not in self._kinds:
+            status["xdp_idle"] = True
+        if "xdp" in hooks and hooks["xdp"].why_generic:
+            status["why_generic"] = hooks["xdp"].why_generic
+        return status
