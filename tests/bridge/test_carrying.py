@@ -18,8 +18,8 @@ import pytest
 from harness import raw_websocket as ws
 from harness.raw_websocket import exactly
 from harness.waiting import eventually
+from subduct.config.tls_context import server_context
 from subduct.server.bridge import HandshakeError, tunnel
-from subduct.server.tls import server_context
 
 BLOCK = random.Random(0).randbytes(1 << 16)
 MOST_BUFFERED = 64 << 20

@@ -15,12 +15,12 @@ from cryptography.hazmat.primitives import serialization
 from harness.certificates import Authority
 from harness.daemon import Daemon
 from harness.wire import TIMEOUT_S
+from subduct.config import tls_context
 from subduct.config.settings import Tls
+from subduct.config.tls_context import client_context, server_context
 from subduct.errors import SubductError
-from subduct.server import openssl
 from subduct.server.bridge import HandshakeError
 from subduct.server.identities import match_keys
-from subduct.server.tls import client_context, server_context
 
 OLD = ssl.TLSVersion.TLSv1_2
 
@@ -87,14 +87,14 @@ def test_the_fastest_suite_is_chosen_unless_the_client_lacks_aes_instructions(ri
     rig.secure(peer)
     assert outcome.result()[1].cipher == "TLS_AES_128_GCM_SHA256"
     context, wishes = client_context(rig.settings), ["TLS_CHACHA20_POLY1305_SHA256"]
-    assert openssl.set_suites_1_3(context, [*wishes, "TLS_AES_128_GCM_SHA256"])
+    assert tls_context._set_suites_1_3(context, [*wishes, "TLS_AES_128_GCM_SHA256"])
     peer, outcome = rig.accept_tls()
     rig.keep(context.wrap_socket(peer, server_hostname="localhost"))
     assert [outcome.result()[1].cipher] == wishes
 
 
 def test_a_python_that_hides_openssl_serves_tls_but_refuses_curves(rig, monkeypatch):
-    monkeypatch.setattr(openssl, "_library", lambda: None)
+    monkeypatch.setattr(tls_context, "_libssl", lambda: None)
     peer, core = rig.tls()
     peer.sendall(b"hi")
     assert core.recv(9) == b"hi"

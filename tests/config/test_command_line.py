@@ -11,10 +11,10 @@ from subduct import control
 from subduct.cli.serve import serve
 from subduct.config import flags
 from subduct.config.settings import Cluster, Logging, Monitoring, Tls, User
-from subduct.config.signals import SIGNALS
 from subduct.core.tuning import Tuning
 from subduct.errors import SubductError
 from subduct.server import daemon
+from subduct.server.signals import SIGNALS
 
 PAIR = Path("cert.pem"), Path("key.pem")
 TLS = "tls { cert_file: cert.pem, key_file: key.pem, verify_and_map: true }"

@@ -3,8 +3,16 @@ from pathlib import Path
 
 import pytest
 
-from subduct.config import absent, authorization, broker, cluster, engine, permissions, tls
-from subduct.config import websocket as websocket_block
+from subduct.config.keys import (
+    authorization,
+    cluster,
+    permissions,
+    subduct_block,
+    tls,
+    top_level,
+    unsupported,
+)
+from subduct.config.keys import websocket as websocket_block
 from subduct.config.settings import (
     Authorization,
     Cluster,
@@ -293,12 +301,12 @@ DENYING = "authorization { users: [{user: u, permissions { sub { deny: %s } }}] 
     ],
 )
 def test_a_setting_that_does_less_than_it_seems_to_draws_a_warning(loaded, text, warning):
-    (remark,) = loaded(text).remarks
-    assert remark.text.startswith("a.conf:1: ") and warning in remark.text
+    (given,) = loaded(text).warnings
+    assert given.text.startswith("a.conf:1: ") and warning in given.text
 
 
 BLOCKS = {
-    "%s": broker.KEYS,
+    "%s": top_level.KEYS,
     "authorization { %s }": authorization.KEYS,
     "authorization { users: [{user: u, %s}] }": authorization.USER_KEYS,
     "authorization { permissions { %s } }": permissions.KEYS,
@@ -309,7 +317,7 @@ BLOCKS = {
     "websocket { authorization { %s } }": websocket_block.AUTHORIZATION_KEYS,
     "cluster { %s }": cluster.KEYS,
     "cluster { authorization { %s } }": cluster.AUTHORIZATION_KEYS,
-    "subduct { %s }": engine.KEYS,
+    "subduct { %s }": subduct_block.KEYS,
 }
 
 
@@ -321,6 +329,6 @@ def test_no_known_key_is_ignored(refusal, template):
 
 def test_the_manual_names_every_key():
     manual = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text()
-    refused = {key for feature in absent.TOP for key in feature.spellings.split()[1:]}
+    refused = {key for feature in unsupported.TOP for key in feature.spellings.split()[1:]}
     known = {key for keys in BLOCKS.values() for key in keys} - refused
     assert {key for key in known if f"`{key}`" not in manual} == set()

@@ -108,7 +108,7 @@ def test_a_file_passes_the_check_here_if_and_only_if_it_does_there(loaded):
     for fault in [*faults, *[None] * 60]:
         text = random_file(generator, generator.sample(list(VALUES), 5), fault)
         try:
-            is_valid = not any(remark.fails_check for remark in loaded(text).remarks)
+            is_valid = not any(warning.fails_check for warning in loaded(text).warnings)
         except SubductError:
             is_valid = False
         done = subprocess.run([find_nats_server(), "-t", "-c", "a.conf"], capture_output=True)

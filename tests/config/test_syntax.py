@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from subduct.config import sources
 from subduct.config.settings import Authorization, Settings, User
+from subduct.config.syntax import sources
 from subduct.core.policy import Limits
 from subduct.errors import SubductError
 
@@ -138,8 +138,8 @@ LISTED = Authorization(users=(User("u", "x"),))
     ],
 )
 def test_a_variable_may_have_the_name_of_a_login_key(loaded, text, expected):
-    settings, remarks = loaded(f"authorization {{ {text} }}", files={"secrets": "PASS: x"})
-    assert (settings.authorization, remarks) == (expected, [])
+    settings, warnings = loaded(f"authorization {{ {text} }}", files={"secrets": "PASS: x"})
+    assert (settings.authorization, warnings) == (expected, [])
 
 
 def test_a_variable_may_have_the_name_of_our_own_block(read):
@@ -224,7 +224,7 @@ def test_includes_are_bounded_in_depth(refusal):
 
 
 def test_the_files_are_bounded_in_size_together(refusal):
-    files = {"half": "#" * (sources.MOST_BYTES // 2)}
+    files = {"half": "#" * (sources.MAX_BYTES // 2)}
     assert "a.conf:2: cannot include half" in refusal("include half\ninclude half", files=files)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from harness.certificates import Authority
 from harness.daemon import SUBDUCT
-from subduct.trust import trusted
+from subduct.trusted_paths import trusted
 
 pytestmark = pytest.mark.root
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from harness.daemon import SUBDUCT
 from harness.restrictions import WITHOUT_CAPABILITIES, WITHOUT_IO_URING
-from subduct import checkup
+from subduct import diagnostics
 
 
 def test_each_lack_comes_with_its_cure():
@@ -18,7 +18,7 @@ def test_each_lack_comes_with_its_cure():
 
 def test_the_backlog_is_held_against_the_fan_out():
     backlog = int(Path("/proc/sys/net/core/netdev_max_backlog").read_text())
-    assert checkup.backlog(1).state == "ok"
-    _, state, text = checkup.backlog(backlog)
+    assert diagnostics.backlog(1).state == "ok"
+    _, state, text = diagnostics.backlog(backlog)
     assert state == "warning"
     assert f"net.core.netdev_max_backlog={4 * backlog}" in text

@@ -25,10 +25,10 @@ def _folder() -> Path:
     folder = Path("/run/subduct") if user == 0 else Path(tempfile.gettempdir(), f"subduct-{user}")
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
-        about = folder.lstat()
+        status = folder.lstat()
     except OSError as error:
         raise SubductError(f"cannot use {folder}: {error.strerror}: give --control PATH") from None
-    if not stat.S_ISDIR(about.st_mode) or about.st_uid != user or about.st_mode & 0o022:
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != user or status.st_mode & 0o022:
         raise SubductError(f"another user can write to {folder}: give --control PATH")
     return folder
 
@@ -41,7 +41,7 @@ def is_live(path: Path) -> bool:
         except (ConnectionRefusedError, FileNotFoundError):
             return False
         except OSError:
-            pass  # A stream socket is bound there, or it is somebody else's.
+            pass  # A stream socket is bound there, or the file is another user's.
     return True
 
 

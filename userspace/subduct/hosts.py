@@ -1,4 +1,4 @@
-"""Hosts as text: names, and IP addresses, of which IPv6 takes brackets before a port."""
+"""Host names and IP addresses as text."""
 
 import ipaddress
 

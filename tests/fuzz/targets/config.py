@@ -7,10 +7,11 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from subduct.config import authorization, broker, cluster, engine, parser, permissions, tls
-from subduct.config import websocket as websocket_block
+from subduct.config.keys import authorization, cluster, permissions, subduct_block, tls, top_level
+from subduct.config.keys import websocket as websocket_block
 from subduct.config.load import load
-from subduct.config.sources import included_path
+from subduct.config.syntax import parser
+from subduct.config.syntax.sources import included_path
 from subduct.core.policy import Limits
 from subduct.core.replay import SteppedWorker
 from subduct.core.rights import Grant
@@ -45,11 +46,11 @@ SEEDS = [
     b"authorization {PASS: p, timeout: 2.5E+00, users: [{user: a, password: $PASS}]}",
 ]
 BLOCKS = {
-    "": broker.KEYS,
+    "": top_level.KEYS,
     "authorization": authorization.KEYS,
     "users": authorization.USER_KEYS,
     "cluster": cluster.KEYS,
-    "subduct": engine.KEYS,
+    "subduct": subduct_block.KEYS,
     "tls": tls.KEYS,
     "websocket": websocket_block.KEYS,
     "allow_responses": permissions.RESPONSE_KEYS,
@@ -109,14 +110,14 @@ def check(data):
     try:
         with (
             mock.patch.object(parser, "included_path", confined),
-            mock.patch.object(tls, "_try_files", lambda *_: None),  # OpenSSL parses those.
+            mock.patch.object(tls, "_check_files", lambda *_: None),  # OpenSSL parses those.
         ):
-            settings, remarks = load(folder / "main.conf", {}, environment)
+            settings, warnings = load(folder / "main.conf", {}, environment)
     except SubductError as error:
         check_message(str(error), folder, texts)
         return
-    for remark in remarks:
-        check_message(remark.text, folder, texts)
+    for warning in warnings:
+        check_message(warning.text, folder, texts)
     # What the loader lets through, the core must take.
     for user in settings.authorization.users:
         Grant(user.permissions).may_publish(b"a.b")

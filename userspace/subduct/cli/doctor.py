@@ -1,9 +1,9 @@
-"""``subduct doctor``."""
+"""``subduct doctor``: prints the findings of ``subduct.diagnostics``."""
 
 import argparse
 
-from subduct.config import values
-from subduct.config.node import Node
+from subduct.config.syntax import values
+from subduct.config.syntax.node import Node
 from subduct.errors import SubductError
 from subduct_kernel.layout import HIGHEST_FANOUT, Capacity
 
@@ -33,13 +33,13 @@ def doctor(argv: list[str]) -> int:
         help="datagram subscriptions to one subject that the kernel serves (%(default)s)",
     )
     flags = parser.parse_args(argv)
-    from subduct import checkup
+    from subduct import diagnostics
 
-    offload = list(checkup.offload(flags.iface))
+    offload = list(diagnostics.offload(flags.iface))
     sections = {
-        "broker": list(checkup.broker()),
-        "offload": [*offload, checkup.backlog(flags.max_fanout)],
-        "laboratory": list(checkup.laboratory()),
+        "broker": list(diagnostics.broker()),
+        "offload": [*offload, diagnostics.backlog(flags.max_fanout)],
+        "laboratory": list(diagnostics.laboratory()),
     }
     for title, findings in sections.items():
         print(title)

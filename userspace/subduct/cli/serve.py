@@ -1,13 +1,15 @@
-"""``subduct serve``."""
+"""``subduct serve``: loads the configuration and runs the daemon, or checks or signals one."""
 
 import sys
 from functools import partial
 from pathlib import Path
 
 from subduct import __version__
-from subduct.config import flags, tls, values
+from subduct.config import flags
 from subduct.config.command_line import CommandLine, UsageError, parse_command_line
+from subduct.config.keys import tls
 from subduct.config.settings import Settings
+from subduct.config.syntax import values
 from subduct.errors import SubductError
 
 
@@ -28,7 +30,7 @@ def serve(argv: list[str]) -> int:
         print("cipher_suites:", *tls.CIPHER_SUITES, sep="\n  ")
         print("curve_preferences:", *tls.CURVES, sep="\n  ")
     elif "signal" in line.commands:
-        from subduct.config.signals import send_signal
+        from subduct.server.signals import send_signal
 
         control = line.settings.get("subduct.control")
         send_signal(line.commands["signal"], values.path(control) if control else None)
@@ -38,19 +40,19 @@ def serve(argv: list[str]) -> int:
 
 
 def _check_or_run(line: CommandLine) -> int:
+    from subduct.config.checks import check_start
     from subduct.config.load import load
-    from subduct.server.conflicts import check_start
 
     name, only_checks = line.commands.get("config"), line.commands.get("check")
     if only_checks and not name:
         raise SubductError("-t checks a configuration file: give -c FILE")
     file = Path(name) if name else None
-    settings, remarks = load(file, line.settings)
-    for remark in remarks:
-        print(f"subduct serve: warning: {remark.text}", file=sys.stderr)
+    settings, warnings = load(file, line.settings)
+    for warning in warnings:
+        print(f"subduct serve: warning: {warning.text}", file=sys.stderr)
     check_start(settings)
     if only_checks:
-        if any(remark.fails_check for remark in remarks):
+        if any(warning.fails_check for warning in warnings):
             return 1
         print(f"subduct: configuration file {name} is valid", file=sys.stderr)
         return 0

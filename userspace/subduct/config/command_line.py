@@ -1,37 +1,38 @@
-"""Flags in Go's manner, which argparse cannot read: one dash or two, and -switch=false."""
+"""Parses flags in Go's manner, which argparse cannot: one dash or two, and -switch=false."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from subduct.config import addresses, flags, values
+from subduct.config import flags
 from subduct.config.flags import Flag
-from subduct.config.node import Node, shown, suggestion
+from subduct.config.syntax import addresses, values
+from subduct.config.syntax.node import Node, if_safe, suggestion
 from subduct.errors import SubductError
 
-LEAST_PENDING = 1024
+MIN_PENDING_BYTES = 1024
 
 _BY_NAME = {name.replace("-", "_"): flag for flag in flags.ALL for name in flag.names.split()}
 _SWITCH_STATES = {"1": "true", "t": "true", "0": "false", "f": "false"}
 
 
 class UsageError(SubductError):
-    """The flags cannot be read, as against asking for what cannot be."""
+    """The flags are malformed. The command then exits with status 2, and not 1."""
 
 
 @dataclass
 class CommandLine:
     settings: dict[str, Node] = field(default_factory=dict)
-    """By the dotted main name of a key."""
+    """The keys that the flags set, by their dotted main names."""
     commands: dict[str, str] = field(default_factory=dict)
-    """config, check, signal, help, help_tls and version. A switch that is off is empty."""
+    """Of config, check, signal, help, help_tls and version. A switch that is off is empty."""
 
 
 def parse_command_line(arguments: list[str]) -> CommandLine:
     line = CommandLine()
     try:
-        for flag, node in _given(arguments):
+        for flag, node in _split_flags(arguments):
             _check(flag, node)
             for key in flag.keys.split():
                 _store(line, flag, key, node)
@@ -40,7 +41,7 @@ def parse_command_line(arguments: list[str]) -> CommandLine:
     return line
 
 
-def _given(arguments: list[str]) -> Iterator[tuple[Flag, Node]]:
+def _split_flags(arguments: list[str]) -> Iterator[tuple[Flag, Node]]:
     remaining, previous = iter(arguments), ""
     for argument in remaining:
         if argument == "--":
@@ -48,9 +49,9 @@ def _given(arguments: list[str]) -> Iterator[tuple[Flag, Node]]:
         if argument in ("help", "version"):
             argument = f"--{argument}"
         found = re.fullmatch(r"(--?([^=]+))(?:=(.*))?", argument, re.DOTALL)
-        flag = _named(found[1]) if found else None
+        flag = _find_flag(found[1]) if found else None
         if found is None or flag is None:
-            raise _stray(argument, previous)
+            raise _not_a_flag(argument, previous)
         previous, value = found[1], found[3]
         if value is None:
             value = next(remaining, None) if flag.argument else "true"
@@ -61,26 +62,26 @@ def _given(arguments: list[str]) -> Iterator[tuple[Flag, Node]]:
         yield flag, Node(value, previous, is_flag=True)
 
 
-def _named(dashed: str) -> Flag | None:
+def _find_flag(dashed: str) -> Flag | None:
     return _BY_NAME.get(dashed.removeprefix("-").removeprefix("-").replace("-", "_"))
 
 
-def _stray(argument: str, previous: str) -> SubductError:
+def _not_a_flag(argument: str, previous: str) -> SubductError:
     name = argument.partition("=")[0]
     if name.startswith("-"):
         cure = suggestion(name.lstrip("-"), _BY_NAME, "--")
         if not cure and previous.lstrip("-") in ("pass", "auth"):
             return SubductError(f"an unknown flag follows {previous}: quote a value with spaces")
-        return SubductError(f"unknown flag {shown(name, '')}{cure or ': --help lists them'}")
+        return SubductError(f"unknown flag {if_safe(name, '')}{cure or ': --help lists them'}")
     if argument.lower() in ("true", "false") and previous:
         return SubductError(f"a switch takes its value after =, as in {previous}={argument}")
     if previous.lstrip("-") == "t":
         return SubductError("what follows -t is not a flag: a file needs -c")
-    if (flag := _named(previous)) and flag.repeats:
+    if (flag := _find_flag(previous)) and flag.repeats:
         return SubductError(f"what follows {previous} is not a flag: repeat it for each value")
     if previous:  # It may be the rest of a password.
         return SubductError(f"what follows {previous} is not a flag: quote a value with spaces")
-    return SubductError(f"{shown(argument, 'the first argument')} is not a flag: a file needs -c")
+    return SubductError(f"{if_safe(argument, 'the first argument')} is not a flag: a file needs -c")
 
 
 def _check(flag: Flag, node: Node) -> None:
@@ -98,7 +99,7 @@ def _check(flag: Flag, node: Node) -> None:
         if values.whole_number(node) is None:
             raise node.is_not("a number of bytes, or a size such as 64MB")
         if flag.keys == "max_pending":
-            values.whole(LEAST_PENDING, values.MAX_PENDING_BYTES)(node)
+            values.whole(MIN_PENDING_BYTES, values.MAX_PENDING_BYTES)(node)
     elif flag.argument not in ("FILE", "DIR", "PATH") and re.search("[\ud800-\udfff]", written):
         raise node.error("the value is not UTF-8")
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from subduct.config.engine import IO_ENGINES, TC_MODES, XDP_MODES
+from subduct.config.keys.subduct_block import IO_ENGINES, TC_MODES, XDP_MODES
 from subduct.core.tuning import Tuning
 from subduct_kernel.layout import MODES, Capacity
 
@@ -10,12 +10,12 @@ from subduct_kernel.layout import MODES, Capacity
 class Flag(NamedTuple):
     names: str
     keys: str
-    """Dotted paths. Those that start with ! are for the command itself."""
+    """The dotted paths of the keys that it sets. ``command_line`` handles those with a !."""
     argument: str
-    """Empty for a switch. One with a comma takes a list."""
+    """The value's name in the help, or empty for a switch. A comma in it means a list."""
     help: str = ""
     repeats: bool = False
-    """Each use adds to those before it."""
+    """Whether each use of the flag adds to a list."""
 
 
 def _switches(*, on: bool) -> str:
@@ -166,8 +166,8 @@ def usage(epilog: str) -> str:
         lines += ["", f"{title}:"]
         for flag in group:
             head = f"  {', '.join(map(dashed, flag.names.split()))} {flag.argument}".rstrip()
-            about = f"{flag.help}; may be repeated" if flag.repeats else flag.help
-            body = textwrap.wrap(about, 62, break_on_hyphens=False)
+            text = f"{flag.help}; may be repeated" if flag.repeats else flag.help
+            body = textwrap.wrap(text, 62, break_on_hyphens=False)
             lines.append(f"{head:<38}{body.pop(0)}" if len(head) < 37 else head)
             lines += [" " * 38 + line for line in body]
     return "\n".join([*lines, "", textwrap.fill(epilog, 100)])

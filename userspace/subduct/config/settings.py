@@ -18,7 +18,7 @@ class User:
     nkey: str = ""
     permissions: Permissions = field(default_factory=Permissions)
     connection_types: frozenset[str] = frozenset()
-    """Of STANDARD and WEBSOCKET. Empty allows both."""
+    """STANDARD, WEBSOCKET or both. An empty set allows both."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class Authorization:
     """Plain text, or a bcrypt hash."""
     users: tuple[User, ...] = ()
     no_auth_user: str = ""
-    """The user that a client is if it gives no credentials."""
+    """The user as whom a client is logged in if it gives no credentials."""
     timeout_s: float | None = None
-    """None for 2 s, or with TLS for a second more than its timeout."""
+    """None means 2 s, or with TLS a second more than the TLS timeout."""
 
     @property
     def is_required(self) -> bool:
@@ -48,11 +48,11 @@ class Tls:
     map_users: bool = False
     """The certificate names the user."""
     insecure: bool = False
-    """A route that we dial may show any certificate."""
+    """The other end of a solicited route may show any certificate."""
     timeout_s: float = 2
     cipher_suites: tuple[str, ...] = ()
     curves: tuple[str, ...] = ()
-    """Both by Go's names. Empty for the defaults."""
+    """Suites and curves have Go's names. An empty tuple means the defaults."""
     pinned_certs: frozenset[str] = frozenset()
     """SHA-256 of the public keys that are let in, in lower-case hex. Empty for any."""
 
@@ -68,7 +68,7 @@ class WebSocket:
     compression: bool = False
     handshake_timeout_s: float = 2
     authorization: Authorization | None = None
-    """Replaces the broker's for these clients."""
+    """Replaces the top-level authorization for WebSocket clients."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Monitoring:
     port: int
     host: str = "0.0.0.0"
     https: bool = False
-    """With the certificate of the client port."""
+    """HTTPS uses the certificate of the client port."""
     base_path: str = ""
 
 
@@ -106,7 +106,7 @@ class Cluster:
     tls: Tls | None = None
     no_advertise: bool = False
     connect_retries: int = 0
-    """For a node that was discovered. One in ``routes`` is dialled for ever."""
+    """Applies to a node that was discovered. A node in ``routes`` is retried for ever."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class Logging:
     remote_syslog: str = ""
     """A URL of scheme udp, tcp or unix."""
     max_traced_bytes: int = 0
-    """Of each payload; 0 for all."""
+    """How much of each payload a trace shows; 0 for all."""
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class Settings:
     logging: Logging = Logging()
     pid_file: Path | None = None
     ports_file_dir: Path | None = None
-    # nats-server has none of the rest.
+    # nats-server has none of the settings below. Their keys are in the `subduct` block.
     unix_socket: Path | None = None
     datagrams: bool | None = None
     """Whether clients are offered the datagram leg. None offers it unless there is TLS."""

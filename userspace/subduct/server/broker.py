@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import TYPE_CHECKING, Any
 
+from subduct.config.checks import check_reload
 from subduct.config.settings import Settings
 from subduct.errors import SubductError
 from subduct.server.clients import Clients
@@ -13,7 +14,6 @@ from subduct.server.logs import open_log, use_log
 from subduct.server.passwords import Passwords
 from subduct.server.ports import port_of
 from subduct.server.profile import Profile
-from subduct.server.reloading import check_reload
 from subduct.server.switchboard import Switchboard
 from subduct.server.team import Team
 from subduct.server.threads import OnFailure

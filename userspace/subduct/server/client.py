@@ -13,7 +13,7 @@ from subduct.server.logs import quoted
 from subduct.server.session import Ends, Session, unmapped
 
 if TYPE_CHECKING:
-    from subduct.server.tls import Security
+    from subduct.server.identities import Security
 
 SILENT = Hello()
 

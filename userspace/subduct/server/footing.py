@@ -3,9 +3,9 @@
 import contextlib
 from typing import NamedTuple
 
+from subduct.config.checks import find_user
 from subduct.config.settings import Settings
 from subduct.core.router import Router
-from subduct.server.conflicts import find_user
 from subduct.server.offloader import Offloader
 from subduct.server.ports import Ports
 from subduct.server.wrapping import Contexts

@@ -5,7 +5,9 @@ import hashlib
 import re
 import ssl
 from collections.abc import Collection, Hashable
-from typing import Any
+from typing import Any, NamedTuple
+
+from subduct.config.tls_context import GO_SUITE_NAMES
 
 # The attributes that nats-server can name, by OpenSSL's long names.
 _ATTRIBUTES = {
@@ -29,6 +31,22 @@ _ESCAPE = re.compile(rb"\\(?:([0-9a-fA-F]{2})|(.))", re.DOTALL)
 
 _Subject = list[list[tuple[str, str]]]
 """The parts of a name, most specific first. Each has one or more attributes, by type and value."""
+
+
+class Security(NamedTuple):
+    version: str
+    cipher: str
+    identities: tuple[str, ...]
+    """Of the peer's verified certificate, in the order in which `verify_and_map` tries them."""
+
+
+def security_of(session: ssl.SSLObject) -> Security:
+    suite, _, _ = session.cipher() or ("", "", 0)
+    return Security(
+        (session.version() or "").removeprefix("TLSv"),
+        GO_SUITE_NAMES.get(suite, suite),
+        identities_of(session),
+    )
 
 
 def identities_of(session: ssl.SSLObject) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from subduct.control import is_live
 from subduct.errors import SubductError
 from subduct.hosts import host_and_port, is_wildcard
 from subduct.server.logs import log
-from subduct.trust import trusted
+from subduct.trusted_paths import trusted
 
 # Without a limit a socket takes megabytes at once, and a slow reader seems to stop in between.
 UNSENT_BYTES = 512 << 10

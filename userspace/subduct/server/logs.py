@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from subduct.config.settings import Logging
 from subduct.errors import SubductError, cause_of
-from subduct.trust import trusted
+from subduct.trusted_paths import trusted
 
 log = logging.getLogger("subduct")
 

@@ -26,7 +26,7 @@ from subduct.server.session import unmapped
 from subduct.server.sockets import Sockets
 from subduct.server.threads import OnFailure, start_thread
 from subduct.server.unseen_frames import UnseenFrames
-from subduct.trust import trusted
+from subduct.trusted_paths import trusted
 from subduct_kernel.errors import KernelError
 from subduct_kernel.layout import Fallback
 from subduct_kernel.table.explain import OFF, Explanation

@@ -10,7 +10,7 @@ from pathlib import Path
 from subduct.config.settings import Settings
 from subduct.errors import SubductError, cause_of
 from subduct.server.ports import Ports, listening_urls
-from subduct.trust import trusted
+from subduct.trusted_paths import trusted
 
 
 def notify_systemd(state: str) -> None:

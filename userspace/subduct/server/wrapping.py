@@ -26,7 +26,7 @@ class Contexts(NamedTuple):
         cluster = settings.cluster and settings.cluster.tls
         if not (settings.tls or websocket or cluster):
             return cls()
-        from subduct.server.tls import client_context, server_context
+        from subduct.config.tls_context import client_context, server_context
 
         https = settings.tls if settings.monitoring and settings.monitoring.https else None
         return cls(

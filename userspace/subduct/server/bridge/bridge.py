@@ -13,8 +13,8 @@ from subduct.server.bridge.layer import HandshakeError, Layer, Stack
 from subduct.server.bridge.pump import Pump
 from subduct.server.bridge.records import Records, Workbench
 from subduct.server.bridge.tunnel import Tunnel
+from subduct.server.identities import Security
 from subduct.server.threads import OnFailure, start_thread
-from subduct.server.tls import Security
 
 PAIR_BUFFER_BYTES = 512 << 10
 """Asked for each direction. The kernel doubles it, within net.core.wmem_max."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from subduct.server.tls import Security
+from subduct.server.identities import Security
 
 Bytes = bytes | bytearray | memoryview
 

@@ -7,9 +7,9 @@ call and a trip through the network stack for each record, which costs more.
 import contextlib
 import ssl
 
+from subduct.config.tls_context import describe_error
 from subduct.server.bridge.layer import CHUNK_BYTES, Bytes, Layer
-from subduct.server.identities import key_digest
-from subduct.server.tls import explain, security_of
+from subduct.server.identities import key_digest, security_of
 
 RECORD_BYTES = 16 << 10
 SLICE_BYTES = 64 << 10
@@ -66,7 +66,7 @@ class Records(Layer):
         except ssl.SSLZeroReturnError:
             self.ended = True
         except ssl.SSLError as error:
-            self.fail(explain(error))
+            self.fail(describe_error(error))
         finally:
             if incoming.pending:
                 incoming.read()
@@ -88,7 +88,7 @@ class Records(Layer):
         try:
             self._session.write(data)
         except ssl.SSLError as error:
-            self.fail(explain(error))
+            self.fail(describe_error(error))
         finally:
             wrapped = self._bench.outgoing.read()
         return wrapped

@@ -7,8 +7,8 @@ from select import EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLRDHUP
 
 from subduct.server.bridge.end import End
 from subduct.server.bridge.layer import CHUNK_BYTES, Bytes, HandshakeError, Layer
+from subduct.server.identities import Security
 from subduct.server.logs import log
-from subduct.server.tls import Security
 
 PATIENCE_S = 10.0
 """For a peer that reads nothing after the core has closed."""

@@ -1,17 +1,18 @@
-"""A ``tls`` block, of clients, WebSocket clients or routes."""
+"""A ``tls`` block, which may be that of clients, of WebSocket clients or of routes."""
 
 import re
 
-from subduct.config import absent, values
-from subduct.config.block import Block, keys
-from subduct.config.node import Node
+from subduct.config.keys import unsupported
 from subduct.config.settings import Tls
+from subduct.config.syntax import values
+from subduct.config.syntax.block import Block, key_table
+from subduct.config.syntax.node import Node
 from subduct.errors import SubductError
 
-KEYS = keys(
+KEYS = key_table(
     *("cert_file", "key_file", "ca_file", "verify", "verify_and_map", "insecure", "timeout"),
     *("cipher_suites", "curve_preferences", "pinned_certs"),
-    *absent.spellings(absent.TLS),
+    *unsupported.spellings(unsupported.TLS),
 )
 CURVES = ("X25519", "CurveP256", "CurveP384", "CurveP521")
 CIPHER_SUITES = (
@@ -40,14 +41,14 @@ def read_tls(parent: Block, *, always_verify: bool = False) -> Tls | None:
     switch = block.find("enabled")  # Only --tls sets it.
     if not (values.boolean(switch) if switch else block or parent.find("tls")):
         return None
-    absent.refuse(block, absent.TLS)
+    unsupported.refuse(block, unsupported.TLS)
     cert_file = block.get("cert_file", values.path, None)
     key_file = block.get("key_file", values.path, None)
     if cert_file is None or key_file is None:
         key, flag = ("key_file", "--tlskey") if cert_file else ("cert_file", "--tlscert")
         raise block.node.error(f"TLS needs {key if parent.find('tls') else flag}")
     map_users = block.is_on("verify_and_map")
-    verify = block.is_on("verify") or (map_users and not block.place("verify").is_flag)
+    verify = block.is_on("verify") or (map_users and not block.locate("verify").is_flag)
     tls = Tls(
         cert_file,
         key_file,
@@ -60,12 +61,14 @@ def read_tls(parent: Block, *, always_verify: bool = False) -> Tls | None:
         curves=block.get("curve_preferences", lambda node: _names(node, CURVES), ()),
         pinned_certs=block.get("pinned_certs", _pins, frozenset()),
     )
-    _try_files(tls, block.place("cert_file") if block.place("cert_file").is_flag else block.node)
+    _check_files(
+        tls, block.locate("cert_file") if block.locate("cert_file").is_flag else block.node
+    )
     return tls
 
 
-def _try_files(tls: Tls, place: Node) -> None:
-    from subduct.server.tls import server_context  # OpenSSL is slow to import.
+def _check_files(tls: Tls, place: Node) -> None:
+    from subduct.config.tls_context import server_context  # OpenSSL is slow to import.
 
     try:
         server_context(tls)

@@ -1,19 +1,20 @@
-"""The top level of the file."""
+"""The keys at the top level of the file. ``read_settings`` also reads each nested block."""
 
 import posixpath
 
-from subduct.config import absent, addresses, values
-from subduct.config.authorization import read_authorization
-from subduct.config.block import Block, keys
-from subduct.config.cluster import read_cluster
-from subduct.config.engine import with_engine
-from subduct.config.node import Node
+from subduct.config.keys import unsupported
+from subduct.config.keys.authorization import read_authorization
+from subduct.config.keys.cluster import read_cluster
+from subduct.config.keys.subduct_block import read_subduct_block
+from subduct.config.keys.tls import read_tls
+from subduct.config.keys.websocket import read_websocket
 from subduct.config.settings import Logging, Monitoring, Settings
-from subduct.config.tls import read_tls
-from subduct.config.websocket import read_websocket
+from subduct.config.syntax import addresses, values
+from subduct.config.syntax.block import Block, key_table
+from subduct.config.syntax.node import Node
 from subduct.core.policy import Limits
 
-KEYS = keys(
+KEYS = key_table(
     *("listen", "host net", "port", "server_name", "server_tags", "client_advertise"),
     *("max_control_line", "max_payload", "max_pending", "max_connections max_conn"),
     *("max_subscriptions max_subs", "max_subscription_tokens max_sub_tokens"),
@@ -26,14 +27,14 @@ KEYS = keys(
     *("authorization", "no_auth_user", "tls", "allow_non_tls", "websocket ws", "cluster"),
     *("subduct", "disable_sublist_cache no_sublist_cache"),
     *("no_system_account no_system no_sys_acc", "connect_error_reports", "reconnect_error_reports"),
-    *absent.spellings(absent.TOP),
+    *unsupported.spellings(unsupported.TOP),
 )
-LARGEST_SIZE = 999_999_999  # The protocol's sizes have at most nine digits.
-SHORTEST_LAME_DUCK_S = 30
+MAX_SIZE = 999_999_999  # The protocol's sizes have at most nine digits.
+MIN_LAME_DUCK_S = 30
 
 
 def read_settings(top: Block) -> Settings:
-    absent.refuse(top, absent.TOP)
+    unsupported.refuse(top, unsupported.TOP)
     _check_keys_without_effect(top)
     address = addresses.address_of(top)
     host = address.host or addresses.ANY_HOST
@@ -47,7 +48,7 @@ def read_settings(top: Block) -> Settings:
         tags=top.get("server_tags", _tags, ()),
         client_advertise=top.get("client_advertise", addresses.advertised, ""),
         limits=_limits(top),
-        max_connections=max_connections if max_connections > 0 else values.LARGEST_INT,
+        max_connections=max_connections if max_connections > 0 else values.MAX_INT,
         ping_interval_s=_duration(top, "ping_interval") or Settings.ping_interval_s,
         max_pings_out=top.get("ping_max", values.whole(0), 0) or Settings.max_pings_out,
         lame_duck_s=lame_duck_s,
@@ -62,7 +63,7 @@ def read_settings(top: Block) -> Settings:
         pid_file=top.get("pid_file", values.path, None),
         ports_file_dir=top.get("ports_file_dir", values.path, None),
     )
-    return with_engine(top, settings)
+    return read_subduct_block(top, settings)
 
 
 def _check_keys_without_effect(top: Block) -> None:
@@ -78,24 +79,24 @@ def _tags(node: Node) -> tuple[str, ...]:
 
 def _duration(top: Block, name: str) -> float:
     found = top.get(name, values.seconds, 0)
-    node = top.place(name)
+    node = top.locate(name)
     if (count := values.number(node)) is not None and not node.is_flag and not node.is_quoted:
-        top.remark(node, f'this is read as seconds: write "{count:f}s"', fails_check=True)
+        top.warn(node, f'this is read as seconds: write "{count:f}s"', fails_check=True)
     return found
 
 
 def _limits(top: Block) -> Limits:
     pending_bytes = values.whole(0, values.MAX_PENDING_BYTES)
     max_pending = top.get("max_pending", pending_bytes, 0) or Limits.max_pending
-    max_payload = top.get("max_payload", values.limit(LARGEST_SIZE), 0) or Limits.max_payload
+    max_payload = top.get("max_payload", values.limit(MAX_SIZE), 0) or Limits.max_payload
     if max_payload > max_pending:
-        raise top.place("max_payload", "max_pending").error(
+        raise top.locate("max_payload", "max_pending").error(
             f"max_payload ({max_payload:,}) cannot be higher than max_pending ({max_pending:,})"
         )
     return Limits(
-        max_control_line=top.get("max_control_line", values.whole(0, LARGEST_SIZE), 0)
+        max_control_line=top.get("max_control_line", values.whole(0, MAX_SIZE), 0)
         or Limits.max_control_line,
-        max_payload=max_payload if max_payload > 0 else min(max_pending, LARGEST_SIZE),
+        max_payload=max_payload if max_payload > 0 else min(max_pending, MAX_SIZE),
         max_pending=max_pending,
         max_subscriptions=max(top.get("max_subscriptions", values.limit(), 0), 0),
         max_subscription_tokens=top.get("max_subscription_tokens", values.whole(1, 255), 0),
@@ -107,10 +108,10 @@ def _lame_duck(top: Block) -> tuple[float, float]:
     read = values.with_unit(values.seconds)
     duration_s = top.get("lame_duck_duration", read, Settings.lame_duck_s)
     grace_s = top.get("lame_duck_grace_period", read, 0) or Settings.lame_duck_grace_s
-    if duration_s < SHORTEST_LAME_DUCK_S:
-        raise top.place("lame_duck_duration").is_not(f"{SHORTEST_LAME_DUCK_S} seconds or more")
+    if duration_s < MIN_LAME_DUCK_S:
+        raise top.locate("lame_duck_duration").is_not(f"{MIN_LAME_DUCK_S} seconds or more")
     if grace_s >= duration_s:
-        raise top.place("lame_duck_grace_period").is_not(
+        raise top.locate("lame_duck_grace_period").is_not(
             f"shorter than lame_duck_duration ({duration_s:g}s)"
         )
     return duration_s, grace_s
@@ -121,10 +122,10 @@ def _monitoring(top: Block, client_host: str, *, has_tls: bool) -> Monitoring | 
     secure = addresses.address_of(top, "https", "https_port")
     base_path = posixpath.normpath("/" + top.text("http_base_path").lstrip("/")).rstrip("/")
     if plain.port and secure.port:
-        place = top.place("http", "http_port", "https", "https_port")
+        place = top.locate("http", "http_port", "https", "https_port")
         raise place.error("monitoring is on HTTP or on HTTPS, not on both")
     if secure.port and not has_tls:
-        raise top.place("https", "https_port").error("HTTPS needs the certificate of a tls block")
+        raise top.locate("https", "https_port").error("HTTPS needs the certificate of a tls block")
     address = secure if secure.port else plain
     if not address.port:
         return None
@@ -136,7 +137,7 @@ def _logging(top: Block) -> Logging:
     traces = [values.boolean(node) for _, node in top.entries("trace", "trace_verbose")]
     return Logging(
         debug=top.is_on("debug"),
-        trace=traces[-1] if top.place("trace").is_flag else any(traces),
+        trace=traces[-1] if top.locate("trace").is_flag else any(traces),
         times=top.get("logtime", values.boolean, True),
         file=top.get("log_file", values.path, None),
         size_limit=max(top.get("log_size_limit", values.limit((1 << 63) - 1), 0), 0),

@@ -1,19 +1,22 @@
 """The ``subduct`` block: the settings that nats-server does not have."""
 
+import ipaddress
+import re
+from collections.abc import Callable
 from dataclasses import replace
 
-from subduct.config import values
-from subduct.config.block import Block, keys
-from subduct.config.monitor_access import read_monitor_access
-from subduct.config.node import Node
-from subduct.config.settings import Settings
+from subduct.config.settings import MonitorAccess, Settings
+from subduct.config.syntax import addresses, values
+from subduct.config.syntax.block import Block, key_table
+from subduct.config.syntax.node import Node
 from subduct.core.policy import Limits
 from subduct.core.tuning import Tuning
 from subduct.core.worker import MAX_WORKERS
 from subduct.errors import SubductError
+from subduct.hosts import is_ip
 from subduct_kernel.layout import HIGHEST_FANOUT, MODES, Capacity
 
-KEYS = keys(
+KEYS = key_table(
     *("io", "workers", "busy_poll", "with", "without", "max_stall", "max_pending_total", "control"),
     *("offload", "interfaces interface iface", "xdp", "tc", "max_fanout"),
     *("unix_socket unix", "datagrams", "run_as"),
@@ -23,8 +26,10 @@ IO_ENGINES = ("auto", "uring", "epoll")
 XDP_MODES = ("auto", "native", "generic")
 TC_MODES = ("auto", "tcx", "clsact")
 
+DEFAULT_PORTS = {"http": 80, "https": 443}
 
-def with_engine(top: Block, base: Settings) -> Settings:
+
+def read_subduct_block(top: Block, base: Settings) -> Settings:
     top.drop_variables("subduct")  # To nats-server, SUBDUCT is a name like any other.
     block = top.child("subduct", KEYS)
     fanout = block.get("max_fanout", values.whole(1, HIGHEST_FANOUT), base.capacity.fanout)
@@ -44,14 +49,14 @@ def with_engine(top: Block, base: Settings) -> Settings:
         capacity=Capacity(fanout=fanout),
         control=block.get("control", values.path, None),
         run_as=block.text("run_as"),
-        monitor_access=read_monitor_access(block),
+        monitor_access=_monitor_access(block),
     )
 
 
 def _limits(block: Block, base: Limits) -> Limits:
     total = block.get("max_pending_total", values.whole(0, values.MAX_PENDING_BYTES), 0)
     if 0 < total < base.max_pending:
-        raise block.place("max_pending_total").error(
+        raise block.locate("max_pending_total").error(
             f"{total:,} is lower than max_pending ({base.max_pending:,}): "
             "raise it, or give 0 for the default"
         )
@@ -76,3 +81,41 @@ def _tuning(block: Block, *, has_caches: bool) -> Tuning:
                     raise node.error(str(error)) from None
         states |= {name: key == "with" for key, names in named.items() for name in names}
     return Tuning.of(*([name for name in states if states[name] == on] for on in (True, False)))
+
+
+def _monitor_access(block: Block) -> MonitorAccess:
+    return MonitorAccess(
+        frozenset(block.get("monitor_origins", lambda node: _each(node, _origin), ())),
+        frozenset(block.get("monitor_hosts", lambda node: _each(node, _host), ())),
+        block.is_on("monitor_jsonp"),
+    )
+
+
+def _each(node: Node, read: Callable[[Node], str]) -> list[str]:
+    return [read(item) for item in values.one_or_more(node)]
+
+
+def _origin(node: Node) -> str:
+    """Normalises an origin to the spelling that browsers send in their Origin header."""
+    if values.text(node) == "*":
+        return "*"
+    if "*" in values.text(node):
+        raise node.error("an origin has no wildcard in it: list each one, or give * alone for all")
+    parts = addresses.url(node, "https://example.com:8443")
+    if parts.path not in ("", "/") or parts.query or parts.fragment or "@" in parts.netloc:
+        raise node.error("an origin has only a scheme, a host and a port: remove the rest")
+    host = parts.hostname or ""
+    if ":" in host and is_ip(host):
+        host = f"[{ipaddress.ip_address(host)}]"
+    port = "" if parts.port in (None, DEFAULT_PORTS.get(parts.scheme)) else f":{parts.port}"
+    return f"{parts.scheme}://{host}{port}"
+
+
+def _host(node: Node) -> str:
+    written = values.text(node)
+    has_port = re.search(r"(?:^|//)(?:\[[^\]]*\]|[^:/]+):[0-9]+(?:/|$)", written)
+    if extra := ["the scheme"] * ("://" in written) + ["the port"] * bool(has_port):
+        raise node.error(f"this takes a host name alone: leave out {' and '.join(extra)}")
+    if not (name := addresses.host(node)):
+        raise node.error("the name is empty: remove it")
+    return name.lower().removesuffix(".")

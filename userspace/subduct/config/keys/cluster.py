@@ -1,25 +1,30 @@
 """The ``cluster`` block."""
 
-from subduct.config import absent, addresses, values
-from subduct.config.authorization import LOGIN, read_login
-from subduct.config.block import Block, keys
-from subduct.config.node import Node
+from subduct.config.keys import unsupported
+from subduct.config.keys.authorization import LOGIN_KEYS, read_login
+from subduct.config.keys.tls import read_tls
 from subduct.config.settings import Cluster, User
-from subduct.config.tls import read_tls
+from subduct.config.syntax import addresses, values
+from subduct.config.syntax.block import Block, key_table
+from subduct.config.syntax.node import Node
 
-KEYS = keys(
+KEYS = key_table(
     *("listen", "host net", "port", "name", "routes", "authorization", "tls"),
     *("advertise cluster_advertise", "no_advertise", "connect_retries"),
-    *absent.spellings(absent.CLUSTER),
+    *unsupported.spellings(unsupported.CLUSTER),
 )
-AUTHORIZATION_KEYS = keys(
-    *LOGIN, "timeout", "token", "users", *absent.spellings(absent.CLUSTER_AUTHORIZATION)
+AUTHORIZATION_KEYS = key_table(
+    *LOGIN_KEYS,
+    "timeout",
+    "token",
+    "users",
+    *unsupported.spellings(unsupported.CLUSTER_AUTHORIZATION),
 )
 
 
 def read_cluster(top: Block) -> Cluster | None:
     block = top.child("cluster", KEYS)
-    absent.refuse(block, absent.CLUSTER)
+    unsupported.refuse(block, unsupported.CLUSTER)
     address = addresses.address_of(block)
     tls = read_tls(block, always_verify=True)
     login = block.child("authorization", AUTHORIZATION_KEYS)
@@ -40,17 +45,17 @@ def read_cluster(top: Block) -> Cluster | None:
     )
     if address.port:
         return cluster
-    if cluster.routes and block.place("routes").is_flag:
-        raise block.place("routes").error("routes need a cluster port: give --cluster URL")
-    if cluster.routes and not block.place("port").is_flag:
-        block.remark(block.place("routes"), "the cluster has no port, so these are not dialled")
+    if cluster.routes and block.locate("routes").is_flag:
+        raise block.locate("routes").error("routes need a cluster port: give --cluster URL")
+    if cluster.routes and not block.locate("port").is_flag:
+        block.warn(block.locate("routes"), "the cluster has no port, so these are not dialled")
     return None
 
 
 def _user(login: Block) -> User:
-    absent.refuse(login, absent.CLUSTER_AUTHORIZATION)
+    unsupported.refuse(login, unsupported.CLUSTER_AUTHORIZATION)
     if login.text("token") or login.find("users"):
-        raise login.place("token", "users").error("routes log in with one user and password")
+        raise login.locate("token", "users").error("routes log in with one user and password")
     _, users = read_login(login)
     return users[0] if users else User()
 
@@ -59,6 +64,6 @@ def _routes(block: Block, node: Node) -> tuple[str, ...]:
     written: set[str] = set()
     for item in values.items(node):
         if values.text(item) in written:
-            block.remark(item, "this route is listed twice", fails_check=not item.is_flag)
+            block.warn(item, "this route is listed twice", fails_check=not item.is_flag)
         written.add(values.text(item))
     return tuple(dict.fromkeys(map(addresses.route, values.items(node))))

@@ -1,4 +1,4 @@
-"""Tries on this host what each part of Subduct needs. Nothing is attached or changed."""
+"""The checks of ``subduct doctor``. They try what each part needs, and change nothing."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ from subduct_kernel.loader.interfaces import find_interface, obstacle_to_native_
 from subduct_kernel.loader.programs import Programs
 from subduct_kernel.loader.toolchain import import_bcc, require_privilege
 
-BACKLOG_FRAMES = 4  # whose clones the backlog should hold at once
+BACKLOG_FRAMES = 4  # The kernel's backlog should hold the clones of this many frames at once.
 
 
 class Finding(NamedTuple):

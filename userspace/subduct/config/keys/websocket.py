@@ -3,25 +3,31 @@
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from subduct.config import absent, addresses, values
-from subduct.config.authorization import LOGIN, has_user_list, read_login, read_no_auth_user
-from subduct.config.block import Block, keys
-from subduct.config.node import Node
+from subduct.config.keys import unsupported
+from subduct.config.keys.authorization import (
+    LOGIN_KEYS,
+    has_user_list,
+    read_login,
+    read_no_auth_user,
+)
+from subduct.config.keys.tls import read_tls
 from subduct.config.settings import Authorization, WebSocket
-from subduct.config.tls import read_tls
+from subduct.config.syntax import addresses, values
+from subduct.config.syntax.block import Block, key_table
+from subduct.config.syntax.node import Node
 
-KEYS = keys(
+KEYS = key_table(
     *("listen", "host net", "port", "advertise", "tls", "no_tls", "same_origin"),
     "allowed_origins allowed_origin allow_origins allow_origin origins origin",
     *("handshake_timeout", "compression compress", "authorization authentication", "no_auth_user"),
-    *absent.spellings(absent.WEBSOCKET),
+    *unsupported.spellings(unsupported.WEBSOCKET),
 )
-AUTHORIZATION_KEYS = keys(*LOGIN, "token", "timeout")
+AUTHORIZATION_KEYS = key_table(*LOGIN_KEYS, "token", "timeout")
 
 
 def read_websocket(top: Block, general: Authorization) -> WebSocket | None:
     block = top.child("websocket", KEYS)
-    absent.refuse(block, absent.WEBSOCKET)
+    unsupported.refuse(block, unsupported.WEBSOCKET)
     address = addresses.address_of(block)
     websocket = WebSocket(
         address.port_to_bind,
@@ -38,7 +44,7 @@ def read_websocket(top: Block, general: Authorization) -> WebSocket | None:
     may_be_plain = block.is_on("no_tls")
     if not address.port:
         if block:
-            block.remark(block.node, "there is no port, so there is no WebSocket listener")
+            block.warn(block.node, "there is no port, so there is no WebSocket listener")
         return None
     if websocket.tls is None and not may_be_plain:
         raise block.node.error("this needs a tls block, or no_tls: true")
@@ -63,7 +69,7 @@ def _authorization(top: Block, websocket: Block, general: Authorization) -> Auth
     no_auth_user = read_no_auth_user(websocket, listed)
     if token or single:
         if listed:
-            place = block.place("token" if token else "user")
+            place = block.locate("token" if token else "user")
             raise place.error("this cannot go with the list of users under authorization")
         return replace(own, token=token, users=single)
     if no_auth_user:

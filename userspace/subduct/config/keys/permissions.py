@@ -1,20 +1,22 @@
-"""What a user may publish and subscribe to."""
+"""A ``permissions`` block, which says what a user may publish and subscribe to."""
 
 import re
 
-from subduct.config import values
-from subduct.config.block import Block, Remark, keys
-from subduct.config.node import Node
+from subduct.config.syntax import values
+from subduct.config.syntax.block import Block, ConfigWarning, key_table
+from subduct.config.syntax.node import Node
 from subduct.core.policy import Permissions, Responses, Rules
 
-KEYS = keys("publish pub import", "subscribe sub export", "allow_responses publish_allow_responses")
-RULE_KEYS = keys("allow", "deny")
-RESPONSE_KEYS = keys("max max_msgs max_messages max_responses", "expires expiration ttl")
+KEYS = key_table(
+    "publish pub import", "subscribe sub export", "allow_responses publish_allow_responses"
+)
+RULE_KEYS = key_table("allow", "deny")
+RESPONSE_KEYS = key_table("max max_msgs max_messages max_responses", "expires expiration ttl")
 
 
-def read_permissions(node: Node, remarks: list[Remark]) -> Permissions:
-    block = Block(node, KEYS, remarks)
-    responses = block.get("allow_responses", lambda node: _responses(node, remarks), None)
+def read_permissions(node: Node, warnings: list[ConfigWarning]) -> Permissions:
+    block = Block(node, KEYS, warnings)
+    responses = block.get("allow_responses", lambda node: _responses(node, warnings), None)
     unlisted: tuple[str, ...] | None = () if responses else None
     return Permissions(
         block.get("publish", lambda node: _rules(block, node, unlisted, False), Rules(unlisted)),
@@ -28,24 +30,24 @@ def _rules(parent: Block, node: Node, unlisted: tuple[str, ...] | None, has_queu
         kept = []
         for item in values.one_or_more(listed):
             rule = _rule(item)
-            if slip := _slip(rule):
-                parent.remark(item, slip)
+            if mistake := _likely_mistake(rule):
+                parent.warn(item, mistake)
             if has_queues or " " not in rule:
                 kept.append(rule)
             else:
-                parent.remark(item, "a rule with a queue matches nothing that is published")
+                parent.warn(item, "a rule with a queue matches nothing that is published")
         return tuple(kept)
 
     def allowed(listed: Node) -> tuple[str, ...] | None:
         if listed.value != []:
             return subjects(listed)
         if unlisted is None:
-            parent.remark(listed, 'an empty list allows everything: to allow nothing, deny ">"')
+            parent.warn(listed, 'an empty list allows everything: to allow nothing, deny ">"')
         return unlisted
 
     if not isinstance(node.value, dict):
         return Rules(allowed(node))
-    block = Block(node, RULE_KEYS, parent.remarks)
+    block = Block(node, RULE_KEYS, parent.warnings)
     return Rules(block.get("allow", allowed, unlisted), block.get("deny", subjects, ()))
 
 
@@ -58,8 +60,8 @@ def _rule(node: Node) -> str:
     return " ".join(words)
 
 
-def _slip(rule: str) -> str:
-    """A valid rule that matches less than it was meant to. Under `deny`, that leaves a hole."""
+def _likely_mistake(rule: str) -> str:
+    """Warns of a valid rule that matches less than it seems to. Under `deny`, that is a hole."""
     if re.search("[\u2018\u2019\u201c\u201d]", rule):
         return "curly quotes are part of the subject: use straight ones"
     if "," in rule:
@@ -69,11 +71,11 @@ def _slip(rule: str) -> str:
     return ""
 
 
-def _responses(node: Node, remarks: list[Remark]) -> Responses | None:
+def _responses(node: Node, warnings: list[ConfigWarning]) -> Responses | None:
     default = Responses()
     if not isinstance(node.value, dict):
         return default if values.boolean(node) else None
-    block = Block(node, RESPONSE_KEYS, remarks)
-    most = block.get("max", values.limit(), 0) or default.most
+    block = Block(node, RESPONSE_KEYS, warnings)
+    max_count = block.get("max", values.limit(), 0) or default.most
     expiry_s = block.get("expires", values.with_unit(values.signed_seconds), 0) or default.expiry_s
-    return Responses(max(most, 0), max(expiry_s, 0))
+    return Responses(max(max_count, 0), max(expiry_s, 0))

@@ -1,4 +1,4 @@
-"""The words of a configuration file. Its errors quote none of the text, which may be secret."""
+"""Splits a configuration file into words. No error quotes the text, which may be secret."""
 
 import re
 
@@ -21,7 +21,7 @@ _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
 class Scanner:
-    """Only moves forward, which keeps the count of lines linear."""
+    """The position only moves forward, so each line is counted once."""
 
     def __init__(self, text: str, name: str, *, has_lines: bool = True) -> None:
         self._text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -61,7 +61,7 @@ class Scanner:
         self._match(_BLANK)
 
     def skip_space(self) -> bool:
-        """Passes no comment, since a value may start with #. Returns whether a line ended."""
+        """Skips no comment, since a value may start with #. Returns whether a line ended."""
         return "\n" in self._match(_SPACE)
 
     def skip_separator(self, *separators: str) -> bool:
@@ -97,7 +97,7 @@ class Scanner:
         return text
 
     def bare(self) -> str:
-        """With its escapes still in it."""
+        """Reads an unquoted value, and leaves its escapes in it."""
         text = self.decoded(self._match(_BARE))
         if "'" in text:
             raise self.error("a value with a ' in it needs double quotes")

@@ -1,46 +1,46 @@
-"""Who may connect."""
+"""The ``authorization`` block, which says who may connect."""
 
 import base64
 import binascii
 import re
 
-from subduct.config import values
-from subduct.config.block import Block, keys
-from subduct.config.node import Node, shown
-from subduct.config.permissions import read_permissions
+from subduct.config.keys.permissions import read_permissions
 from subduct.config.settings import Authorization, User
+from subduct.config.syntax import values
+from subduct.config.syntax.block import Block, key_table
+from subduct.config.syntax.node import Node, if_safe
 from subduct.core.policy import Permissions
 
-LOGIN = ("user username", "password pass")
-KEYS = keys(
-    *LOGIN, "token", "timeout", "users", "default_permissions default_permission permissions"
+LOGIN_KEYS = ("user username", "password pass")
+KEYS = key_table(
+    *LOGIN_KEYS, "token", "timeout", "users", "default_permissions default_permission permissions"
 )
-USER_KEYS = keys(
-    *LOGIN,
+USER_KEYS = key_table(
+    *LOGIN_KEYS,
     "nkey",
     "permissions permission authorization",
     "allowed_connection_types connection_types clients",
 )
 _CONNECTION_TYPES = ("STANDARD", "WEBSOCKET")
-_ABSENT_CONNECTION_TYPES = ("LEAFNODE", "LEAFNODE_WS", "MQTT", "MQTT_WS")
+_UNSUPPORTED_CONNECTION_TYPES = ("LEAFNODE", "LEAFNODE_WS", "MQTT", "MQTT_WS")
 
 
 def read_authorization(top: Block) -> Authorization:
     block = top.child("authorization", KEYS)
     token, single = read_login(block)
     permissions = block.get(
-        "default_permissions", lambda node: read_permissions(node, block.remarks), Permissions()
+        "default_permissions", lambda node: read_permissions(node, block.warnings), Permissions()
     )
     users = block.get("users", lambda node: _users(block, node, permissions), ())
     if block.find("users") and (token or single):
-        place = block.place("token" if token else "user")
+        place = block.locate("token" if token else "user")
         raise place.error("this cannot go with a list of users: keep one of the two")
     if not users and (unused := block.find("default_permissions")):
-        block.remark(unused, "these apply only to a list of users, and there is none")
+        block.warn(unused, "these apply only to a list of users, and there is none")
     if not (token or single or users) and (empty := block.find("token", "user", "users")):
-        block.remark(empty, "this is empty, so anyone may connect")
+        block.warn(empty, "this is empty, so anyone may connect")
     if single and not single[0].password:
-        block.remark(block.place("user"), "there is no password, so the name alone logs in")
+        block.warn(block.locate("user"), "there is no password, so the name alone logs in")
     timeout_s = block.get("timeout", values.seconds, 0) or None
     return Authorization(token, users or single, read_no_auth_user(top, users), timeout_s)
 
@@ -50,16 +50,16 @@ def has_user_list(top: Block) -> bool:
 
 
 def read_login(block: Block) -> tuple[str, tuple[User, ...]]:
-    """A token, or one user, or neither."""
+    """Returns a token and a tuple of at most one user, of which one or both are empty."""
     _drop_login_variables(block)
     token, name, password = block.text("token"), block.text("user"), block.text("password")
-    token_is_flag = block.place("token").is_flag
+    token_is_flag = block.locate("token").is_flag
     if token and (name or password):
-        if token_is_flag == block.place("user", "password").is_flag:
-            raise block.place("token").error("a token cannot go with a user and a password")
+        if token_is_flag == block.locate("user", "password").is_flag:
+            raise block.locate("token").error("a token cannot go with a user and a password")
         token, name, password = (token, "", "") if token_is_flag else ("", name, password)
     if password and not name:
-        raise block.place("password").error("a password needs a user")
+        raise block.locate("password").error("a password needs a user")
     return token, (User(name, password),) if name else ()
 
 
@@ -78,17 +78,17 @@ def _drop_login_variables(block: Block) -> None:
 def read_no_auth_user(block: Block, users: tuple[User, ...]) -> str:
     name = block.text("no_auth_user")
     if name and not any(user.name == name for user in users):
-        raise block.place("no_auth_user").is_not("in the list of users under authorization")
+        raise block.locate("no_auth_user").is_not("in the list of users under authorization")
     return name
 
 
 def _users(parent: Block, node: Node, default: Permissions) -> tuple[User, ...]:
     users: dict[str, User] = {}
     for item in values.items(node):
-        user = _user(Block(item, USER_KEYS, parent.remarks), default)
+        user = _user(Block(item, USER_KEYS, parent.warnings), default)
         identity = user.name or user.nkey
         if identity in users:
-            raise item.error(f"duplicate user: {shown(identity, 'the name')} is listed twice")
+            raise item.error(f"duplicate user: {if_safe(identity, 'the name')} is listed twice")
         users[identity] = user
     return tuple(users.values())
 
@@ -98,12 +98,12 @@ def _user(block: Block, default: Permissions) -> User:
     if not name and not nkey:
         raise block.node.error("each entry needs a user or an nkey")
     if nkey and (name or password):
-        raise block.place("nkey").error("an entry with an nkey takes no user and no password")
+        raise block.locate("nkey").error("an entry with an nkey takes no user and no password")
     return User(
         name,
         password,
         nkey,
-        block.get("permissions", lambda node: read_permissions(node, block.remarks), default),
+        block.get("permissions", lambda node: read_permissions(node, block.warnings), default),
         block.get("allowed_connection_types", _connection_types, frozenset()),
     )
 
@@ -122,7 +122,7 @@ def _nkey(node: Node) -> str:
 
 
 def _connection_types(node: Node) -> frozenset[str]:
-    read = values.choice(_CONNECTION_TYPES + _ABSENT_CONNECTION_TYPES)
+    read = values.choice(_CONNECTION_TYPES + _UNSUPPORTED_CONNECTION_TYPES)
     listed = frozenset(map(read, values.one_or_more(node)))
     usable = listed.intersection(_CONNECTION_TYPES)
     if listed and not usable:  # An empty set would let this user in everywhere.

@@ -1,4 +1,4 @@
-"""``subduct serve --signal``."""
+"""``subduct serve --signal``, which finds a running daemon and sends it a signal."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ import struct
 from pathlib import Path
 
 from subduct import control
-from subduct.config.node import shown
+from subduct.config.syntax.node import if_safe
 from subduct.errors import SubductError
 
 SIGNALS = {
@@ -26,7 +26,7 @@ def send_signal(request: str, control_socket: Path | None) -> None:
     """The request is a name from SIGNALS, and perhaps = and a pid or a pid file."""
     name, has_target, target = request.partition("=")
     if name not in SIGNALS:
-        raise SubductError(f"unknown signal {shown(name, '')}: use {', '.join(SIGNALS)}")
+        raise SubductError(f"unknown signal {if_safe(name, '')}: use {', '.join(SIGNALS)}")
     if has_target and not target:  # An unset shell variable must not pick another daemon.
         raise SubductError(f"--signal {name}= needs a pid or a pid file")
     pid = _given_pid(target) if target else _daemon_pid(control_socket, name)

@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from subduct.config.node import Node
-from subduct.config.scanner import Scanner
-from subduct.config.sources import Sources, included_path
+from subduct.config.syntax.node import Node
+from subduct.config.syntax.scanner import Scanner
+from subduct.config.syntax.sources import Sources, included_path
 from subduct.errors import SubductError
 
-MOST_NESTING = 32
+MAX_NESTING = 32
 _NODE_BYTES = 16
 _BCRYPT = re.compile(r"\$2[abxy]\$")
 _SECRET_KEY = re.compile("pass|pw|token|secret|auth|key|seed|route|url", re.IGNORECASE)
@@ -36,7 +36,7 @@ class _Parser:
         self._scopes.append(entries)
         self._scanner.skip_blank()
         while self._scanner.peek():
-            if self._scanner.take("{"):  # As in JSON.
+            if self._scanner.take("{"):  # As in JSON, the whole file may be in braces.
                 self._fill(entries)
             else:
                 self._entry(entries, in_braces=False)
@@ -105,8 +105,8 @@ class _Parser:
 
     def _container(self, label: str, where: str, key: str) -> Node:
         self._depth += 1
-        if self._depth > MOST_NESTING:
-            raise self._scanner.error(f"blocks and lists may be {MOST_NESTING} deep")
+        if self._depth > MAX_NESTING:
+            raise self._scanner.error(f"blocks and lists may be {MAX_NESTING} deep")
         value: list[Node] | dict[str, Node]
         if self._scanner.take("{"):
             value = {}

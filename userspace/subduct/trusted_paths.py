@@ -8,7 +8,7 @@ import pwd
 import stat
 from pathlib import Path
 
-MOST_LINKS = 40
+MAX_LINKS = 40
 
 
 def _name(user: int) -> str:
@@ -22,31 +22,31 @@ def _is_trusted(user: int) -> bool:
     return user == 0 or str(user) == os.environ.get("SUDO_UID")
 
 
-def _is_private(path: Path, about: os.stat_result) -> bool:
-    """Whether its group is root's, or the one that its owner was given to be alone in."""
+def _is_private(path: Path, status: os.stat_result) -> bool:
+    """Whether the file's group is root's, or its owner's private group."""
     with contextlib.suppress(OSError):
         os.getxattr(path, "system.posix_acl_access")
         return False  # The group's bits then stand for anyone whom the list names.
     try:
-        group = grp.getgrgid(about.st_gid)
+        group = grp.getgrgid(status.st_gid)
     except KeyError:
         return False
-    return group.gr_name in ("root", _name(about.st_uid)) and set(group.gr_mem) <= {group.gr_name}
+    return group.gr_name in ("root", _name(status.st_uid)) and set(group.gr_mem) <= {group.gr_name}
 
 
-def _check(path: Path, about: os.stat_result) -> None:
-    mode = about.st_mode
-    if not _is_trusted(about.st_uid):
-        why = f"{path} belongs to the user {_name(about.st_uid)}, so root does not trust it"
+def _check(path: Path, status: os.stat_result) -> None:
+    mode = status.st_mode
+    if not _is_trusted(status.st_uid):
+        why = f"{path} belongs to the user {_name(status.st_uid)}, so root does not trust it"
         raise PermissionError(errno.EACCES, f"{why} (`chown root` mends that)")
-    is_shared = mode & stat.S_IWOTH or (mode & stat.S_IWGRP and not _is_private(path, about))
+    is_shared = mode & stat.S_IWOTH or (mode & stat.S_IWGRP and not _is_private(path, status))
     if is_shared and (stat.S_ISREG(mode) or (stat.S_ISDIR(mode) and not mode & stat.S_ISVTX)):
         why = f"other users can write to {path}, so root does not trust it"
         raise PermissionError(errno.EACCES, f"{why} (`chmod go-w` mends that)")
 
 
 def trusted(path: Path, *, may_be_new: bool = False) -> Path:
-    """Returns where its links lead, or raises OSError. Only root is held to this.
+    """Resolves the path's links. As root, raises OSError if another user controls any part of it.
 
     A new file must be made with O_EXCL: in a folder such as /tmp, anyone can get there first.
     """
@@ -59,16 +59,16 @@ def trusted(path: Path, *, may_be_new: bool = False) -> Path:
         if step == Path("/proc/self"):  # As for /dev/stdin: whoever started us has opened it.
             return path
         try:
-            about = step.lstat()
+            status = step.lstat()
         except FileNotFoundError:
             if may_be_new and not ahead:
                 return step
             raise
-        _check(step, about)
-        if not stat.S_ISLNK(about.st_mode):
+        _check(step, status)
+        if not stat.S_ISLNK(status.st_mode):
             here = step
-        elif (links := links + 1) > MOST_LINKS:
+        elif (links := links + 1) > MAX_LINKS:
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
         else:
-            ahead[:0] = step.readlink().parts  # An absolute one begins with "/", and so anew.
+            ahead[:0] = step.readlink().parts  # An absolute link's first part is "/".
     return here

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from subduct.errors import SubductError
 
 # With none of : = @ / and no quote, text cannot be a URL, or a password that kept its key.
-_HARMLESS = re.compile(r"[\w.*>$+ -]{1,80}")
+_SAFE_TO_SHOW = re.compile(r"[\w.*>$+ -]{1,80}")
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -21,30 +21,31 @@ class Node:
     is_quoted: bool = False
     is_flag: bool = False
     is_variable: bool = False
-    """Something refers to it, so its key need not be a setting."""
+    """Whether a $NAME refers to this entry, whose key then need not be a known one."""
     size: int = 0
-    """Roughly the bytes that it would take with its variables written out."""
+    """Roughly the bytes that the value would take with its variables written out."""
 
     def describe(self, cause: str) -> str:
-        return ": ".join(filter(None, (self.where, shown(self.key, ""), cause)))
+        return ": ".join(filter(None, (self.where, if_safe(self.key, ""), cause)))
 
     def error(self, cause: str) -> SubductError:
         return SubductError(self.describe(cause))
 
     def is_not(self, expected: str) -> SubductError:
-        """Repeats the value, so it is not for a key that holds a secret."""
+        """This error repeats the value, so do not use it for a key that holds a secret."""
         if isinstance(self.value, str):
-            return self.error(f"{shown(self.value)} is not {expected}")
+            return self.error(f"{if_safe(self.value)} is not {expected}")
         found = "a list" if isinstance(self.value, list) else "a block"
         return self.error(f"{found} is not {expected}")
 
 
-def shown(text: str, otherwise: str = "the value") -> str:
-    return text if _HARMLESS.fullmatch(text) else otherwise
+def if_safe(text: str, otherwise: str = "the value") -> str:
+    """The text for an error message, unless it might hold a secret."""
+    return text if _SAFE_TO_SHOW.fullmatch(text) else otherwise
 
 
 def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
-    """The end of a message, or nothing."""
+    """A "did you mean" to end an error message with, or nothing if no known word is close."""
     by_lower = {name.lower(): name for name in known}
     word = word[:80].lower()
     swapped = [name for name in by_lower if sorted(name) == sorted(word)]

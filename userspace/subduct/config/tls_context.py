@@ -1,16 +1,18 @@
-"""TLS contexts from the settings, and what a finished handshake says of the peer."""
+"""Builds OpenSSL contexts from a ``tls`` block. Loading the file does so too, to check them."""
 
+import _ssl
+import ctypes
+import functools
 import ssl
+import sys
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from subduct.config.settings import Tls
 from subduct.errors import SubductError, cause_of
-from subduct.server import openssl
-from subduct.server.identities import identities_of
-from subduct.trust import trusted
+from subduct.trusted_paths import trusted
 
-# Go's names, and OpenSSL's. These six are the default for TLS 1.2.
+# From Go's name of a suite to OpenSSL's. These six are the default for TLS 1.2.
 _MODERN = {
     "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256": "ECDHE-ECDSA-AES128-GCM-SHA256",
     "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256": "ECDHE-RSA-AES128-GCM-SHA256",
@@ -32,7 +34,7 @@ _SUITES = _MODERN | {
     "TLS_RSA_WITH_AES_128_GCM_SHA256": "AES128-GCM-SHA256",
     "TLS_RSA_WITH_AES_256_GCM_SHA384": "AES256-GCM-SHA384",
 }
-_GO_NAMES = {ours: theirs for theirs, ours in _SUITES.items()}
+GO_SUITE_NAMES = {openssl: go for go, openssl in _SUITES.items()}
 # As in Go, the fastest is first, and naming some in the settings does not turn the others off.
 _SUITES_1_3 = ["TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA20_POLY1305_SHA256"]
 _OP_PRIORITIZE_CHACHA = 1 << 21
@@ -43,12 +45,7 @@ _CURVES = {
     "X25519": "X25519",
 }
 
-
-class Security(NamedTuple):
-    version: str
-    cipher: str
-    identities: tuple[str, ...]
-    """Of the peer's verified certificate, in the order in which `verify_and_map` tries them."""
+_SET_GROUPS_LIST = 92
 
 
 def server_context(tls: Tls) -> ssl.SSLContext:
@@ -78,7 +75,7 @@ def _context(protocol: int, tls: Tls) -> ssl.SSLContext:
     context = ssl.SSLContext(protocol)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.options |= ssl.OP_NO_RENEGOTIATION
-    # Go trusts whatever is in the file, root or not.
+    # Go trusts every certificate in ca_file, whether or not it is a root.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     _choose_suites(context, tls.cipher_suites)
     _choose_curves(context, tls.curves)
@@ -89,7 +86,7 @@ def _context(protocol: int, tls: Tls) -> ssl.SSLContext:
 
 
 def _choose_suites(context: ssl.SSLContext, names: tuple[str, ...]) -> None:
-    if not openssl.set_suites_1_3(context, _SUITES_1_3):
+    if not _set_suites_1_3(context, _SUITES_1_3):
         # OpenSSL's own order puts AES-256 first, where Go's clients and browsers put AES-128.
         context.options &= ~ssl.OP_CIPHER_SERVER_PREFERENCE
     older = [name for name in names or _MODERN if name not in _SUITES_1_3]
@@ -110,7 +107,7 @@ def _choose_curves(context: ssl.SSLContext, names: tuple[str, ...]) -> None:
     for name in names:
         if name not in _CURVES:
             raise SubductError(f"the curve {name} is not supported: use {', '.join(_CURVES)}")
-    if names and not openssl.set_curves(context, [_CURVES[name] for name in dict.fromkeys(names)]):
+    if names and not _set_curves(context, [_CURVES[name] for name in dict.fromkeys(names)]):
         raise SubductError(
             f"this Python cannot keep TLS to {', '.join(names)}: take curve_preferences out"
         )
@@ -129,7 +126,7 @@ def _load_own_certificate(context: ssl.SSLContext, tls: Tls) -> None:
     def refuse_passphrase() -> NoReturn:
         raise SubductError(f"key_file {tls.key_file} is encrypted: store it without a passphrase")
 
-    # Tried alone first, since OpenSSL does not say which of the two files is at fault.
+    # Load the certificate alone first, since OpenSSL does not say which file is at fault.
     _load_certificates(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), "cert_file", tls.cert_file)
     try:
         context.load_cert_chain(tls.cert_file, trusted(tls.key_file), refuse_passphrase)
@@ -137,7 +134,7 @@ def _load_own_certificate(context: ssl.SSLContext, tls: Tls) -> None:
         if error.reason in ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
             cause = f"key_file {tls.key_file} is not the key of cert_file {tls.cert_file}"
         elif error.reason:
-            cause = f"cannot use cert_file {tls.cert_file}: {explain(error)}"
+            cause = f"cannot use cert_file {tls.cert_file}: {describe_error(error)}"
         else:
             cause = f"key_file {tls.key_file} holds no private key in PEM form"
         raise SubductError(cause) from None
@@ -145,7 +142,7 @@ def _load_own_certificate(context: ssl.SSLContext, tls: Tls) -> None:
         raise SubductError(f"cannot read key_file {tls.key_file}: {cause_of(error)}") from None
 
 
-def explain(error: ssl.SSLError) -> str:
+def describe_error(error: ssl.SSLError) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"bad certificate: {error.verify_message}"
     # OpenSSL takes NATS's CONNECT for HTTP's.
@@ -154,10 +151,35 @@ def explain(error: ssl.SSLError) -> str:
     return error.reason.lower().replace("_", " ") if error.reason else str(error)
 
 
-def security_of(session: ssl.SSLObject) -> Security:
-    suite, _, _ = session.cipher() or ("", "", 0)
-    return Security(
-        (session.version() or "").removeprefix("TLSv"),
-        _GO_NAMES.get(suite, suite),
-        identities_of(session),
+# Python's `ssl` has no call for the next two settings, so they are made through ctypes. Each
+# function returns False if it could not be done, as where OpenSSL is linked into the interpreter.
+
+
+def _set_suites_1_3(context: ssl.SSLContext, names: list[str]) -> bool:
+    library, listed = _libssl(), ":".join(names).encode()
+    return bool(library and library.SSL_CTX_set_ciphersuites(_ssl_ctx(context), listed))
+
+
+def _set_curves(context: ssl.SSLContext, names: list[str]) -> bool:
+    library, listed = _libssl(), ":".join(names).encode()
+    return bool(
+        library
+        and library.SSL_CTX_ctrl(_ssl_ctx(context), _SET_GROUPS_LIST, ctypes.c_long(), listed)
     )
+
+
+def _ssl_ctx(context: ssl.SSLContext) -> ctypes.c_void_p:
+    # The SSL_CTX is the first field behind the object's header.
+    return ctypes.c_void_p.from_address(id(context) + object.__basicsize__)
+
+
+@functools.cache
+def _libssl() -> ctypes.CDLL | None:
+    # `_ssl_ctx` depends on the layout of an SSLContext, which is known only for these versions.
+    if sys.implementation.name != "cpython" or sys.version_info >= (3, 15):
+        return None
+    try:
+        library = ctypes.CDLL(_ssl.__file__)
+    except (AttributeError, OSError):
+        return None
+    return library if hasattr(library, "SSL_CTX_set_ciphersuites") else None

@@ -1,12 +1,12 @@
-"""Hosts, ports and URLs. A URL may hold a password, so no error repeats one."""
+"""Reads hosts, ports and URLs. A URL may hold a password, so no error repeats one."""
 
 import re
 from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
-from subduct.config import values
-from subduct.config.block import Block
-from subduct.config.node import Node
+from subduct.config.syntax import values
+from subduct.config.syntax.block import Block
+from subduct.config.syntax.node import Node
 
 ANY_HOST = "0.0.0.0"
 FREE_PORT = -1
@@ -21,7 +21,7 @@ port = values.whole(FREE_PORT, 65535)
 
 
 class Address(NamedTuple):
-    """As nats-server writes it: an empty host and port 0 are unset."""
+    """As in nats-server, an empty host and port 0 are unset, and port -1 picks a free one."""
 
     host: str = ""
     port: int = 0
@@ -56,10 +56,11 @@ def listen(node: Node) -> Address:
     raise node.is_not('a port or HOST:PORT, such as 4222, "0.0.0.0:4222" or "[::]:4222"')
 
 
-def address_of(block: Block, both: str = "listen", port_key: str = "port") -> Address:
+def address_of(block: Block, listen_key: str = "listen", port_key: str = "port") -> Address:
+    host_keys = ["host"] if listen_key == "listen" else []
     address = Address()
-    for name, node in block.entries(both, port_key, *(["host"] if both == "listen" else [])):
-        if name == both:
+    for name, node in block.entries(listen_key, port_key, *host_keys):
+        if name == listen_key:
             given = listen(node)
             address = Address(given.host or address.host, given.port)
         elif name == port_key:
@@ -79,11 +80,11 @@ def advertised(node: Node) -> str:
 
 
 def url(node: Node, example: str, written: str | None = None) -> SplitResult:
-    """Has a scheme, a host and, if any, a valid port."""
+    """The URL must have a scheme and a host. If it has a port, that must be valid."""
     written = (values.text(node) if written is None else written).strip()
     try:
         parts = urlsplit(written)
-        # Where a password has a bare / ? or #, the rest of it and the host land in these.
+        # Where a password has a bare / ? or #, its rest and the host land in these parts.
         rest = parts.path + parts.query + parts.fragment
         if parts.scheme and parts.hostname and "@" not in rest and parts.port != FREE_PORT:
             _checked_host(Node("", node.where, node.key), parts.hostname)

@@ -7,14 +7,14 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TypeVar
 
-from subduct.config.node import Node, shown, suggestion
+from subduct.config.syntax.node import Node, if_safe, suggestion
 
 T = TypeVar("T")
 
-LARGEST_INT = (1 << 31) - 1
+MAX_INT = (1 << 31) - 1
 MAX_PENDING_BYTES = 1 << 40
-SHORTEST_S = 0.001
-LONGEST_S = 100 * 365 * 86400
+MIN_DURATION_S = 0.001
+MAX_DURATION_S = 100 * 365 * 86400
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NUMBER = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]{1,60})?(?:[eE][-+]?[0-9]{1,3})?")
@@ -71,13 +71,13 @@ def is_false(node: Node) -> bool:
 
 
 def number(node: Node) -> Decimal | None:
-    """None unless it is a plain number. JSON writers spell those as 2.5E+00 or 4222.0 too."""
+    """None unless the node is a plain number, which JSON may spell as 2.5E+00 or 4222.0."""
     written = node.value
     return Decimal(written) if isinstance(written, str) and _NUMBER.fullmatch(written) else None
 
 
 def whole_number(node: Node) -> int | None:
-    """None unless it is a whole number or a size."""
+    """None unless the node is a whole number, or a size such as 64MB."""
     if isinstance(node.value, str) and (size := _SIZE.fullmatch(node.value)):
         digits, fraction, prefix, binary = size.groups("")
         base, power = 1024 if binary else 1000, "kmgtpe".index(prefix.lower())
@@ -91,7 +91,7 @@ def whole_number(node: Node) -> int | None:
     return int(found) if found is not None and found == int(found) else None
 
 
-def whole(low: int, high: int = LARGEST_INT) -> Callable[[Node], int]:
+def whole(low: int, high: int = MAX_INT) -> Callable[[Node], int]:
     def read(node: Node) -> int:
         expected = f"a whole number between {low:,} and {high:,}"
         found = _unquoted(node, expected, whole_number(node))
@@ -102,7 +102,7 @@ def whole(low: int, high: int = LARGEST_INT) -> Callable[[Node], int]:
     return read
 
 
-def limit(high: int = LARGEST_INT) -> Callable[[Node], int]:
+def limit(high: int = MAX_INT) -> Callable[[Node], int]:
     """Every negative number means no limit, and comes back as -1."""
 
     def read(node: Node) -> int:
@@ -119,7 +119,7 @@ def choice(words: Collection[str]) -> Callable[[Node], str]:
             if word.lower() == text(node).lower():
                 return word
         cure = suggestion(text(node), words) or f": use {', '.join(words)}"
-        raise node.error(f"{shown(text(node))} is not known{cure}")
+        raise node.error(f"{if_safe(text(node))} is not known{cure}")
 
     return read
 
@@ -135,13 +135,13 @@ def signed_seconds(node: Node) -> float:
         found = 0
     else:
         found = float(_unquoted(node, expected, number(node)))
-    if (number(node) or found) > 0 and not SHORTEST_S <= found <= LONGEST_S:
+    if (number(node) or found) > 0 and not MIN_DURATION_S <= found <= MAX_DURATION_S:
         raise node.is_not("a time from a millisecond to 100 years")
     return found
 
 
 def seconds(node: Node) -> float:
-    """Zero stands for the default."""
+    """A duration that is not negative. Callers take zero to mean the default."""
     if (found := signed_seconds(node)) < 0:
         raise node.is_not("a time from a millisecond to 100 years")
     return found
