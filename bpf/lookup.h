@@ -1,25 +1,24 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Decides who gets a frame, or why userspace must decide. Nothing here edits the packet. */
+/* Decides who gets a frame, or why userspace must. Start at `decide`. Nothing edits the packet. */
 #ifndef SUBDUCT_LOOKUP_H
 #define SUBDUCT_LOOKUP_H
 
 #include "packet.h"
 
-#define HOT_MESSAGES 200
-#define HOT_WINDOW_NS 1000000000
+#define HOT_WINDOW_NS 1000000000 /* A subject turns hot with HOT_MESSAGES in this time. */
 
 /* How a packet came in. */
-struct arrival {
+struct ingress {
 	__u32 size;
-	__u32 wire;
+	__u32 ifindex;
 	__u16 vlan;
 	bool vlan_is_known; /* A tag that the device took out is hidden from XDP. */
 };
 
 struct decision {
-	struct audience audience;
+	struct receiver_set set;
 	__u32 skip_client; /* the publisher, if it asked for no echo */
-	__u32 role;        /* the publisher's, as are the next two */
+	__u32 role;        /* this and the next two are copied from the publisher's session */
 	__u32 counter_slot;
 	__u16 vlan;
 	__u16 payload_bytes;
@@ -28,29 +27,31 @@ struct decision {
 	struct key key;
 };
 
+/* Whether a change in the zone has yet to reach the maps. See fence.h. */
 static __always_inline __u32 is_raised(struct fence *zones, __u32 zone)
 {
-	return afresh(zones->changed[zone]) ^ afresh(zones->installed[zone]);
+	return READ_ONCE(zones->changed[zone]) ^ READ_ONCE(zones->installed[zone]);
 }
 
-static __always_inline bool comes_from(struct session *session, struct packet *packet,
-				       struct arrival *arrival)
+static __always_inline bool matches_session(struct session *session, struct packet *packet,
+					    struct ingress *ingress)
 {
 	struct datagram *datagram = packet->datagram;
 	__u32 *addresses = addresses_of(packet);
 	__u64 differs = (session->secret_low ^ datagram->frame.secret_low) |
 			(session->secret_high ^ datagram->frame.secret_high) |
-			(session->port ^ datagram->udp.source) | (session->wire ^ arrival->wire);
+			(session->port ^ datagram->udp.source) |
+			(session->hook_ifindex ^ ingress->ifindex);
 
 #pragma unroll
 	for (int word = 0; word < 8; word++)
-		if (word < 2 || packet->six)
+		if (word < 2 || packet->is_ipv6)
 			differs |= session->addresses[word] ^ addresses[word];
-	return !differs && session->six == packet->six &&
-	       (!arrival->vlan_is_known || session->vlan == arrival->vlan);
+	return !differs && session->is_ipv6 == packet->is_ipv6 &&
+	       (!ingress->vlan_is_known || session->vlan == ingress->vlan);
 }
 
-static __always_inline enum fallback authenticate(struct packet *packet, struct arrival *arrival,
+static __always_inline enum fallback authenticate(struct packet *packet, struct ingress *ingress,
 						  struct fence *zones, struct decision *decision)
 {
 	__u32 publisher = packet->datagram->frame.publisher;
@@ -60,16 +61,16 @@ static __always_inline enum fallback authenticate(struct packet *packet, struct 
 
 	struct session *session = sessions.lookup(&publisher);
 
-	if (!session || !comes_from(session, packet, arrival))
+	if (!session || !matches_session(session, packet, ingress))
 		return FALLBACK_UNKNOWN_SESSION;
-	decision->skip_client = publisher & (session->echo - 1);
+	decision->skip_client = publisher & (session->echo - 1); /* 0 with echo, and no branch */
 	decision->role = session->role;
 	decision->counter_slot = session->counter_slot;
 	decision->vlan = session->vlan;
 	return FALLBACK_NONE;
 }
 
-/* In one pass: copies the subject into the key, counts its tokens, and looks at its zones. */
+/* In one pass: copies the subject into the key, counts its tokens, and checks the fence. */
 static __always_inline enum fallback read_subject(struct frame_header *frame, void *end,
 						  struct fence *zones, struct key *key,
 						  __u32 *tokens)
@@ -77,12 +78,12 @@ static __always_inline enum fallback read_subject(struct frame_header *frame, vo
 	__u8 *subject = (__u8 *)(frame + 1);
 	__u32 hash = ZONE_START;
 	__u32 raised = is_raised(zones, zone_of(hash));
-	__u8 before = '.';
+	__u8 previous = '.';
 
 #pragma nounroll
 	for (__u64 at = 0; at < KEY_BYTES; at++) {
-		opaque(at);
-		if (at == afresh(frame->subject_len)) {
+		barrier_var(at);
+		if (at == READ_ONCE(frame->subject_len)) {
 			key->text[at] = ' ';
 			break;
 		}
@@ -94,15 +95,15 @@ static __always_inline enum fallback read_subject(struct frame_header *frame, vo
 		if (byte <= ' ')
 			return FALLBACK_MALFORMED;
 		if (byte == '.') {
-			if (before == '.')
+			if (previous == '.')
 				return FALLBACK_UNUSUAL_SUBJECT;
 			raised |= is_raised(zones, zone_of(hash));
 			*tokens += 1;
 		}
-		key->text[at] = before = byte;
+		key->text[at] = previous = byte;
 		hash = zone_step(hash, byte);
 	}
-	if (before == '.')
+	if (previous == '.')
 		return FALLBACK_UNUSUAL_SUBJECT;
 	key->bits = 8 * (frame->subject_len + 1);
 	return raised | is_raised(zones, zone_of(hash)) ? FALLBACK_PENDING_CHANGE : FALLBACK_NONE;
@@ -113,16 +114,17 @@ static __always_inline bool begins_with(__u8 *text, const char word[4])
 	return *(__u32 *)text == (word[0] | word[1] << 8 | word[2] << 16 | word[3] << 24);
 }
 
-/* It may be one that nats-server keeps for itself, and that the core refuses. */
+/* nats-server keeps some reply subjects for itself, and the core refuses those. */
 static __always_inline bool reply_may_be_reserved(struct frame_header *frame, void *end)
 {
-	__u8 *reply = (__u8 *)(frame + 1) + afresh(frame->subject_len);
+	__u8 *reply = (__u8 *)(frame + 1) + READ_ONCE(frame->subject_len);
 
-	if (afresh(frame->reply_len) < 4 || (void *)(reply + 4) > end)
+	if (READ_ONCE(frame->reply_len) < 4 || (void *)(reply + 4) > end)
 		return false;
 	return begins_with(reply, "_R_.") | begins_with(reply, "_GR_") | begins_with(reply, "$JS.");
 }
 
+/* Whether the table proves that the publisher may publish here. If not, userspace judges. */
 static __always_inline bool may_publish(struct decision *decision, __u32 tokens)
 {
 	int zero = 0;
@@ -133,56 +135,56 @@ static __always_inline bool may_publish(struct decision *decision, __u32 tokens)
 	if (!decision->role)
 		return true;
 
-	struct rights_key *question = rights_question.lookup(&zero);
+	struct permission_key *query = permission_query.lookup(&zero);
 
-	if (!question)
+	if (!query)
 		return false;
-	question->bits = 8 * sizeof(question->role) + decision->key.bits;
-	question->role = decision->role;
-	__builtin_memcpy(question->text, decision->key.text, KEY_BYTES);
+	query->bits = 8 * sizeof(query->role) + decision->key.bits;
+	query->role = decision->role;
+	__builtin_memcpy(query->text, decision->key.text, KEY_BYTES);
 
-	__u64 *lengths = rights.lookup(question);
+	__u64 *token_counts = permissions.lookup(query);
 
-	return lengths && *lengths >> ((tokens - 1) & 63) & 1;
+	return token_counts && *token_counts >> ((tokens - 1) & 63) & 1;
 }
 
-static __always_inline enum fallback check_audience(struct packet *packet,
-						    struct decision *decision)
+static __always_inline enum fallback check_receiver_set(struct packet *packet,
+							struct decision *decision)
 {
-	struct audience *audience = &decision->audience;
+	struct receiver_set *set = &decision->set;
 
-	if (!audience->count)
-		return audience->fallback;
-	if (frame_size(packet) > audience->max_frame)
+	if (!set->count)
+		return set->fallback;
+	if (frame_size(packet) > set->max_frame)
 		return FALLBACK_FRAME_TOO_LARGE;
-	if (audience->six != packet->six)
+	if (set->is_ipv6 != packet->is_ipv6)
 		return FALLBACK_MIXED_FAMILIES;
-	/* A member that must be passed over would lose its share. */
-	if (audience->has_no_echo_member && decision->skip_client)
+	/* If the publisher is in the queue group, skipping it would lose its share of messages. */
+	if (set->has_no_echo_member && decision->skip_client)
 		return FALLBACK_NO_ECHO_MEMBER;
 	return FALLBACK_NONE;
 }
 
-static __always_inline enum fallback decide(struct packet *packet, struct arrival *arrival,
+static __always_inline enum fallback decide(struct packet *packet, struct ingress *ingress,
 					    struct settings *config, struct decision *decision)
 {
 	int zero = 0;
 	struct fence *zones = fence.lookup(&zero);
 	struct frame_header *frame = &packet->datagram->frame;
 	__u32 tokens = 1;
-	enum fallback why;
+	enum fallback reason;
 
 	if (!zones || !has_whole_header(packet))
 		return FALLBACK_MALFORMED;
-	if ((why = check_ip(packet, arrival->size)) || (why = check_frame_header(packet)) ||
-	    (why = authenticate(packet, arrival, zones, decision)))
-		return why;
-	if (!reply_is_sound(frame, packet->end) ||
-	    !payloads_are_sound(frame, packet->end, frame_size(packet)))
+	if ((reason = check_ip(packet, ingress->size)) || (reason = check_frame_header(packet)) ||
+	    (reason = authenticate(packet, ingress, zones, decision)))
+		return reason;
+	if (!reply_is_valid(frame, packet->end) ||
+	    !payloads_are_valid(frame, packet->end, frame_size(packet)))
 		return FALLBACK_MALFORMED;
-	/* The fence comes before the table: the other way round, a stale answer could slip by. */
-	if ((why = read_subject(frame, packet->end, zones, &decision->key, &tokens)))
-		return why;
+	/* Check the fence before the table. In the other order, a stale answer could slip by. */
+	if ((reason = read_subject(frame, packet->end, zones, &decision->key, &tokens)))
+		return reason;
 	if (!may_publish(decision, tokens) || reply_may_be_reserved(frame, packet->end))
 		return FALLBACK_PUBLISH_RIGHTS;
 	if (config->table_full)
@@ -190,40 +192,41 @@ static __always_inline enum fallback decide(struct packet *packet, struct arriva
 
 	struct entry *entry = entries.lookup(&decision->key);
 
-	decision->messages = afresh(frame->count);
-	decision->is_request = afresh(frame->reply_len);
-	decision->payload_bytes = frame_size(packet) - sizeof(*frame) - afresh(frame->subject_len) -
-				  afresh(frame->reply_len) - 2 * decision->messages;
+	decision->messages = READ_ONCE(frame->count);
+	decision->is_request = READ_ONCE(frame->reply_len);
+	decision->payload_bytes = frame_size(packet) - sizeof(*frame) -
+				  READ_ONCE(frame->subject_len) - READ_ONCE(frame->reply_len) -
+				  2 * decision->messages;
 	if (entry)
-		decision->audience = tokens == entry->tokens ? entry->exact : entry->deeper;
-	return check_audience(packet, decision);
+		decision->set = tokens == entry->tokens ? entry->exact : entry->deeper;
+	return check_receiver_set(packet, decision);
 }
 
-/* Once for each frame, by the program that has the last word on it. */
-static __always_inline void note_use(struct decision *decision)
+/* Reports a subject that turns hot. Only the last program to see a frame calls this. */
+static __always_inline void track_usage(struct decision *decision)
 {
-	if (!(decision->audience.warming | decision->audience.hot))
+	if (!(decision->set.approximate | decision->set.hot))
 		return;
 
 	__u64 now_ns = bpf_ktime_get_coarse_ns();
-	struct heat cold = {};
-	struct heat *known = heat.lookup_or_try_init(&decision->key, &cold);
+	struct usage unused = {};
+	struct usage *usage = subject_usage.lookup_or_try_init(&decision->key, &unused);
 
-	if (!known)
+	if (!usage)
 		return;
-	known->used_ns = now_ns;
-	if (decision->audience.hot)
+	usage->used_ns = now_ns;
+	if (decision->set.hot)
 		return;
-	if (now_ns - known->since_ns > HOT_WINDOW_NS) {
-		known->since_ns = now_ns;
-		known->messages = 0;
+	if (now_ns - usage->window_start_ns > HOT_WINDOW_NS) {
+		usage->window_start_ns = now_ns;
+		usage->messages = 0;
 	}
 
-	__u64 before = known->messages;
+	__u64 before = usage->messages;
 
-	known->messages = before + decision->messages;
+	usage->messages = before + decision->messages;
 	if (before < HOT_MESSAGES && before + decision->messages >= HOT_MESSAGES)
-		newly_hot.ringbuf_output(&decision->key, sizeof(decision->key), 0);
+		hot_subjects.ringbuf_output(&decision->key, sizeof(decision->key), 0);
 }
 
 #endif

@@ -1,83 +1,56 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The maps. The control plane takes its view of these structs from bcc, and defines MAX_ENTRIES
- * and MAX_RECEIVERS. Ports and addresses are in network order.
+ * The maps. Python gets these structs from bcc, and ports and addresses in them are in network
+ * order. Constants that Python needs too, such as KEY_BYTES, are defined in
+ * kernel/subduct_kernel/layout.py, and reach this source as -D flags.
  */
 #ifndef SUBDUCT_MAPS_H
 #define SUBDUCT_MAPS_H
 
 #include "fence.h"
 
-#define KEY_BYTES 128
 #define MAX_SESSIONS 65536
-#define MAX_RIGHTS (1 << 18)
-#define MAX_WARM_SUBJECTS 32768
+#define MAX_PERMISSIONS (1 << 18)
+#define MAX_TRACKED_SUBJECTS 32768
 
-/* Why a frame went up to userspace. */
-enum fallback {
-	FALLBACK_NONE,
-	/* Found in the packet. */
-	FALLBACK_IP_OPTIONS,
-	FALLBACK_FRAGMENT,
-	FALLBACK_GSO,
-	FALLBACK_MALFORMED,
-	FALLBACK_CONTROL_FRAME,
-	FALLBACK_UNKNOWN_SESSION,
-	FALLBACK_UNUSUAL_SUBJECT,
-	FALLBACK_PUBLISH_RIGHTS,
-	FALLBACK_PENDING_CHANGE,
-	FALLBACK_NO_RESPONDERS,
-	FALLBACK_FRAME_TOO_LARGE,
-	FALLBACK_NO_ECHO_MEMBER,
-	FALLBACK_MODE,
-	/* Found in the table. */
-	FALLBACK_STREAM_RECEIVER,
-	FALLBACK_STREAM_MEMBER,
-	FALLBACK_UNSUBSCRIBE_COUNT,
-	FALLBACK_SUBSCRIBE_RIGHTS,
-	FALLBACK_INNER_WILDCARD,
-	FALLBACK_UNKNOWN_NEIGHBOUR,
-	FALLBACK_MIXED_FAMILIES,
-	FALLBACK_FANOUT_LIMIT,
-	FALLBACK_TABLE_FULL,
-	FALLBACKS
-};
+/* Why a frame was passed up. Each member NAME of Fallback in layout.py is FALLBACK_NAME here. */
+enum fallback { FALLBACK_NONE, FALLBACK_REASONS, NUM_FALLBACKS };
 
 struct counters {
 	__u64 deliveries; /* messages, once for each receiver */
 	__u64 bytes_out;
-	__u64 messages_in; /* of the frames that did not go up */
+	__u64 messages_in; /* in the frames that were not passed up */
 	__u64 bytes_in;
 	__u64 xdp_frames;
 	__u64 tc_frames;
-	__u64 split_frames; /* those of TC's that also went up, for stream receivers */
+	__u64 split_frames; /* frames that TC served and also passed up, for stream receivers */
 	__u64 no_interest;
 	__u64 failed_clones;
-	__u64 fallbacks[FALLBACKS];
+	__u64 fallbacks[NUM_FALLBACKS];
 };
 
 struct settings {
-	/* Stands in for the secret in a frame whose datagram receivers have been served. */
+	/* The mark that replaces the secret in a frame whose datagram receivers TC has served. */
 	__u64 served_high;
 	__u32 served_low;
 	__u16 port;
-	__u8 xdp_is_idle; /* It stays attached in a mode that has no use for it. */
-	__u8 xdp_forwards;
-	__u8 tc_follows;
-	__u8 table_full; /* an entry is missing, so no answer can be trusted */
+	__u8 xdp_is_idle;  /* the mode has no use for XDP, but the program stays attached */
+	__u8 xdp_forwards; /* if not, XDP only drops */
+	__u8 tc_follows;   /* TC sees what XDP passes */
+	__u8 table_full;   /* an entry is missing, so no answer can be trusted */
 };
 
-/* A client that may publish, by its publisher id. */
+/* A datagram client that may publish. The key is the publisher id in its frames. */
 struct session {
 	__u64 secret_high;
 	__u32 secret_low;
 	__u32 addresses[8]; /* as in its packets: source, then destination; two words for IPv4 */
-	__u32 role;         /* its part of `rights`; 0 if it has no rules */
-	__u32 counter_slot;
-	__u32 wire;
+	__u32 role;         /* selects its entries in `permissions`; 0 if it may publish anywhere */
+	__u32 counter_slot; /* an index into `traffic_counters` */
+	__u32 hook_ifindex;
 	__u16 vlan;
 	__u16 port;
-	__u8 six;
+	__u8 is_ipv6;
 	__u8 echo;
 };
 
@@ -87,28 +60,28 @@ struct receiver {
 	__u32 client;
 	__u32 counter_slot;
 	__u32 addresses[8];
-	__u32 device; /* where TC sends: the wire itself, or a VLAN device on it */
-	__u32 wire;   /* the interface with our programs */
+	__u32 egress_ifindex; /* where TC sends: the hook's interface, or a VLAN device on it */
+	__u32 hook_ifindex;   /* the interface to which our programs are attached */
 	__u16 vlan;
 	__u16 port;
 	__u8 macs[12];    /* destination, then source */
-	__u16 group_size; /* 0 unless it shares its messages with others */
+	__u16 group_size; /* 0 unless it is in a queue group with other members */
 	__u16 group_index;
-	__u32 turn; /* in the first of a run: the messages dealt so far */
+	__u32 round_robin; /* only in a set's first receiver: the messages sent to the set so far */
 };
 
-/* A run of `receivers`. But for its turn, it is never edited while a program may be reading it. */
-struct audience {
+/* A range of `receivers`. Only its `round_robin` changes while a program may be reading it. */
+struct receiver_set {
 	__u32 first;
 	__u16 count;
 	__u16 max_frame;
 	__u8 fallback;
-	__u8 six;
+	__u8 is_ipv6;
 	__u8 has_groups;
 	__u8 has_no_echo_member;
-	__u8 has_stream; /* userspace has receivers too */
-	__u8 warming;    /* the answer is a rough one: count toward an exact entry */
-	__u8 hot;        /* this is such an entry: note that it is in use */
+	__u8 has_stream;  /* userspace has receivers too */
+	__u8 approximate; /* an inner wildcard may match: count messages to find hot subjects */
+	__u8 hot;         /* the entry exists for a hot subject: record that it is still in use */
 };
 
 /*
@@ -122,23 +95,24 @@ struct key {
 
 struct entry {
 	__u32 tokens;
-	struct audience exact;  /* of a subject with just that many tokens: a final `*` counts here */
-	struct audience deeper; /* of any other */
+	struct receiver_set exact;  /* for subjects of `tokens` tokens; a final `*` counts here */
+	struct receiver_set deeper; /* for longer subjects */
 };
 
 /*
- * The text is as in a key. Bit N of the value says that the role may publish to every subject of
- * N + 1 tokens that finds it. All else is for userspace to judge.
+ * The text is as in `struct key`. Bit N of the value says that the role may publish to every
+ * subject of N + 1 tokens that finds this key. Userspace judges all other subjects.
  */
-struct rights_key {
+struct permission_key {
 	__u32 bits;
 	__u32 role;
 	__u8 text[KEY_BYTES];
 };
 
-struct heat {
+/* The recent traffic of a subject that is hot, or may turn hot. */
+struct usage {
 	__u64 used_ns;
-	__u64 since_ns;
+	__u64 window_start_ns;
 	__u64 messages;
 };
 
@@ -146,16 +120,16 @@ BPF_ARRAY(settings, struct settings, 1);
 BPF_PERCPU_ARRAY(counters, struct counters, 1);
 BPF_F_TABLE("hash", __u32, struct session, sessions, MAX_SESSIONS, BPF_F_NO_PREALLOC);
 BPF_LPM_TRIE(entries, struct key, struct entry, MAX_ENTRIES);
-BPF_LPM_TRIE(rights, struct rights_key, __u64, MAX_RIGHTS);
-BPF_PERCPU_ARRAY(rights_question, struct rights_key, 1); /* The stack has no room for it. */
+BPF_LPM_TRIE(permissions, struct permission_key, __u64, MAX_PERMISSIONS);
+BPF_PERCPU_ARRAY(permission_query, struct permission_key, 1); /* The stack has no room for a key. */
 BPF_F_TABLE("array", int, struct receiver, receivers, MAX_RECEIVERS, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", int, struct fence, fence, 1, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", int, struct traffic_counter, traffic_counters, TRAFFIC_COUNTERS, BPF_F_MMAPABLE);
-BPF_HASH(native_interfaces, __u32, __u8, 256);
-BPF_TABLE("lru_hash", struct key, struct heat, heat, MAX_WARM_SUBJECTS);
-BPF_RINGBUF_OUTPUT(newly_hot, 64);
+BPF_HASH(native_interfaces, __u32, __u8, 256); /* the ifindexes on which XDP is native */
+BPF_TABLE("lru_hash", struct key, struct usage, subject_usage, MAX_TRACKED_SUBJECTS);
+BPF_RINGBUF_OUTPUT(hot_subjects, 64); /* the keys of subjects that have just turned hot */
 
-/* No program reads this. A write to a map of maps returns only when running programs are done. */
-BPF_ARRAY_OF_MAPS(grace, "settings", 1);
+/* No program reads this. Writing to a map of maps waits for running programs, as RCU does. */
+BPF_ARRAY_OF_MAPS(grace_period, "settings", 1);
 
 #endif

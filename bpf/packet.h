@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Recognises a frame in a packet. What passes here must also pass in the core's datagram.pyx. */
+/* Finds and validates the frame in a packet. The core must accept every frame that passes here. */
 #ifndef SUBDUCT_PACKET_H
 #define SUBDUCT_PACKET_H
 
@@ -16,11 +16,11 @@
 #define IP_FRAGMENT_OFFSET 0x1fff
 #define VLAN_ID_MASK 0x0fff
 
-#define network16(value) __builtin_bswap16(value)
-/* Hides a value's origin from the compiler, whose shortcuts the verifier could not follow. */
-#define opaque(value) asm volatile("" : "+r"(value))
+/* Hides a value's origin from the compiler, whose optimisations the verifier could not follow. */
+#define barrier_var(value) asm volatile("" : "+r"(value))
 /* Reads from memory each time, so that the verifier sees one state in a loop and not many. */
-#define afresh(place) (*(volatile typeof(place) *)&(place))
+#define READ_ONCE(place) (*(volatile typeof(place) *)&(place))
+#define WRITE_ONCE(place, value) (*(volatile typeof(place) *)&(place) = (value))
 
 struct vlan_tag {
 	__u16 control;
@@ -38,16 +38,17 @@ struct packet {
 	void *ip;
 	struct datagram *datagram;
 	void *end;
-	__u64 six;
-	__u64 tagged; /* in its bytes; TC finds a tag already taken out */
+	__u64 is_ipv6;
+	__u64 tagged; /* a VLAN tag is among its bytes; the kernel takes it out before TC runs */
 };
 
-static __always_inline void locate(struct packet *packet, void *start, void *end)
+static __always_inline void set_pointers(struct packet *packet, void *start, void *end)
 {
 	packet->eth = start;
 	packet->end = end;
 	packet->ip = start + sizeof(struct ethhdr) + (packet->tagged ? sizeof(struct vlan_tag) : 0);
-	packet->datagram = packet->ip + (packet->six ? sizeof(struct ipv6hdr) : sizeof(struct iphdr));
+	packet->datagram =
+		packet->ip + (packet->is_ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr));
 }
 
 static __always_inline bool has_whole_header(struct packet *packet)
@@ -63,36 +64,36 @@ static __always_inline struct vlan_tag *tag_of(struct packet *packet)
 /* The source address, then the destination. */
 static __always_inline __u32 *addresses_of(struct packet *packet)
 {
-	return packet->ip + (packet->six ? __builtin_offsetof(struct ipv6hdr, saddr)
-					 : __builtin_offsetof(struct iphdr, saddr));
+	return packet->ip + (packet->is_ipv6 ? __builtin_offsetof(struct ipv6hdr, saddr)
+					     : __builtin_offsetof(struct iphdr, saddr));
 }
 
 static __always_inline __u32 frame_size(struct packet *packet)
 {
-	return network16(packet->datagram->udp.len) - sizeof(struct udphdr);
+	return bpf_ntohs(packet->datagram->udp.len) - sizeof(struct udphdr);
 }
 
 /* Whether this is UDP for the broker's port. Nothing else is touched, or even counted. */
-static __always_inline bool find_ours(struct packet *packet, void *start, void *end, __u16 port,
-				      bool may_be_tagged)
+static __always_inline bool is_for_broker(struct packet *packet, void *start, void *end, __u16 port,
+					  bool may_be_tagged)
 {
 	struct ethhdr *eth = start;
 	struct vlan_tag *tag = (void *)(eth + 1);
 
 	if ((void *)(tag + 1) > end)
 		return false;
-	packet->tagged = may_be_tagged && eth->h_proto == network16(ETH_P_8021Q);
+	packet->tagged = may_be_tagged && eth->h_proto == bpf_htons(ETH_P_8021Q);
 	if (may_be_tagged)
-		opaque(packet->tagged);
+		barrier_var(packet->tagged);
 
 	__u16 protocol = packet->tagged ? tag->protocol : eth->h_proto;
 
-	packet->six = protocol == network16(ETH_P_IPV6);
-	opaque(packet->six);
-	locate(packet, start, end);
+	packet->is_ipv6 = protocol == bpf_htons(ETH_P_IPV6);
+	barrier_var(packet->is_ipv6);
+	set_pointers(packet, start, end);
 	if ((void *)(&packet->datagram->udp + 1) > end)
 		return false;
-	if (packet->six) {
+	if (packet->is_ipv6) {
 		struct ipv6hdr *ip = packet->ip;
 
 		return ip->version == 6 && ip->nexthdr == PROTOCOL_UDP &&
@@ -102,29 +103,29 @@ static __always_inline bool find_ours(struct packet *packet, void *start, void *
 	struct iphdr *ip = packet->ip;
 	struct udphdr *udp = packet->ip + ip->ihl * 4;
 
-	opaque(udp);
-	return protocol == network16(ETH_P_IP) && ip->version == 4 && ip->protocol == PROTOCOL_UDP &&
-	       !(ip->frag_off & network16(IP_FRAGMENT_OFFSET)) && (void *)(udp + 1) <= end &&
+	barrier_var(udp);
+	return protocol == bpf_htons(ETH_P_IP) && ip->version == 4 && ip->protocol == PROTOCOL_UDP &&
+	       !(ip->frag_off & bpf_htons(IP_FRAGMENT_OFFSET)) && (void *)(udp + 1) <= end &&
 	       udp->dest == port;
 }
 
 static __always_inline enum fallback check_ip(struct packet *packet, __u32 packet_size)
 {
 	__u32 udp_size = packet_size - ((void *)packet->datagram - (void *)packet->eth);
-	struct iphdr *four = packet->ip;
-	struct ipv6hdr *six = packet->ip;
+	struct iphdr *ip4 = packet->ip;
+	struct ipv6hdr *ip6 = packet->ip;
 
-	if (packet->six) {
-		if (network16(six->payload_len) != udp_size || !packet->datagram->udp.check)
+	if (packet->is_ipv6) {
+		if (bpf_ntohs(ip6->payload_len) != udp_size || !packet->datagram->udp.check)
 			return FALLBACK_MALFORMED;
-	} else if (four->ihl != 5) {
+	} else if (ip4->ihl != 5) {
 		return FALLBACK_IP_OPTIONS;
-	} else if (four->frag_off & network16(IP_MORE_FRAGMENTS)) {
+	} else if (ip4->frag_off & bpf_htons(IP_MORE_FRAGMENTS)) {
 		return FALLBACK_FRAGMENT;
-	} else if (network16(four->tot_len) != sizeof(*four) + udp_size) {
+	} else if (bpf_ntohs(ip4->tot_len) != sizeof(*ip4) + udp_size) {
 		return FALLBACK_MALFORMED;
 	}
-	return network16(packet->datagram->udp.len) == udp_size ? FALLBACK_NONE : FALLBACK_MALFORMED;
+	return bpf_ntohs(packet->datagram->udp.len) == udp_size ? FALLBACK_NONE : FALLBACK_MALFORMED;
 }
 
 static __always_inline enum fallback check_frame_header(struct packet *packet)
@@ -143,14 +144,14 @@ static __always_inline enum fallback check_frame_header(struct packet *packet)
 	return FALLBACK_NONE;
 }
 
-static __always_inline bool reply_is_sound(struct frame_header *frame, void *end)
+static __always_inline bool reply_is_valid(struct frame_header *frame, void *end)
 {
 	__u8 *reply = (__u8 *)(frame + 1) + frame->subject_len;
 
 #pragma nounroll
 	for (__u64 at = 0; at < KEY_BYTES; at++) {
-		opaque(at);
-		if (at == afresh(frame->reply_len))
+		barrier_var(at);
+		if (at == READ_ONCE(frame->reply_len))
 			break;
 		if ((void *)(reply + at + 1) > end || reply[at] <= ' ')
 			return false;
@@ -159,17 +160,17 @@ static __always_inline bool reply_is_sound(struct frame_header *frame, void *end
 }
 
 /* Whether the payloads end just where the frame does. */
-static __always_inline bool payloads_are_sound(struct frame_header *frame, void *end, __u32 size)
+static __always_inline bool payloads_are_valid(struct frame_header *frame, void *end, __u32 size)
 {
 	__u64 at = sizeof(*frame) + frame->subject_len + frame->reply_len;
 
 #pragma nounroll
 	for (__u32 seen = 0; seen < FRAME_MAX_PAYLOADS; seen++) {
-		if (seen == afresh(frame->count))
+		if (seen == READ_ONCE(frame->count))
 			break;
 		if (at >= FRAME_MAX_BYTES)
 			return false;
-		opaque(at);
+		barrier_var(at);
 
 		__u16 *length = (void *)frame + (at & (FRAME_MAX_BYTES - 1));
 

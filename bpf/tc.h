@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The TC program: clones a frame to each of its receivers. */
+/* The TC programs: subduct_tc decides, and subduct_fan_out clones the frame to each receiver. */
 #ifndef SUBDUCT_TC_H
 #define SUBDUCT_TC_H
 
@@ -7,107 +7,111 @@
 
 #include "rewrite.h"
 
-#define TC_NEXT TC_ACT_UNSPEC /* lets other people's programs have their turn */
-#define CLONES_A_CALL 64      /* A packet may make 33 tail calls. */
-/* Of any frame that can be served. TCP's are longer as a rule, so its packets need no closer look. */
+#define TC_NEXT TC_ACT_UNSPEC /* passes the packet on to other TC programs, and then up */
+#define CLONES_PER_CALL 64    /* A packet may make 33 tail calls, which must cover MAX_FANOUT. */
+/* The longest headers before a frame. TCP's are longer as a rule, so its packets are not pulled. */
 #define MAX_HEADER_BYTES (sizeof(struct ethhdr) + sizeof(struct ipv6hdr) + sizeof(struct udphdr))
 
 /* As much of a packet's start as `rewrite` may edit. */
-struct original {
+struct saved_headers {
 	__u8 bytes[sizeof(struct ethhdr) + sizeof(struct ipv6hdr) + sizeof(struct datagram)];
 	__u16 vlan_protocol; /* 0 with no tag */
 	__u16 vlan_control;
 };
 
 /*
- * Deciding and fanning out are two programs, with this between them, and the second calls itself
- * until it is done. The verifier of Linux 6.1 gives up on anything longer.
+ * The verifier of Linux 6.1 gives up on one program that decides and fans out. So subduct_tc leaves
+ * this state for subduct_fan_out, which tail-calls itself until every receiver is served.
  */
-struct job {
+struct fan_out {
 	struct decision decision;
-	struct original original;
-	__u32 turn;
-	__u32 next; /* the index of a receiver */
+	struct saved_headers saved;
+	__u32 round_robin;
+	__u32 next; /* the index of the next receiver to serve */
 };
 
-enum tc_slot { TC_DECIDE, TC_FAN_OUT, TC_SLOTS };
+BPF_PERCPU_ARRAY(fan_out_state, struct fan_out, 1);
+BPF_PROG_ARRAY(tc_programs, NUM_TC_SLOTS);
 
-BPF_PERCPU_ARRAY(job, struct job, 1);
-BPF_PROG_ARRAY(tc_programs, TC_SLOTS);
-
-/* A helper may move the packet. */
-static __always_inline bool relocate(struct packet *packet, struct __sk_buff *skb, struct job *work)
+/* A BPF helper that changes the packet may move it, which invalidates all pointers into it. */
+static __always_inline bool reload_pointers(struct packet *packet, struct __sk_buff *skb,
+					    struct fan_out *state)
 {
 	packet->tagged = false;
-	packet->six = afresh(work->decision.audience.six);
-	locate(packet, (void *)(long)skb->data, (void *)(long)skb->data_end);
+	packet->is_ipv6 = READ_ONCE(state->decision.set.is_ipv6);
+	set_pointers(packet, (void *)(long)skb->data, (void *)(long)skb->data_end);
 	return has_whole_header(packet);
 }
 
-static __always_inline __u32 editable_bytes(struct job *work)
+static __always_inline __u32 editable_bytes(struct fan_out *state)
 {
-	__u32 unused = work->decision.audience.six ? 0 : sizeof(struct ipv6hdr) - sizeof(struct iphdr);
+	__u32 unused =
+		state->decision.set.is_ipv6 ? 0 : sizeof(struct ipv6hdr) - sizeof(struct iphdr);
 
-	return sizeof(work->original.bytes) - unused;
+	return sizeof(state->saved.bytes) - unused;
 }
 
 /* Returns true if the last receiver is to take the packet itself, which saves a clone. */
-static __always_inline bool clone_to_each(struct __sk_buff *skb, struct job *work, __u16 port,
-					  struct counters *count)
+static __always_inline bool clone_to_each(struct __sk_buff *skb, struct fan_out *state, __u16 port,
+					  struct counters *stats)
 {
-	struct decision *decision = &work->decision;
+	struct decision *decision = &state->decision;
 	struct packet packet;
 
 #pragma nounroll
-	for (int step = 0; step < CLONES_A_CALL && work->next < decision->audience.count; step++) {
-		struct receiver *receiver = receiver_at(decision, afresh(work->next)++);
+	for (int step = 0; step < CLONES_PER_CALL && state->next < decision->set.count; step++) {
+		__u32 index = READ_ONCE(state->next);
+
+		WRITE_ONCE(state->next, index + 1);
+
+		struct receiver *receiver = receiver_at(decision, index);
 
 		if (!receiver)
 			break;
 
-		struct share share = share_of(receiver, decision, work->turn);
+		struct share share = share_of(receiver, decision, state->round_robin);
 
-		if (!share.messages || !relocate(&packet, skb, work))
+		if (!share.messages || !reload_pointers(&packet, skb, state))
 			continue;
 		rewrite(&packet, receiver, share, port);
-		if (work->next == decision->audience.count && !decision->audience.has_stream) {
-			count_delivery(count, receiver, decision, share);
-			return bpf_redirect(receiver->device, 0) == TC_ACT_REDIRECT;
+		if (state->next == decision->set.count && !decision->set.has_stream) {
+			count_delivery(stats, receiver, decision, share);
+			return bpf_redirect(receiver->egress_ifindex, 0) == TC_ACT_REDIRECT;
 		}
-		if (bpf_clone_redirect(skb, receiver->device, 0))
-			count->failed_clones++;
+		if (bpf_clone_redirect(skb, receiver->egress_ifindex, 0))
+			stats->failed_clones++;
 		else
-			count_delivery(count, receiver, decision, share);
+			count_delivery(stats, receiver, decision, share);
 	}
 	return false;
 }
 
 /*
- * Puts the header back, with a mark that no client can forge and no netfilter rule can lose. It has
- * the same sum as every secret, so the checksum stays right.
+ * Puts the headers back, with a mark in the secret's place, so that the core serves only the rest.
+ * No client can forge the mark, and it has the same sum as every secret, so the checksum holds.
  */
-static __always_inline void restore_as_served(struct __sk_buff *skb, struct job *work,
-					      struct settings *config)
+static __always_inline void restore_and_mark_served(struct __sk_buff *skb, struct fan_out *state,
+						    struct settings *config)
 {
 	struct packet packet;
 
-	bpf_skb_store_bytes(skb, 0, work->original.bytes, editable_bytes(work), 0);
-	if (relocate(&packet, skb, work)) {
+	bpf_skb_store_bytes(skb, 0, state->saved.bytes, editable_bytes(state), 0);
+	if (reload_pointers(&packet, skb, state)) {
 		packet.datagram->frame.secret_low = config->served_low;
 		packet.datagram->frame.secret_high = config->served_high;
 	}
 }
 
-static __always_inline int drop_or_pass(struct decision *decision, struct counters *count)
+static __always_inline int drop_or_pass(struct decision *decision, struct counters *stats)
 {
-	enum fallback why = unless_owed_to_userspace(decision);
+	enum fallback reason = reason_not_to_drop(decision);
 
-	if (why) {
-		count_fallback(count, why);
+	if (reason) {
+		count_fallback(stats, reason);
 		return TC_NEXT;
 	}
-	count->no_interest++;
-	count_input(count, decision);
+	stats->no_interest++;
+	count_input(stats, decision);
 	return TC_ACT_SHOT;
 }
 
@@ -115,53 +119,54 @@ int subduct_fan_out(struct __sk_buff *skb)
 {
 	int zero = 0, verdict = TC_NEXT;
 	struct settings *config = settings.lookup(&zero);
-	struct counters *count = counters.lookup(&zero);
-	struct job *work = job.lookup(&zero);
+	struct counters *stats = counters.lookup(&zero);
+	struct fan_out *state = fan_out_state.lookup(&zero);
 	struct packet packet;
 
-	if (!config || !count || !work)
+	if (!config || !stats || !state)
 		return TC_NEXT;
-	if (clone_to_each(skb, work, config->port, count)) {
-		count->tc_frames++;
-		count_input(count, &work->decision);
+	if (clone_to_each(skb, state, config->port, stats)) {
+		stats->tc_frames++;
+		count_input(stats, &state->decision);
 		return TC_ACT_REDIRECT;
 	}
-	if (work->next < work->decision.audience.count) {
+	if (state->next < state->decision.set.count) {
 		tc_programs.call(skb, TC_FAN_OUT);
 		return TC_ACT_SHOT; /* The daemon has died. */
 	}
-	if (relocate(&packet, skb, work) && packet.datagram->frame.kind == FRAME_PUB) {
-		verdict = drop_or_pass(&work->decision, count); /* All were the publisher's own. */
+	if (reload_pointers(&packet, skb, state) && packet.datagram->frame.kind == FRAME_PUB) {
+		/* No copy was made: every receiver was the publisher, which asked for no echo. */
+		verdict = drop_or_pass(&state->decision, stats);
 	} else {
-		count->tc_frames++;
-		if (!work->decision.audience.has_stream) {
-			count_input(count, &work->decision);
+		stats->tc_frames++;
+		if (!state->decision.set.has_stream) {
+			count_input(stats, &state->decision);
 			return TC_ACT_SHOT;
 		}
-		count->split_frames++;
-		restore_as_served(skb, work, config);
+		stats->split_frames++;
+		restore_and_mark_served(skb, state, config);
 	}
-	if (work->original.vlan_protocol)
-		bpf_skb_vlan_push(skb, work->original.vlan_protocol, work->original.vlan_control);
+	if (state->saved.vlan_protocol)
+		bpf_skb_vlan_push(skb, state->saved.vlan_protocol, state->saved.vlan_control);
 	return verdict;
 }
 
-static __always_inline void start_fan_out(struct __sk_buff *skb, struct job *work)
+static __always_inline void start_fan_out(struct __sk_buff *skb, struct fan_out *state)
 {
-	struct receiver *first = receiver_at(&work->decision, 0);
+	struct receiver *first = receiver_at(&state->decision, 0);
 
 	if (!first)
 		return;
-	work->next = 0;
-	work->turn = first->turn;
-	pass_turn(first, &work->decision);
-	if (work->decision.audience.has_stream)
-		bpf_skb_load_bytes(skb, 0, work->original.bytes, editable_bytes(work));
-	work->original.vlan_protocol = skb->vlan_present ? skb->vlan_proto : 0;
-	work->original.vlan_control = skb->vlan_tci;
-	if (skb->vlan_present) /* Each receiver's device adds its own. */
+	state->next = 0;
+	state->round_robin = first->round_robin;
+	advance_round_robin(first, &state->decision);
+	if (state->decision.set.has_stream)
+		bpf_skb_load_bytes(skb, 0, state->saved.bytes, editable_bytes(state));
+	state->saved.vlan_protocol = skb->vlan_present ? skb->vlan_proto : 0;
+	state->saved.vlan_control = skb->vlan_tci;
+	if (skb->vlan_present) /* Each receiver's VLAN device adds its own tag. */
 		bpf_skb_vlan_pop(skb);
-	/* Each copy is a flow of its own. Either of these would put them all on one transmit queue. */
+	/* The old hash or queue mapping would put all the copies on one transmit queue. */
 	bpf_set_hash_invalid(skb);
 	skb->queue_mapping = 0;
 	tc_programs.call(skb, TC_FAN_OUT);
@@ -171,22 +176,22 @@ static __always_inline void start_fan_out(struct __sk_buff *skb, struct job *wor
  * Some drivers leave the IP and UDP headers in pages, where a program cannot point at them. They
  * are read from a copy first, so that other traffic keeps the layout that its driver gave it.
  */
-static __always_inline void pull_headers_if_ours(struct __sk_buff *skb, __u16 port)
+static __always_inline void pull_headers_if_for_broker(struct __sk_buff *skb, __u16 port)
 {
 	__u32 at = sizeof(struct ethhdr);
 	struct udphdr udp;
 	union {
-		struct iphdr four;
-		struct ipv6hdr six;
+		struct iphdr v4;
+		struct ipv6hdr v6;
 	} ip;
 
 	/* Either version's protocol field lies within the shorter header. */
-	if (bpf_skb_load_bytes(skb, at, &ip, sizeof(ip.four)))
+	if (bpf_skb_load_bytes(skb, at, &ip, sizeof(ip.v4)))
 		return;
-	if (skb->protocol == network16(ETH_P_IP) && ip.four.protocol == PROTOCOL_UDP)
-		at += ip.four.ihl * 4;
-	else if (skb->protocol == network16(ETH_P_IPV6) && ip.six.nexthdr == PROTOCOL_UDP)
-		at += sizeof(ip.six);
+	if (skb->protocol == bpf_htons(ETH_P_IP) && ip.v4.protocol == PROTOCOL_UDP)
+		at += ip.v4.ihl * 4;
+	else if (skb->protocol == bpf_htons(ETH_P_IPV6) && ip.v6.nexthdr == PROTOCOL_UDP)
+		at += sizeof(ip.v6);
 	else
 		return;
 	if (!bpf_skb_load_bytes(skb, at, &udp, sizeof(udp)) && udp.dest == port)
@@ -197,53 +202,53 @@ int subduct_tc(struct __sk_buff *skb)
 {
 	int zero = 0;
 	struct settings *config = settings.lookup(&zero);
-	struct counters *count = counters.lookup(&zero);
-	struct job *work = job.lookup(&zero);
+	struct counters *stats = counters.lookup(&zero);
+	struct fan_out *state = fan_out_state.lookup(&zero);
 	struct packet packet;
 
-	if (!config || !count || !work)
+	if (!config || !stats || !state)
 		return TC_NEXT;
 
 	__u64 linear = (void *)(long)skb->data_end - (void *)(long)skb->data;
 
 	if (linear < MAX_HEADER_BYTES && linear < skb->len)
-		pull_headers_if_ours(skb, config->port);
-	if (!find_ours(&packet, (void *)(long)skb->data, (void *)(long)skb->data_end, config->port,
-		       false))
+		pull_headers_if_for_broker(skb, config->port);
+	if (!is_for_broker(&packet, (void *)(long)skb->data, (void *)(long)skb->data_end,
+			   config->port, false))
 		return TC_NEXT;
 	if (skb->gso_size) { /* Userspace gets each segment as a frame. */
 		__u32 bytes = skb->len - sizeof(struct ethhdr) - sizeof(struct udphdr) -
-			      (packet.six ? sizeof(struct ipv6hdr) : sizeof(struct iphdr));
+			      (packet.is_ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr));
 
-		count->fallbacks[FALLBACK_GSO] += (bytes + skb->gso_size - 1) / skb->gso_size;
+		stats->fallbacks[FALLBACK_GSO] += (bytes + skb->gso_size - 1) / skb->gso_size;
 		return TC_NEXT;
 	}
 	if (packet.end - (void *)packet.eth < skb->len)
 		bpf_skb_pull_data(skb, skb->len);
-	locate(&packet, (void *)(long)skb->data, (void *)(long)skb->data_end);
+	set_pointers(&packet, (void *)(long)skb->data, (void *)(long)skb->data_end);
 
-	struct arrival arrival = { skb->len, skb->ifindex, 0, true };
-	struct decision *decision = &work->decision;
+	struct ingress ingress = { skb->len, skb->ifindex, 0, true };
+	struct decision *decision = &state->decision;
 
-	arrival.vlan = skb->vlan_tci & VLAN_ID_MASK & -skb->vlan_present;
+	ingress.vlan = skb->vlan_tci & VLAN_ID_MASK & -skb->vlan_present;
 	__builtin_memset(decision, 0, sizeof(*decision));
 
-	enum fallback why = decide(&packet, &arrival, config, decision);
+	enum fallback reason = decide(&packet, &ingress, config, decision);
 
-	note_use(decision);
-	if (why) {
-		count_fallback(count, why);
+	track_usage(decision);
+	if (reason) {
+		count_fallback(stats, reason);
 		return TC_NEXT;
 	}
-	if (!decision->audience.count)
-		return drop_or_pass(decision, count);
-	start_fan_out(skb, work);
+	if (!decision->set.count)
+		return drop_or_pass(decision, stats);
+	start_fan_out(skb, state);
 	return TC_NEXT; /* The daemon has died, and the kernel has emptied the array. */
 }
 
 /*
  * Before Linux 6.6, a TC program can only be a clsact filter, which outlives its owner. So the
- * filter is this stub, which falls silent with the array.
+ * filter is this stub, whose tail call does nothing once the daemon's exit has emptied the array.
  */
 int subduct_stub(struct __sk_buff *skb)
 {

@@ -8,17 +8,18 @@ from subduct.frame import Frame
 from subduct_kernel.layout import Capacity
 from subduct_kernel.loader.maps import Tables
 from subduct_kernel.loader.programs import Programs
+from subduct_kernel.loader.toolchain import libbpf
 from subduct_kernel.table.interest import Interest
 from subduct_kernel.table.receivers import Hop
 
 PORT = 4222
 SERVED_MARK = b"served-mark!"
 # Test runs take place on the loopback interface.
-HOP = Hop(device=1, wire=1, vlan=0, mtu=1500, macs=b"RECEIVBROKER")
+HOP = Hop(egress_ifindex=1, hook_ifindex=1, vlan=0, mtu=1500, macs=b"RECEIVBROKER")
 VERDICTS = {"xdp": {1: "drop", 2: "pass", 3: "send"}, "tc": {2: "drop", -1: "pass", 7: "send"}}
 
 
-def word_sum(data):
+def ones_complement_sum(data):
     return int.from_bytes(data + bytes(len(data) % 2)) % 0xFFFF or 0xFFFF
 
 
@@ -29,27 +30,28 @@ def packet(frame, source, target, *, check="finished", vlan=None, **ip):
     pseudo = addresses + struct.pack("!HH", 17, size)
     udp = struct.pack("!HHH", source[1], target[1], size)
     checks = {
-        "finished": 0xFFFF - word_sum(pseudo + udp + body) or 0xFFFF,
-        "unfinished": word_sum(pseudo),
+        "finished": 0xFFFF - ones_complement_sum(pseudo + udp + body) or 0xFFFF,
+        "unfinished": ones_complement_sum(pseudo),
         "none": 0,
     }
-    size, protocol, options = (
-        size + ip.get("extra", 0),
-        ip.get("protocol", 17),
-        ip.get("options", b""),
-    )
+    size += ip.get("extra", 0)
+    protocol, options = ip.get("protocol", 17), ip.get("options", b"")
     if source[0].version == 6:
         head = struct.pack("!HIHBB", 0x86DD, 6 << 28, size, protocol, 3) + addresses
     else:
         words = 0x45 + len(options) // 4, 0, 20 + len(options) + size, 9, ip.get("fragment", 0x4000)
         head = struct.pack("!BBHHHBB", *words, 3, protocol)
-        head += (0xFFFF - word_sum(head + addresses + options)).to_bytes(2) + addresses + options
+        head += (
+            (0xFFFF - ones_complement_sum(head + addresses + options)).to_bytes(2)
+            + addresses
+            + options
+        )
         head = b"\x08\0" + head
     tag = b"" if vlan is None else struct.pack("!HH", 0x8100, vlan)
     return b"BROKERSENDER" + tag + head + udp + checks[check].to_bytes(2) + body
 
 
-class Parsed:
+class ParsedPacket:
     def __init__(self, data):
         tagged = data[12:14] == b"\x81\0"
         self.macs, self.vlan = data[:12], int.from_bytes(data[14:16]) if tagged else None
@@ -60,12 +62,12 @@ class Parsed:
         self.source = ip_address(addresses[: len(addresses) // 2]), source_port
         self.target = ip_address(addresses[len(addresses) // 2 :]), target_port
         pseudo = addresses + struct.pack("!HH", 17, size)
-        self.is_finished = word_sum(pseudo + udp) == 0xFFFF
-        self.is_unfinished = self.check == word_sum(pseudo)
+        self.is_finished = ones_complement_sum(pseudo + udp) == 0xFFFF
+        self.is_unfinished = self.check == ones_complement_sum(pseudo)
         self.frame = Frame.decode(udp[8:])
 
 
-class Rig:
+class ProgramRunner:
     """The real programs and maps, attached to nothing."""
 
     def __init__(self, **capacity):
@@ -73,7 +75,6 @@ class Rig:
         self.programs = Programs(PORT, SERVED_MARK, capacity)
         self.programs.configure(xdp_forwards=True)
         self.interest, self.tables = Interest(capacity.fanout), Tables(self.programs)
-        self.libbpf = ctypes.CDLL("libbpf.so.1")
 
     def commit(self, find_hop=lambda _: HOP):
         self.tables.write(self.interest.take_changes(find_hop))
@@ -82,11 +83,13 @@ class Rig:
         """The verdict, the packet, and the fallbacks that were counted."""
         before = self.programs.counters()["fallbacks"]
         source, result = ctypes.create_string_buffer(data), ctypes.create_string_buffer(4096)
+        # `struct __sk_buff`, as far as its `gso_size`.
         skb = ctypes.create_string_buffer(bytes(176) + struct.pack("I", gso_size), 180)
         context = (ctypes.addressof(skb), 180) if gso_size else (0, 0)
+        # libbpf's `struct bpf_test_run_opts`, which has 80 bytes.
         fields = 80, ctypes.addressof(source), ctypes.addressof(result), len(data), 4096
         options = ctypes.create_string_buffer(struct.pack("NPPIIP8xI", *fields, *context), 80)
-        assert self.libbpf.bpf_prog_test_run_opts(getattr(self.programs, program), options) == 0
+        assert libbpf().bpf_prog_test_run_opts(getattr(self.programs, program), options) == 0
         size, verdict = struct.unpack_from("I24xi", options, 28)
         after = self.programs.counters()["fallbacks"]
         reasons = [reason for reason in after if after[reason] != before[reason]]

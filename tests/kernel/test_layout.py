@@ -1,15 +1,14 @@
-import re
 from pathlib import Path
 
-from subduct_kernel.layout import KEY_BYTES, Fallback
+from subduct_kernel.layout import Capacity, Fallback, c_macros
 from subduct_kernel.loader.programs import read_source
 
 
-def test_python_has_the_reasons_and_limits_of_the_c_source():
-    source = read_source("maps.h")
-    reasons = re.findall(r"^\tFALLBACK_(\w+),", source, re.M)
-    assert list(enumerate(reasons))[1:] == [(why.value, why.name) for why in Fallback]
-    assert f"#define KEY_BYTES {KEY_BYTES}\n" in source
+def test_the_c_source_takes_the_shared_constants_from_python():
+    source, macros = read_source("subduct.c"), c_macros(Capacity())
+    assert [name for name in macros if name not in source or f"#define {name} " in source] == []
+    in_c = list(enumerate(["FALLBACK_NONE", *macros["FALLBACK_REASONS"].split(",")]))
+    assert in_c[1:] == [(why.value, f"FALLBACK_{why.name}") for why in Fallback]
 
 
 def test_the_manual_explains_every_reason():

@@ -28,7 +28,7 @@ def assert_kernel_serves(link, publisher, subscriber, payload=LARGE):
 
 
 @pytest.fixture
-def beyond(link):
+def routed_host(link):
     """A host behind the far end, which verifies checksums that its gateway has had to finish."""
     host = link.enter_context(Host())
     link.far.wire_to(host, ("far1", "10.78.0.1", "fd78::1"), ("beyond0", "10.78.0.2", "fd78::2"))
@@ -42,12 +42,12 @@ def beyond(link):
 
 
 @pytest.mark.parametrize("xdp", ["generic", pytest.param("native", marks=needs_native_veth)])
-def test_receivers_verify_checksums_whatever_is_offloaded_on_the_way(link, beyond, xdp):
+def test_receivers_verify_checksums_whatever_is_offloaded_on_the_way(link, routed_host, xdp):
     link.far.run(f"ethtool -K far0 gro {'on' if xdp == 'native' else 'off'}")
     link.serve("--offload", "full")
     assert link.control.status()["interfaces"][0]["xdp"] == xdp
     for broker in BROKER, BROKER_6:
-        for host in link.far, beyond:
+        for host in link.far, routed_host:
             publisher, subscriber = link.dial(host=broker), link.dial(on=host, host=broker)
             subscriber.ask(SUBSCRIBE)
             for far, near in ("on", "on"), ("off", "on"), ("on", "off"), ("off", "off"):
@@ -58,10 +58,11 @@ def test_receivers_verify_checksums_whatever_is_offloaded_on_the_way(link, beyon
     assert link.control.status()["kernel"]["xdp_frames"] == 16
 
 
-def test_a_narrower_link_on_the_way_loses_no_more_than_it_would_from_userspace(link, beyond):
+def test_a_narrower_link_on_the_way_loses_no_more_than_it_would_from_userspace(link, routed_host):
     link.serve("--offload", "full")
     clients = {
-        host: (link.dial(host=host), link.dial(on=beyond, host=host)) for host in (BROKER, BROKER_6)
+        host: (link.dial(host=host), link.dial(on=routed_host, host=host))
+        for host in (BROKER, BROKER_6)
     }
     link.far.run("ip link set far1 mtu 1300")
 
@@ -130,7 +131,7 @@ def test_a_receiver_is_followed_to_a_new_hardware_address(shared, dial):
     assert_kernel_serves(shared, publisher, subscriber)
 
 
-def test_offload_resumes_on_an_interface_that_went_down_or_was_made_anew(link):
+def test_offload_resumes_on_an_interface_that_went_down_or_was_recreated(link):
     link.serve("--offload", "full")
     publisher, subscriber = link.dial(), link.dial()
     subscriber.ask(SUBSCRIBE)

@@ -101,7 +101,7 @@ def test_an_unsub_count_includes_what_the_kernel_delivered(shared, dial):
     assert [payload for *_, payload in subscriber.messages()] == [b"1", b"2", b"3", b"4", b"5"]
 
 
-def heard_by(client):
+def received_by(client):
     """Each delivery as its sid, subject and payload."""
     if hasattr(client, "udp"):
         return client.messages()
@@ -111,7 +111,7 @@ def heard_by(client):
 
 
 @pytest.fixture
-def grant(shared):
+def set_permissions(shared):
     """Gives each of four users the same rules for publishing and subscribing."""
 
     def configure(rules):
@@ -132,7 +132,7 @@ def grant(shared):
     ],
 )
 def test_every_mode_delivers_to_just_the_subscriptions_that_match_and_may_read(
-    shared, dial, grant, mode, seed, has_rules
+    shared, dial, set_permissions, mode, seed, has_rules
 ):
     random, live = Random(seed), {}
     options = [{"echo": False}, {}, {}, {}]
@@ -145,7 +145,7 @@ def test_every_mode_delivers_to_just_the_subscriptions_that_match_and_may_read(
     for sid in range(1, 150):
         if has_rules and sid % 30 == 1:
             rules = {client: random.choice([Rules(), random_rules(random)]) for client in clients}
-            grant(rules.values())
+            set_permissions(rules.values())
             for client in clients:
                 for revoked in re.findall(rb'sid "(\d+)"', client.ask()):
                     del live[int(revoked)]
@@ -167,29 +167,30 @@ def test_every_mode_delivers_to_just_the_subscriptions_that_match_and_may_read(
             subject = random_subject(random)
             payloads = [b"%d.%d" % (frame, n) for n in range(random.choice([1, 1, 2, 5, 120]))]
             publisher.publish(subject, *payloads)
-            takers = {  # A queue group takes a message once, and a plain subscription too.
+            recipients = {  # A queue group takes a message once, and a plain subscription too.
                 queue or sid
                 for sid, (client, pattern, queue) in live.items()
                 if matches(pattern, subject) and not (client is publisher is clients[0])
                 if is_permitted(rules[publisher], subject) and is_permitted(rules[client], subject)
             }
-            expected += [(taker, subject, payload) for taker in takers for payload in payloads]
-        seen = [(client, *each) for client in (publisher, *clients) for each in heard_by(client)]
+            expected += [
+                (recipient, subject, payload) for recipient in recipients for payload in payloads
+            ]
+        seen = [(client, *each) for client in (publisher, *clients) for each in received_by(client)]
         for client, to, subject, _ in seen:
             assert client is live[to][0] and matches(live[to][1], subject)
             assert not (client is publisher is clients[0])
         seen = [(live[to][2] or to, subject, payload) for _, to, subject, payload in seen]
         assert collections.Counter(seen) == collections.Counter(expected)
     delivered = shared.control.status()["kernel_deliveries"] - before
-    assert (
-        (delivered > (100 if has_rules else 500))
-        if mode in ("xdp", "tc", "full")
-        else (delivered == 0)
-    )
+    if mode in ("xdp", "tc", "full"):
+        assert delivered > (100 if has_rules else 500)
+    else:
+        assert delivered == 0
 
 
 @pytest.mark.parametrize("batch", [1, 7, 240])
-def test_each_queue_group_is_dealt_its_messages_evenly_while_the_daemon_is_frozen(
+def test_each_queue_group_shares_its_messages_evenly_while_the_daemon_is_frozen(
     shared, dial, batch
 ):
     publisher, plain, red, blue = dial(), dial(), [dial() for _ in range(3)], [dial(), dial()]
@@ -241,14 +242,14 @@ def test_a_monitor_on_everything_leaves_datagram_subscribers_to_the_kernel(share
 
 
 def test_a_queue_group_with_a_stream_member_is_left_to_userspace(shared, dial):
-    publisher, modern, stock = dial(), dial(), dial(Wire)
-    for member in modern, stock:
+    publisher, datagram, stock = dial(), dial(), dial(Wire)
+    for member in datagram, stock:
         member.ask(b"SUB jobs q 1\r\n")
     assert shared.kernel_deliveries(publisher, b"jobs", *[b"x"] * 100) == 0
-    assert len(heard_by(modern)) + len(heard_by(stock)) == 100
+    assert len(received_by(datagram)) + len(received_by(stock)) == 100
 
 
-def test_a_hot_subject_gets_an_entry_that_follows_changes_and_goes_when_it_is_cold(link):
+def test_a_hot_subject_gets_an_entry_that_follows_changes_and_goes_when_it_is_idle(link):
     link.serve("--offload", "full")
     publisher, subscriber = link.dial(), link.dial()
     subscriber.ask(b"SUB md.*.acme 1\r\n")
@@ -337,7 +338,7 @@ def test_mode_switches_and_churn_under_traffic_lose_and_double_nothing(shared, d
             assert seen == [(1, payload), (2, payload), (3, payload)]
     assert switching.result() == modes
     assert publisher.frames() == subscriber.frames() == []
-    assert sorted(int(payload) for *_, payload in heard_by(monitor)) == [*range(1, rounds + 1)]
+    assert sorted(int(payload) for *_, payload in received_by(monitor)) == [*range(1, rounds + 1)]
 
 
 def test_ping_and_tcp_on_the_same_interface_are_unharmed(shared, dial):

@@ -28,7 +28,7 @@ UDP_SEGMENT = 103
 
 @pytest.fixture
 def host(shared):
-    """The module's daemon in mode off. Afterwards its link is made anew."""
+    """The module's daemon in mode off. Afterwards its link is recreated."""
     shared.control.set_offload("off", detach=True)
     shared.log_start = len(shared.daemon.log)
     yield shared
@@ -131,7 +131,7 @@ def test_a_clsact_filter_goes_before_earlier_ones_and_leaves_them(link):
 
 @needs_tcx
 @pytest.mark.parametrize("mode", ["tc", "full"])
-def test_frames_that_a_later_program_hides_are_counted_and_logged_unasked(host, dial, mode):
+def test_frames_that_a_later_program_hides_are_counted_and_logged_by_a_timer(host, dial, mode):
     host.control.set_offload(mode)
     publisher, subscriber = pair(dial)
     before = unseen(host)
@@ -145,7 +145,7 @@ def test_frames_that_a_later_program_hides_are_counted_and_logged_unasked(host, 
     assert f"unseen frames {before + 20} reached" in command(host, "status")
 
 
-def test_a_client_behind_another_interface_is_named_with_the_cure(host, dial):
+def test_a_client_behind_another_interface_is_logged_with_the_iface_to_add(host, dial):
     with Host() as other:
         host.near.wire_to(other, ("near1", "10.79.0.1"), ("other1", "10.79.0.2"))
         host.control.set_offload("full")
@@ -194,6 +194,11 @@ def join_bridge(link):
     link.near.bring_up("bridge0", BROKER, BROKER_6)
 
 
+def leave_bridge(link):
+    link.near.run("ip link delete bridge0")
+    link.near.bring_up(*NEAR)
+
+
 @pytest.mark.parametrize("mode", ["xdp", "tc", "full"])
 def test_a_port_of_a_bridge_is_served_through_the_bridge(host, dial, mode):
     join_bridge(host)
@@ -201,23 +206,6 @@ def test_a_port_of_a_bridge_is_served_through_the_bridge(host, dial, mode):
     logs(host, "on bridge0, which near0 is a port of, is")
     assert served(host, *pair(dial)) == (1 if mode == "xdp" else 3)
     assert interface(host)["master"] == "bridge0"
-
-
-def test_the_programs_follow_an_interface_into_a_bridge_and_out_again(host, dial):
-    host.control.set_offload("full")
-    clients = pair(dial)
-    join_bridge(host)
-    clients[1].ask()  # Has the neighbour resolved.
-    assert served(host, *clients) == 3
-    assert "xdp" not in host.near.run("ip link show near0")
-    said = command(host, "status")
-    assert "near0, through its master bridge0: XDP generic" in said
-    assert "not native, since its driver refused native XDP (Operation not supported)" in said
-    host.near.run("ip link delete bridge0")
-    host.near.bring_up(*NEAR)
-    clients[1].ask()
-    assert served(host, *clients) == 3
-    assert "master" not in interface(host)
 
 
 def join_bond(link):
@@ -230,6 +218,12 @@ def join_bond(link):
             each.run(f"ip link set {name} down")
             each.run(f"ip link set {name} master bond0")
         each.bring_up("bond0", *addresses)
+
+
+def leave_bond(link):
+    for each, end in (link.near, NEAR), (link.far, FAR):
+        each.run("ip link delete bond0")
+        each.bring_up(*end)
 
 
 @pytest.mark.bond
@@ -248,20 +242,26 @@ def test_a_port_of_a_bond_is_served_through_the_bond_across_a_failover(host, dia
     assert (interface(host)["master"], unseen(host)) == ("bond0", before)
 
 
-@pytest.mark.bond
-def test_the_programs_follow_an_interface_into_a_bond_and_out_again(host, dial):
+REFUSED = "its driver refused native XDP (Operation not supported)"
+MASTERS = {
+    "bridge0": (join_bridge, leave_bridge, REFUSED),
+    "bond0": (join_bond, leave_bond, "a bond runs native XDP on its ports"),
+}
+
+
+@pytest.mark.parametrize("master", ["bridge0", pytest.param("bond0", marks=pytest.mark.bond)])
+def test_the_programs_follow_an_interface_into_a_master_and_out_again(host, dial, master):
+    join, leave, why_generic = MASTERS[master]
     host.control.set_offload("full")
     clients = pair(dial)
-    join_bond(host)
+    join(host)
     clients[1].ask()  # Has the neighbour resolved.
     assert served(host, *clients) == 3
     assert "xdp" not in host.near.run("ip link show near0")
     said = command(host, "status")
-    assert "near0, through its master bond0: XDP generic" in said
-    assert "not native, since a bond runs native XDP on its ports" in said
-    for each, end in (host.near, NEAR), (host.far, FAR):
-        each.run("ip link delete bond0")
-        each.bring_up(*end)
+    assert f"near0, through its master {master}: XDP generic" in said
+    assert f"not native, since {why_generic}" in said
+    leave(host)
     clients[1].ask()
     assert served(host, *clients) == 3
     assert "master" not in interface(host)

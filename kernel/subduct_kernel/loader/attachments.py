@@ -1,4 +1,4 @@
-"""Keeps the right programs on each interface, through mode switches and changes beneath them."""
+"""Keeps the right programs on each interface, through mode switches and interface changes."""
 
 import contextlib
 import itertools
@@ -16,12 +16,11 @@ log = logging.getLogger("subduct.kernel")
 
 KINDS = "xdp", "tc"
 
-Place = tuple[str, str]
-"""A device's name, and one of the kinds."""
+HookKey = tuple[str, str]  # a device's name, and one of KINDS
 
 
 class AttachOptions(NamedTuple):
-    """Where to attach, and how."""
+    """The values of ``--iface``, ``--xdp`` and ``--tc``."""
 
     interfaces: tuple[str, ...]
     xdp: str
@@ -29,22 +28,21 @@ class AttachOptions(NamedTuple):
 
 
 class Attachments:
-    def __init__(self, programs: Programs, netlink: IPRoute, wishes: AttachOptions) -> None:
-        self._programs, self._netlink, self._wishes = programs, netlink, wishes
-        self._hooks: dict[Place, Hook] = {}
+    def __init__(self, programs: Programs, netlink: IPRoute, options: AttachOptions) -> None:
+        self._programs, self._netlink, self._options = programs, netlink, options
+        self._hooks: dict[HookKey, Hook] = {}
         self._kinds: tuple[str, ...] = ()
         self._devices: dict[str, Interface] = {}  # Where each named interface has its programs.
-        self.is_in_doubt = False
-        """The last ``mend`` could not finish, as a rule for want of a descriptor."""
+        self.needs_retry = False  # The last `reconcile` failed, as a rule for lack of descriptors.
 
     def __len__(self) -> int:
         return len(self._hooks)
 
     def add(self, kinds: tuple[str, ...]) -> None:
-        """On every interface, or if that fails, on none."""
+        """Attaches these kinds of program to every interface, or if that fails, to none."""
         if kinds:
             devices = {
-                each: find_interface(self._netlink, each) for each in self._wishes.interfaces
+                each: find_interface(self._netlink, each) for each in self._options.interfaces
             }
             with contextlib.ExitStack() as undo:
                 for device, kind in itertools.product(devices.values(), kinds):
@@ -55,57 +53,57 @@ class Attachments:
             self._devices = devices
         self._kinds = kinds
 
-    def drop_the_rest(self, *, keep_native: bool = True) -> None:
-        """Many NICs reset their rings, and drop the link, when a native XDP program goes."""
+    def detach_unused(self, *, keep_native: bool = True) -> None:
+        """Native XDP stays by default: many NICs reset and drop the link when it is detached."""
         devices = {device.name for device in self._devices.values()}
         for (device, kind), hook in list(self._hooks.items()):
-            is_kept = kind in self._kinds or (keep_native and hook.how == "native")
+            is_kept = kind in self._kinds or (keep_native and hook.method == "native")
             if device not in devices or not is_kept:
                 self._detach((device, kind))
 
-    def mend(self) -> None:
-        """For when an interface may be gone, new, in a bridge, or unfit for native XDP."""
+    def reconcile(self) -> None:
+        """Follows interfaces that were deleted, created, bridged or made unfit for native XDP."""
         try:
-            for name in self._wishes.interfaces:
-                self._mend(name)
-            self.drop_the_rest()
+            for name in self._options.interfaces:
+                self._reconcile(name)
+            self.detach_unused()
         except OSError as error:
-            if not self.is_in_doubt:
+            if not self.needs_retry:
                 log.error("Cannot check the offload's interfaces: %s; trying again", error.strerror)
-            self.is_in_doubt = True
+            self.needs_retry = True
         else:
-            self.is_in_doubt = False
+            self.needs_retry = False
 
-    def _mend(self, name: str) -> None:
-        had = set(self._hooks_of(name)).intersection(self._kinds)
+    def _reconcile(self, name: str) -> None:
+        attached = set(self._hooks_of(name)).intersection(self._kinds)
         try:
             device = self._devices[name] = find_interface(self._netlink, name)
         except KernelError as error:
             self._devices.pop(name, None)
-            if had:
+            if attached:
                 log.warning("Offload has stopped on %s: %s", name, error)
             return
         for kind in KINDS:
-            place = device.name, kind
-            if place in self._hooks and not self._hooks[place].works():
-                self._detach(place)
-            if kind in self._kinds and place not in self._hooks:
+            key = device.name, kind
+            if key in self._hooks and not self._hooks[key].is_working():
+                self._detach(key)
+            if kind in self._kinds and key not in self._hooks:
                 try:
                     self._attach(device, kind)
                     log.info("Offload has resumed: %s", self._describe(name, kind))
                 except KernelError as error:
-                    if kind in had:
+                    if kind in attached:
                         log.warning("Offload has stopped on %s: %s", name, error)
 
     def _attach(self, device: Interface, kind: str) -> None:
         if kind == "xdp":
-            hook = attach_xdp(self._programs, device, self._wishes.xdp)
+            hook = attach_xdp(self._programs, device, self._options.xdp)
         else:
-            hook = attach_tc(self._programs, self._netlink, device, self._wishes.tc)
+            hook = attach_tc(self._programs, self._netlink, device, self._options.tc)
         self._hooks[device.name, kind] = hook
 
-    def _detach(self, place: Place) -> None:
-        self._hooks.pop(place).detach()
+    def _detach(self, key: HookKey) -> None:
+        self._hooks.pop(key).detach()
 
     def _hooks_of(self, name: str) -> dict[str, Hook]:
         device = self._devices[name].name if name in self._devices else None
@@ -114,7 +112,7 @@ class Attachments:
     def _describe(self, name: str, kind: str) -> str:
         device, hook = self._devices[name].name, self._hooks_of(name)[kind]
         where = name if device == name else f"{device}, which {name} is a port of,"
-        text = f"{kind.upper()} on {where} is {hook.how}"
+        text = f"{kind.upper()} on {where} is {hook.method}"
         if kind not in self._kinds:
             return f"{text}, and passes everything"
         return f"{text}, since {hook.why_generic}" if hook.why_generic else text
@@ -125,12 +123,12 @@ class Attachments:
         ]
 
     def status(self) -> list[dict[str, Any]]:
-        return [self._status(name) for name in self._wishes.interfaces]
+        return [self._status(name) for name in self._options.interfaces]
 
     def _status(self, name: str) -> dict[str, Any]:
         hooks = self._hooks_of(name)
         status: dict[str, Any] = {"name": name} | dict.fromkeys(KINDS)
-        status |= {kind: hook.how for kind, hook in hooks.items()}
+        status |= {kind: hook.method for kind, hook in hooks.items()}
         if hooks and self._devices[name].name != name:
             status["master"] = self._devices[name].name
         if "xdp" in hooks and "xdp" not in self._kinds:

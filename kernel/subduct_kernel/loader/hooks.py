@@ -22,36 +22,37 @@ ATTACH_XDP, ATTACH_TCX_INGRESS = 37, 46
 XDP_FLAGS = {"generic": 2, "native": 4}
 CLSACT_INGRESS, ETH_P_ALL = 0xFFFFFFF2, 3
 BPF_F_BEFORE = 1 << 3
-STUB_PLACE = {"parent": CLSACT_INGRESS, "protocol": ETH_P_ALL}
+STUB_OPTIONS = {"parent": CLSACT_INGRESS, "protocol": ETH_P_ALL}
 STUB_PRIORITY = 0x5D00
 STANDARD_MTU = 1500
 
 
 class Hook(NamedTuple):
-    how: str
+    """A program that is attached to a device."""
+
+    method: str  # native, generic, tcx or clsact
     detach: Callable[[], None]
-    works: Callable[[], bool]
-    why_generic: str | None = None
-    """Why XDP is not native, if that was tried."""
+    is_working: Callable[[], bool]
+    why_generic: str | None = None  # why XDP is not native, if that was tried
 
 
 class _LinkOptions(ctypes.Structure):
     _fields_ = (("size", ctypes.c_size_t), ("flags", ctypes.c_uint64))
 
 
-def _link(how: str, program: int, interface: Interface, attach_type: int, flags: int = 0) -> Hook:
+def _link(method: str, program: int, device: Interface, attach_type: int, flags: int = 0) -> Hook:
     options = _LinkOptions(ctypes.sizeof(_LinkOptions), flags)
-    link = libbpf().bpf_link_create(program, interface.ifindex, attach_type, ctypes.byref(options))
+    link = libbpf().bpf_link_create(program, device.ifindex, attach_type, ctypes.byref(options))
     if link < 0:
         raise OSError(-link, os.strerror(-link))
 
-    def works() -> bool:
-        """The link of an interface that was deleted stays, and points at none."""
-        about = Path(f"/proc/self/fdinfo/{link}").read_text()
-        attached = f"ifindex:\t{interface.ifindex}\n" in about
-        return attached and not (how == "native" and obstacle_to_native_xdp(interface))
+    def is_working() -> bool:
+        """A link outlives a deleted interface, and then points at no ifindex."""
+        fdinfo = Path(f"/proc/self/fdinfo/{link}").read_text()
+        attached = f"ifindex:\t{device.ifindex}\n" in fdinfo
+        return attached and not (method == "native" and obstacle_to_native_xdp(device))
 
-    return Hook(how, lambda: os.close(link), works)
+    return Hook(method, lambda: os.close(link), is_working)
 
 
 def has_tcx(programs: Programs) -> bool:
@@ -63,15 +64,15 @@ def has_tcx(programs: Programs) -> bool:
     return True
 
 
-def _xdp_link(programs: Programs, interface: Interface, how: str) -> Hook | str:
+def _xdp_link(programs: Programs, interface: Interface, method: str) -> Hook | str:
     """Returns the cause if the interface does not take XDP in this way."""
-    is_native = how == "native"
-    if is_native and (obstacle := obstacle_to_native_xdp(interface)):
-        return obstacle
+    is_native = method == "native"
+    if is_native and (cause := obstacle_to_native_xdp(interface)):
+        return cause
     program = programs.native_xdp if is_native else programs.xdp
     programs.mark_native(interface.ifindex, is_native)
     try:
-        return _link(how, program, interface, ATTACH_XDP, XDP_FLAGS[how])
+        return _link(method, program, interface, ATTACH_XDP, XDP_FLAGS[method])
     except OSError as error:
         if error.errno in (errno.EBUSY, errno.EEXIST):
             raise KernelError(
@@ -84,24 +85,26 @@ def _xdp_link(programs: Programs, interface: Interface, how: str) -> Hook | str:
         return f"its driver refused native XDP{at} ({error.strerror})"
 
 
-def attach_xdp(programs: Programs, interface: Interface, wish: str) -> Hook:
-    first = result = _xdp_link(programs, interface, "native" if wish == "auto" else wish)
+def attach_xdp(programs: Programs, interface: Interface, requested: str) -> Hook:
+    first = result = _xdp_link(programs, interface, "native" if requested == "auto" else requested)
     if isinstance(first, Hook):
         return first
-    if wish == "auto" and isinstance(result := _xdp_link(programs, interface, "generic"), Hook):
-        return result._replace(why_generic=first)
-    cure = "--xdp generic" if wish == "native" else "offload mode tc"
-    raise KernelError(f"cannot attach XDP ({wish}) to {interface.name}: {result}; use {cure}")
+    if requested == "auto":
+        result = _xdp_link(programs, interface, "generic")
+        if isinstance(result, Hook):
+            return result._replace(why_generic=first)
+    cure = "--xdp generic" if requested == "native" else "offload mode tc"
+    raise KernelError(f"cannot attach XDP ({requested}) to {interface.name}: {result}; use {cure}")
 
 
-def attach_tc(programs: Programs, netlink: IPRoute, interface: Interface, wish: str) -> Hook:
-    """Ours goes first, since another's verdict may end the chain. It passes on all but frames."""
-    _clear_dead_stubs(netlink, interface.ifindex)
-    if wish != "clsact":
+def attach_tc(programs: Programs, netlink: IPRoute, interface: Interface, requested: str) -> Hook:
+    """Our program goes first, since another may end the chain. Ours passes other traffic on."""
+    _remove_stale_stubs(netlink, interface.ifindex)
+    if requested != "clsact":
         try:
             return _link("tcx", programs.tc, interface, ATTACH_TCX_INGRESS, BPF_F_BEFORE)
         except OSError as error:
-            if wish == "tcx" or error.errno != errno.EINVAL:
+            if requested == "tcx" or error.errno != errno.EINVAL:
                 raise KernelError(
                     f"cannot attach TCX to {interface.name}: {error.strerror}; "
                     "it needs Linux 6.6, and --tc clsact does not"
@@ -127,7 +130,7 @@ def _priority(tc_filter: Any) -> int:
 
 
 def _stubs(netlink: IPRoute, ifindex: int) -> dict[int, int]:
-    """Their priorities, by the pids of their owners, which are also their handles."""
+    """The priority of each Subduct filter, by its handle, which is its daemon's pid."""
     return {
         each["handle"]: _priority(each)
         for each in _filters(netlink, ifindex)
@@ -140,10 +143,10 @@ def _stubs(netlink: IPRoute, ifindex: int) -> dict[int, int]:
 def _remove_stub(netlink: IPRoute, ifindex: int, owner: int) -> None:
     if priority := _stubs(netlink, ifindex).get(owner):
         with contextlib.suppress(NetlinkError):  # The interface may be gone.
-            netlink.tc("del-filter", "bpf", ifindex, owner, prio=priority, **STUB_PLACE)
+            netlink.tc("del-filter", "bpf", ifindex, owner, prio=priority, **STUB_OPTIONS)
 
 
-def _clear_dead_stubs(netlink: IPRoute, ifindex: int) -> None:
+def _remove_stale_stubs(netlink: IPRoute, ifindex: int) -> None:
     for owner in _stubs(netlink, ifindex):
         if owner == os.getpid() or not Path(f"/proc/{owner}").exists():
             _remove_stub(netlink, ifindex, owner)
@@ -156,7 +159,7 @@ def _attach_stub(programs: Programs, netlink: IPRoute, ifindex: int) -> Hook:
         if error.code != errno.EEXIST:
             raise
     pid = os.getpid()
-    options = {"fd": programs.stub, "name": f"subduct-{pid}", "direct_action": True} | STUB_PLACE
+    options = {"fd": programs.stub, "name": f"subduct-{pid}", "direct_action": True} | STUB_OPTIONS
     # Nothing comes before priority 1, but among its BPF filters the newest runs first.
     ahead = [max(_priority(each) - 1, 1) for each in _filters(netlink, ifindex)]
     try:

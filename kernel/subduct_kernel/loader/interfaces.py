@@ -1,4 +1,4 @@
-"""Which device receives for an interface, and whether native XDP can send through it."""
+"""Finds the device that receives an interface's packets, and says whether native XDP can work."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -78,9 +78,9 @@ def obstacle_to_native_xdp(interface: Interface) -> str | None:
 
 
 def _can_send_natively(interface: Interface) -> bool:
-    """A veth silently drops what native XDP sends, unless its far end has a program or GRO.
+    """A veth silently drops what native XDP sends, unless its peer has a program or GRO.
 
-    Since Linux 6.3 the near end says so among its features. Before that the answer is no.
+    Since Linux 6.3 the veth's XDP features say whether it has. Before that, assume that it has not.
     """
     request = _NetdevMessage()
     request["cmd"], request["version"] = NETDEV_CMD_DEV_GET, 1

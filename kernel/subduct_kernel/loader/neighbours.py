@@ -9,7 +9,7 @@ from pyroute2 import IPRoute, NetlinkError
 from pyroute2.netlink import rtnl
 from pyroute2.netlink.rtnl.marshal import MarshalRtnl
 
-from subduct_kernel.loader import netlink_events as news
+from subduct_kernel.loader import netlink_events
 from subduct_kernel.loader.interfaces import ARPHRD_ETHER, top_device
 from subduct_kernel.table.interest import Address, Peer
 from subduct_kernel.table.receivers import Hop
@@ -22,11 +22,11 @@ RTN_UNICAST = 1
 IFF_UP = 1
 ETH_P_8021Q = 0x8100
 DUMP_TRIES = 20
-MOST_ROUTES = 65536
+MAX_CACHED_ROUTES = 65536
 
 
 class Changed(NamedTuple):
-    """What may have."""
+    """What the events may have changed."""
 
     hops: bool
     interfaces: bool
@@ -57,33 +57,33 @@ class Neighbours:
 
     def __init__(self, netlink: IPRoute, names: Collection[str]) -> None:
         self._netlink, self._names = netlink, names
-        self._routing, self._mtus = news.of_routing(), news.of_path_mtus()
-        self._features = news.of_xdp_features()
-        self._listeners = [each for each in (self._routing, self._mtus, self._features) if each]
+        self._routing = netlink_events.watch_routing()
+        self._mtus = netlink_events.watch_path_mtus()
+        self._features = netlink_events.watch_xdp_features()
+        self._sockets = [each for each in (self._routing, self._mtus, self._features) if each]
         self._marshal = MarshalRtnl()
-        self._wires: set[int] = set()
-        self._stack: set[int] = set()  # The wires, and a bond on the way up to one.
-        self._bypassing: set[int] = set()  # Devices of which the log has warned.
-        self.has_failed = False
-        """The kernel could not be asked, so some hops are unknown until ``catch_up`` asks again."""
-        self._read_everything()
+        self._hooked: set[int] = set()  # The devices that have our programs.
+        self._watched: set[int] = set()  # Those, and the direct master of each --iface.
+        self._warned: set[int] = set()  # Devices that the log has named as a missing --iface.
+        self.has_failed = False  # A request failed, so hops are unknown until the next retry.
+        self._reload()
 
     @property
-    def bells(self) -> list[int]:
-        return [each.fileno() for each in self._listeners]
+    def fds(self) -> list[int]:
+        return [each.fileno() for each in self._sockets]
 
     def close(self) -> None:
-        for each in self._listeners:
+        for each in self._sockets:
             each.close()
 
-    def _read_everything(self) -> None:
+    def _reload(self) -> None:
         try:
             links, neighbours = _dump(self._netlink.get_links), _dump(self._netlink.get_neighbours)
             self.has_failed = False
         except OSError as error:
             links = neighbours = None
-            self._note_failure(error)
-        # If so, no hop is known for now. The changes that got in the way bring news and a new try.
+            self._record_failure(error)
+        # Changes that interrupted a dump also send events, and the next event causes a reload.
         self._incomplete = links is None or neighbours is None
         by_index = {link["index"]: link for link in links or ()}
         self._ethernet_names = {
@@ -93,33 +93,33 @@ class Neighbours:
         }
         if links is not None:
             named = [link for link in links if link.get("ifname") in self._names]
-            self._wires = {top_device(link, by_index.get)["index"] for link in named}
-            self._stack = self._wires | {link.get("master") for link in named}
-        self._devices = {link["index"]: hop for link in links or () if (hop := self._way_out(link))}
+            self._hooked = {top_device(link, by_index.get)["index"] for link in named}
+            self._watched = self._hooked | {link.get("master") for link in named}
+        self._devices = {link["index"]: hop for link in links or () if (hop := self._hop_by(link))}
         self._routes: dict[tuple[Address, Address, int], _Route | None] = {}
         self._macs: dict[tuple[int, str], bytes] = {}
         for neighbour in neighbours or ():
-            self._note(neighbour)
+            self._update_neighbour(neighbour)
 
-    def _note_failure(self, error: OSError) -> None:
-        """To raise it would lose the changes that have been taken and not yet written."""
+    def _record_failure(self, error: OSError) -> None:
+        """Raising the error would lose the table changes that are taken but not yet written."""
         if not self.has_failed:
             log.error("Cannot read the host's routes: %s; trying again", error.strerror)
         self.has_failed = True
 
-    def _way_out(self, link: Any) -> Hop | None:
-        """A hop with only our own hardware address."""
-        wire, vlan = link["index"], 0
-        if wire not in self._wires and link.get(("linkinfo", "kind")) == "vlan":
+    def _hop_by(self, link: Any) -> Hop | None:
+        """If the programs can send by this link, a hop that lacks only the destination's MAC."""
+        parent, vlan = link["index"], 0
+        if parent not in self._hooked and link.get(("linkinfo", "kind")) == "vlan":
             tag = link.get(("linkinfo", "data"))
             if tag.get("vlan_protocol") == ETH_P_8021Q and link.get("link_netnsid") is None:
-                wire, vlan = link.get("link"), tag.get("vlan_id")
-        if wire not in self._wires or not link["flags"] & IFF_UP or not link.get("address"):
+                parent, vlan = link.get("link"), tag.get("vlan_id")
+        if parent not in self._hooked or not link["flags"] & IFF_UP or not link.get("address"):
             return None
-        return Hop(link["index"], wire, vlan, link.get("mtu"), _mac(link.get("address")))
+        return Hop(link["index"], parent, vlan, link.get("mtu"), _mac(link.get("address")))
 
-    def _note(self, neighbour: Any) -> bool:
-        """Returns whether that changed anything."""
+    def _update_neighbour(self, neighbour: Any) -> bool:
+        """Returns whether the neighbour's MAC address changed."""
         device = neighbour["ifindex"]
         if neighbour["family"] not in FAMILIES.values() or device not in self._devices:
             return False
@@ -130,50 +130,50 @@ class Neighbours:
             self._macs[key] = _mac(neighbour.get("lladdr"))
         return self._macs.get(key) != before
 
-    def _is_ours(self, link: Any) -> bool:
-        named = link.get("ifname") in self._names
-        return named or link["index"] in (*self._stack, *self._devices) or bool(self._way_out(link))
+    def _is_relevant(self, link: Any) -> bool:
+        is_known = link["index"] in (*self._watched, *self._devices)
+        return is_known or link.get("ifname") in self._names or bool(self._hop_by(link))
 
-    def catch_up(self) -> Changed:
-        rerouted = bool(list(news.drain(self._mtus)))
-        moved, stale = False, self.has_failed
-        for data in news.drain(self._routing):
+    def process_events(self) -> Changed:
+        rerouted = bool(list(netlink_events.drain(self._mtus)))
+        macs_changed, stale = False, self.has_failed
+        for data in netlink_events.drain(self._routing):
             stale |= data is None or self._incomplete
             for message in self._marshal.parse(data) if data else ():
                 kind = message["header"]["type"]
                 if kind in (rtnl.RTM_NEWNEIGH, rtnl.RTM_DELNEIGH):
-                    moved |= self._note(message)
-                elif kind in (rtnl.RTM_NEWLINK, rtnl.RTM_DELLINK) and self._is_ours(message):
+                    macs_changed |= self._update_neighbour(message)
+                elif kind in (rtnl.RTM_NEWLINK, rtnl.RTM_DELLINK) and self._is_relevant(message):
                     stale = True
-                else:  # IPv4 routes go with their link without a word, so that counts too.
+                else:  # Other links count too: their IPv4 routes vanish with no event.
                     rerouted = True
         if stale:
-            self._read_everything()
+            self._reload()
         elif rerouted:
             self._routes.clear()
-        refitted = bool(list(news.drain(self._features)))
-        return Changed(hops=moved or stale or rerouted, interfaces=stale or refitted)
+        features_changed = bool(list(netlink_events.drain(self._features)))
+        return Changed(hops=macs_changed or stale or rerouted, interfaces=stale or features_changed)
 
     def find_hop(self, peer: Peer) -> Hop | None:
-        ends = peer.address, peer.local_address, peer.scope
-        if ends not in self._routes:
-            if len(self._routes) == MOST_ROUTES:
+        key = peer.address, peer.local_address, peer.scope
+        if key not in self._routes:
+            if len(self._routes) == MAX_CACHED_ROUTES:
                 self._routes.clear()
-            self._routes[ends] = self._find_route(*ends)
-        route = self._routes[ends]
+            self._routes[key] = self._find_route(*key)
+        route = self._routes[key]
         if not route:
             return None
         if route.device not in self._devices:
-            self._warn_of_bypass(route.device, peer)
+            self._warn_not_offloaded(route.device, peer)
             return None
         hop, mac = self._devices[route.device], self._macs.get((route.device, route.next_hop))
         mtu = min(hop.mtu, route.mtu or hop.mtu)
         return hop._replace(mtu=mtu, macs=mac + hop.macs if mac else b"")
 
-    def _warn_of_bypass(self, device: int, peer: Peer) -> None:
-        name = self._ethernet_names.get(device)  # No other can be an --iface.
-        if name and device not in self._wires | self._bypassing:
-            self._bypassing.add(device)
+    def _warn_not_offloaded(self, device: int, peer: Peer) -> None:
+        name = self._ethernet_names.get(device)  # Only Ethernet can be an --iface.
+        if name and device not in self._hooked | self._warned:
+            self._warned.add(device)
             log.warning(
                 "Offload does not serve %s, or any other client behind %s: give --iface %s",
                 *(peer.address, name, name),
@@ -186,7 +186,7 @@ class Neighbours:
         except NetlinkError:
             return None
         except OSError as error:
-            self._note_failure(error)
+            self._record_failure(error)
             return None
         if route["type"] != RTN_UNICAST or route.get("via") or route.get("encap"):
             return None

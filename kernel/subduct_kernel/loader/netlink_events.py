@@ -22,42 +22,42 @@ NETLINK_GENERIC, SOL_NETLINK, NETLINK_ADD_MEMBERSHIP = 16, 270, 1
 ICMP6_FILTER, ICMP6_PACKET_TOO_BIG = 1, 2
 
 
-def of_routing() -> socket.socket:
-    listener = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
-    listener.bind((0, ROUTING_GROUPS))
-    return listener
+def watch_routing() -> socket.socket:
+    sock = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+    sock.bind((0, ROUTING_GROUPS))
+    return sock
 
 
-def of_path_mtus() -> socket.socket | None:
-    """An IPv6 router drops what is too large for it. The kernel notes that, but tells nobody."""
+def watch_path_mtus() -> socket.socket | None:
+    """Receives ICMPv6 Packet Too Big, which lowers a path's MTU without any netlink event."""
     try:
-        listener = socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6)
+        sock = socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6)
     except OSError:
         return None  # The host has no IPv6.
     blocked = (1 << 256) - 1 - (1 << ICMP6_PACKET_TOO_BIG)
-    listener.setsockopt(socket.IPPROTO_ICMPV6, ICMP6_FILTER, blocked.to_bytes(32, "little"))
-    return listener
+    sock.setsockopt(socket.IPPROTO_ICMPV6, ICMP6_FILTER, blocked.to_bytes(32, "little"))
+    return sock
 
 
-def of_xdp_features() -> socket.socket | None:
-    """A veth's features follow its far end. None before Linux 6.3."""
+def watch_xdp_features() -> socket.socket | None:
+    """A veth's XDP features change with its peer's settings. Returns None before Linux 6.3."""
     try:
         with GenericNetlinkSocket() as netdev:
             netdev.bind("netdev", genlmsg)
             group = netdev.mcast_groups["mgmt"]
     except NetlinkError:
         return None
-    listener = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_GENERIC)
-    listener.bind((0, 0))
-    listener.setsockopt(SOL_NETLINK, NETLINK_ADD_MEMBERSHIP, group)
-    return listener
+    sock = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_GENERIC)
+    sock.bind((0, 0))
+    sock.setsockopt(SOL_NETLINK, NETLINK_ADD_MEMBERSHIP, group)
+    return sock
 
 
-def drain(listener: socket.socket | None) -> Iterator[bytes | None]:
-    """Yields None where some news was lost."""
-    while listener:
+def drain(sock: socket.socket | None) -> Iterator[bytes | None]:
+    """Yields the waiting messages, and None where the socket overflowed and lost some."""
+    while sock:
         try:
-            yield listener.recv(65536, socket.MSG_DONTWAIT)
+            yield sock.recv(65536, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return
         except OSError as error:

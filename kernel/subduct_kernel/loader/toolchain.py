@@ -20,7 +20,7 @@ from typing import Any
 from subduct_kernel.errors import KernelError
 
 DEBIAN_PACKAGES = "/usr/lib/python3/dist-packages"
-# Those of other distributions, and of a build from source. bcc's Python fits any interpreter.
+# Where other distributions and builds from source put bcc, whose Python fits any interpreter.
 OTHER_PACKAGES = "/usr/lib*/python3*/site-packages", "/usr/local/lib*/python3*/*-packages"
 INSTALL_BCC = "run `apt install python3-bpfcc`, or install your distribution's bcc for Python"
 CAP_NET_ADMIN, CAP_SYS_ADMIN = 12, 21
@@ -28,7 +28,7 @@ CLONE_FS = 0x200
 INSTRUCTION_BYTES = 8
 
 # bcc includes these files in every program. Ours need only the UAPI headers, so a handful of
-# stand-ins takes the place of the kernel's own tree.
+# shims takes the place of the kernel's own tree.
 KCONFIG = """\
 #include <linux/types.h>
 typedef __u8 u8; typedef __u16 u16; typedef __u32 u32; typedef __u64 u64;
@@ -40,13 +40,13 @@ typedef unsigned long size_t; typedef unsigned long uintptr_t; typedef _Bool boo
 #undef __always_inline
 #define __always_inline inline __attribute__((always_inline))
 """
-STAND_INS = {
+SHIM_HEADERS = {
     "linux/kconfig.h": KCONFIG,
     "linux/log2.h": "",
     "asm/page.h": f"#define PAGE_SIZE {mmap.PAGESIZE}\n",
     "uapi/linux/bpf.h": "",
 } | {
-    # By full path: by its short name each would include itself.
+    # These need the full path: with the short name, each shim would include itself.
     f"uapi/linux/{name}": f'#include "/usr/include/linux/{name}"\n'
     for name in ("if_packet.h", "if_ether.h", "ptrace.h")
 }
@@ -90,8 +90,8 @@ def libbpf() -> ctypes.CDLL:
 
 
 @contextlib.contextmanager
-def _working_in(folder: str) -> Iterator[None]:
-    before = os.open(".", os.O_PATH)  # It may have no name any more.
+def _chdir(folder: str) -> Iterator[None]:
+    before = os.open(".", os.O_PATH)  # Unlike contextlib.chdir, this works if it was deleted.
     try:
         os.chdir(folder)
         yield
@@ -101,15 +101,15 @@ def _working_in(folder: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _stand_in_headers() -> Iterator[None]:
-    """bcc also takes headers from the working folder, which may be anybody's, and so it is moved.
+def _shim_kernel_headers() -> Iterator[None]:
+    """bcc also takes headers from the working folder, where anybody may have put some, so leave it.
 
-    The thread first gets a working folder of its own, so that the others' relative paths hold.
+    The thread first gets a working folder of its own, so that other threads' relative paths hold.
     """
     before = os.environ.get("BCC_KERNEL_SOURCE")
     ctypes.CDLL(None).unshare(CLONE_FS)
-    with tempfile.TemporaryDirectory(prefix="subduct-headers-") as root, _working_in(root):
-        for name, text in STAND_INS.items():
+    with tempfile.TemporaryDirectory(prefix="subduct-headers-") as root, _chdir(root):
+        for name, text in SHIM_HEADERS.items():
             path = Path(root, "include", name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
@@ -123,7 +123,7 @@ def _stand_in_headers() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _first_complaint(what: str) -> Iterator[None]:
+def _capture_bcc_error(what: str) -> Iterator[None]:
     """Turns a failure of bcc, which writes to descriptor 2 and raises Exception, into one line."""
     with tempfile.TemporaryFile("w+", errors="replace") as capture:
         stderr = os.dup(2)
@@ -155,13 +155,13 @@ def compile_program(source: str, flags: Sequence[str] = ()) -> Any:
         "-Werror=implicit-function-declaration",
         *flags,
     ]
-    with _stand_in_headers(), _first_complaint("compile the BPF programs"):
+    with _shim_kernel_headers(), _capture_bcc_error("compile the BPF programs"):
         return bcc.BPF(text=source.encode(), cflags=cflags)
 
 
 def load_function(program: Any, name: str, program_type: int) -> int:
     """Passes one function through the verifier. Returns a descriptor that ``program`` owns."""
-    with _first_complaint(f"load {name}"):
+    with _capture_bcc_error(f"load {name}"):
         return int(program.load_func(name.encode(), program_type).fd)
 
 

@@ -1,4 +1,4 @@
-"""Who wants what, and how each is reached: all that the kernel's maps are made from. No I/O."""
+"""Holds the datagram clients and all subscriptions, and turns their changes into map updates."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,12 +12,11 @@ from subduct_kernel.table.receivers import Hop, Receiver, Target
 
 Address = IPv4Address | IPv6Address
 
-HEADER_BYTES = {4: 20 + 8, 6: 40 + 8}
-"""Of IP and UDP, by IP version."""
+HEADER_BYTES = {4: 20 + 8, 6: 40 + 8}  # of IP and UDP, by IP version
 
 
 class Peer(NamedTuple):
-    """A datagram session whose address is proven."""
+    """A datagram client that has proven its address. With a next hop, it is a kernel session."""
 
     address: Address
     port: int
@@ -25,8 +24,7 @@ class Peer(NamedTuple):
     secret: bytes
     max_frame: int
     echo: bool
-    scope: int = 0
-    """The interface of a link-local address."""
+    scope: int = 0  # the ifindex of a link-local address
     counter_slot: int = 0
     rules: PublishRules = PublishRules()
 
@@ -37,37 +35,39 @@ class Subscription(NamedTuple):
     sid: int = 0
     counter_slot: int = 0
     queue: bytes = b""
-    obstacle: Fallback | None = None
-    """Why only userspace can serve it."""
+    fallback: Fallback | None = None  # set if only userspace can serve it
 
 
 class Changes(NamedTuple):
-    sessions: dict[int, tuple[Peer, Hop] | None]
+    sessions: dict[int, tuple[Peer, Hop] | None]  # by client; None deletes the session
     entries: Batch
 
 
 class Interest:
+    """A subscription is known by its serial, a number that the core gives it."""
+
     def __init__(self, max_fanout: int) -> None:
         self.compiler = Compiler(max_fanout)
         self._subscriptions: dict[int, Subscription] = {}
         self._serials_of = defaultdict[int, set[int]](set)
         self._peers: dict[int, Peer] = {}
-        self._routed: dict[int, tuple[Peer, Hop]] = {}
-        self._unsettled: set[int] = set()
+        self._sessions: dict[int, tuple[Peer, Hop]] = {}
+        self._changed_clients: set[int] = set()
 
     def add_peer(self, client: int, peer: Peer) -> None:
         self._peers[client] = peer
-        self._unsettled.add(client)
+        self._changed_clients.add(client)
 
     def remove_peer(self, client: int) -> None:
         self._peers.pop(client, None)
-        if client in self._routed:
-            self._unsettled.add(client)
+        if client in self._sessions:
+            self._changed_clients.add(client)
         else:
-            self._unsettled.discard(client)
+            self._changed_clients.discard(client)
 
     def network_changed(self) -> None:
-        self._unsettled.update(self._peers)
+        """Makes the next ``take_changes`` look up every client's next hop again."""
+        self._changed_clients.update(self._peers)
 
     def subscribe(self, serial: int, subscription: Subscription) -> None:
         """Adds a subscription, or updates one."""
@@ -88,14 +88,14 @@ class Interest:
 
     def take_changes(self, find_hop: Callable[[Peer], Hop | None]) -> Changes:
         sessions = {}
-        for client in self._unsettled:
+        for client in self._changed_clients:
             peer = self._peers.get(client)
-            now = (peer, hop) if peer and (hop := find_hop(peer)) else None
-            if now != self._routed.pop(client, None):
-                sessions[client] = now
-            if now:
-                self._routed[client] = now
-        self._unsettled.clear()
+            session = (peer, hop) if peer and (hop := find_hop(peer)) else None
+            if session != self._sessions.pop(client, None):
+                sessions[client] = session
+            if session:
+                self._sessions[client] = session
+        self._changed_clients.clear()
         for client in sessions:
             for serial in self._serials_of.get(client, ()):
                 self._compile(serial)
@@ -103,15 +103,15 @@ class Interest:
 
     def _compile(self, serial: int) -> None:
         subscription = self._subscriptions[serial]
-        self.compiler.put(serial, subscription.subject, self._target(subscription))
+        self.compiler.insert(serial, subscription.subject, self._target(subscription))
 
     def _target(self, subscription: Subscription) -> Target:
-        _, client, sid, counter_slot, queue, obstacle = subscription
-        if obstacle:
-            return obstacle
-        if client not in self._routed or not self._routed[client][1].macs:
+        _, client, sid, counter_slot, queue, fallback = subscription
+        if fallback:
+            return fallback
+        if client not in self._sessions or not self._sessions[client][1].macs:
             return Fallback.UNKNOWN_NEIGHBOUR
-        peer, hop = self._routed[client]
+        peer, hop = self._sessions[client]
         addresses = peer.local_address.packed + peer.address.packed
         max_frame = min(peer.max_frame, hop.mtu - HEADER_BYTES[peer.address.version])
         return Receiver(

@@ -1,6 +1,6 @@
-"""Compiles what a session may publish into the entries of a longest-prefix table. No I/O.
+"""Compiles what a session may publish into the entries of a longest-prefix table.
 
-The table may say no to more than the rules do, since the core judges all that it passes up.
+The table may refuse more than the rules do, since a refused frame is passed up to the core.
 """
 
 import itertools
@@ -11,12 +11,11 @@ from typing import NamedTuple
 from subduct_kernel.layout import KEY_BYTES
 from subduct_kernel.table.compiler import WILDCARDS, Tokens
 
-ANY_LENGTH = (1 << KEY_BYTES // 2) - 1
+ALL_TOKEN_COUNTS = (1 << KEY_BYTES // 2) - 1
 
 
 class PublishRules(NamedTuple):
-    allow: tuple[bytes, ...] | None = None
-    """None allows everything."""
+    allow: tuple[bytes, ...] | None = None  # None allows everything.
     deny: tuple[bytes, ...] = ()
 
 
@@ -28,28 +27,29 @@ def _by_literal_prefix(patterns: Iterable[bytes]) -> dict[Tokens, list[Tokens]]:
     return dict(found)
 
 
-def _lengths(rules: dict[Tokens, list[Tokens]], prefix: Tokens, *, surely: bool) -> int:
-    """A bit for each count of tokens at which a rule matches subjects that begin with the prefix:
-    all of them, or if not ``surely``, perhaps some. A longer rule has an entry of its own."""
+def _token_counts(rules: dict[Tokens, list[Tokens]], prefix: Tokens, *, match_all: bool) -> int:
+    """Sets bit N if a rule matches subjects of N + 1 tokens under the prefix: all such subjects if
+    ``match_all``, or else possibly some. A rule with a longer literal prefix has its own entry."""
     bits = 0
     for size in range(len(prefix) + 1):
         for rule in rules.get(prefix[:size], ()):
             if any(a not in WILDCARDS and a != b for a, b in zip(rule, prefix, strict=False)):
                 continue
-            if not surely or all(token in WILDCARDS for token in rule[len(prefix) :]):
-                bits |= (ANY_LENGTH if rule[-1] == b">" else 1) << len(rule) - 1
-    return bits & ANY_LENGTH
+            if not match_all or all(token in WILDCARDS for token in rule[len(prefix) :]):
+                bits |= (ALL_TOKEN_COUNTS if rule[-1] == b">" else 1) << len(rule) - 1
+    return bits & ALL_TOKEN_COUNTS
 
 
-def compile_rights(rules: PublishRules) -> dict[bytes, int]:
-    """By key, the counts of tokens with which a subject that finds it may be published to."""
+def compile_permissions(rules: PublishRules) -> dict[bytes, int]:
+    """For each key, sets bit N if all subjects of N + 1 tokens that find it are allowed."""
     allow = _by_literal_prefix([b">"] if rules.allow is None else rules.allow)
     deny = _by_literal_prefix(rules.deny)
     entries = {}
     for prefix, patterns in *allow.items(), *deny.items():
-        bits = _lengths(allow, prefix, surely=True) & ~_lengths(deny, prefix, surely=False)
+        allowed = _token_counts(allow, prefix, match_all=True)
+        denied = _token_counts(deny, prefix, match_all=False)
         for pattern in patterns:
             key = b".".join(prefix) + (b" " if pattern == prefix else b"." if prefix else b"")
             if len(key) <= KEY_BYTES:
-                entries[key] = bits
+                entries[key] = allowed & ~denied
     return entries

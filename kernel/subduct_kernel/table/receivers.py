@@ -1,4 +1,4 @@
-"""Who gets a subject's frames, in the terms of the kernel's table."""
+"""Receivers, and how the subscriptions that match a subject combine into one receiver set."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,90 +7,92 @@ from subduct_kernel.layout import Fallback
 
 
 class Hop(NamedTuple):
-    """The first step toward a client."""
+    """The next hop toward a client."""
 
-    device: int
-    wire: int
-    """The interface with our programs: the device itself, or the one that a VLAN device is on."""
+    egress_ifindex: int
+    hook_ifindex: int  # has our programs: the egress device, or the parent of a VLAN device
     vlan: int
     mtu: int
-    macs: bytes
-    """Destination, then source. Empty while the neighbour is unresolved."""
+    macs: bytes  # destination, then source; empty while the neighbour is unresolved
 
 
 class Receiver(NamedTuple):
+    """A subscription that the kernel can serve, with all that it takes to address a packet."""
+
     queue: bytes
     client: int
     sid: int
     counter_slot: int
-    addresses: bytes
-    """As in a packet to it: source, then destination."""
+    addresses: bytes  # as in a packet to the client: source, then destination
     port: int
     hop: Hop
     max_frame: int
     echo: bool
 
     @property
-    def six(self) -> bool:
+    def is_ipv6(self) -> bool:
         return len(self.addresses) == 32
 
 
 Target = Receiver | Fallback
-"""What a subscription means to the kernel."""
+"""A subscription as the table sees it: a receiver, or why only userspace can serve it."""
 
 
-class Audience(NamedTuple):
-    receivers: tuple[Receiver, ...] = ()
-    """The plain ones, then each queue group."""
+class ReceiverSet(NamedTuple):
+    """The table's answer for a subject. ``struct receiver_set`` in C explains the flags."""
+
+    receivers: tuple[Receiver, ...] = ()  # the plain ones, then each queue group
     fallback: Fallback | None = None
     has_stream: bool = False
-    warming: bool = False
+    approximate: bool = False
     hot: bool = False
 
 
-class Bag:
+class SubscriptionSet:
     """The subscriptions to one pattern. Those that the kernel cannot serve are only counted."""
 
-    __slots__ = ("obstacles", "receivers")
+    __slots__ = ("fallbacks", "receivers")
 
     def __init__(self) -> None:
         self.receivers: dict[int, Receiver] = {}
-        self.obstacles: dict[Fallback, int] = {}
+        self.fallbacks: dict[Fallback, int] = {}
 
     def __bool__(self) -> bool:
-        return bool(self.receivers or self.obstacles)
+        return bool(self.receivers or self.fallbacks)
 
     def add(self, serial: int, target: Target) -> bool:
-        """Like ``remove``, returns whether that can change an audience."""
+        """Like ``remove``, returns whether a receiver set may change as a result."""
         if isinstance(target, Receiver):
             self.receivers[serial] = target
             return True
-        self.obstacles[target] = self.obstacles.get(target, 0) + 1
-        return self.obstacles[target] == 1
+        self.fallbacks[target] = self.fallbacks.get(target, 0) + 1
+        return self.fallbacks[target] == 1
 
     def remove(self, serial: int, target: Target) -> bool:
         if isinstance(target, Receiver):
             del self.receivers[serial]
             return True
-        self.obstacles[target] -= 1
-        if self.obstacles[target]:
+        self.fallbacks[target] -= 1
+        if self.fallbacks[target]:
             return False
-        del self.obstacles[target]
+        del self.fallbacks[target]
         return True
 
 
-def gather(bags: Sequence[Bag], max_fanout: int, *, warming: bool, hot: bool) -> Audience:
-    obstacles = {why for bag in bags for why in bag.obstacles}
-    has_stream = Fallback.STREAM_RECEIVER in obstacles
-    count = sum(len(bag.receivers) for bag in bags)
-    if count or len(obstacles) > 1:
-        obstacles.discard(Fallback.STREAM_RECEIVER)  # They are no obstacle to serving the rest.
+def combine(
+    matches: Sequence[SubscriptionSet], max_fanout: int, *, approximate: bool, hot: bool
+) -> ReceiverSet:
+    reasons = {reason for match in matches for reason in match.fallbacks}
+    has_stream = Fallback.STREAM_RECEIVER in reasons
+    count = sum(len(match.receivers) for match in matches)
+    if count or len(reasons) > 1:
+        reasons.discard(Fallback.STREAM_RECEIVER)  # TC can serve the rest, then pass the frame up.
     if count > max_fanout:
-        obstacles.add(Fallback.FANOUT_LIMIT)
-    receivers = [] if obstacles else [each for bag in bags for each in bag.receivers.values()]
-    if len({receiver.six for receiver in receivers}) > 1:
-        obstacles.add(Fallback.MIXED_FAMILIES)
-    if obstacles:
-        return Audience((), min(obstacles), has_stream, warming, hot)
+        reasons.add(Fallback.FANOUT_LIMIT)
+    receivers = [] if reasons else [each for match in matches for each in match.receivers.values()]
+    if len({receiver.is_ipv6 for receiver in receivers}) > 1:
+        reasons.add(Fallback.MIXED_FAMILIES)
+    if reasons:
+        return ReceiverSet((), min(reasons), has_stream, approximate, hot)
     receivers.sort(key=lambda receiver: receiver.queue)
-    return Audience(tuple(receivers), None, has_stream, warming, hot)
+    return ReceiverSet(tuple(receivers), None, has_stream, approximate, hot)

@@ -27,9 +27,9 @@ def test_every_port_is_held_but_refuses_clients_until_offload_has_started(link, 
         with link.near.entered(), socket.socket(family) as client:
             return client.connect_ex(address) == 0
 
-    def refusal_of_rival(*flags):
-        rival = [*link.near.prefix, *SUBDUCT, "serve", "-a", "127.0.0.1", *flags]
-        return subprocess.run(rival, capture_output=True, text=True, timeout=60).stderr
+    def second_daemons_error(*flags):
+        command = [*link.near.prefix, *SUBDUCT, "serve", "-a", "127.0.0.1", *flags]
+        return subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
 
     unix = str(tmp_path / "clients.sock")
     flags = "--offload tc --iface near0 -p 4222 -m 8222 --cluster nats://127.0.0.1:6222"
@@ -40,8 +40,10 @@ def test_every_port_is_held_but_refuses_clients_until_offload_has_started(link, 
     eventually(lambda: is_compiling(daemon), 90)
     with daemon.frozen():
         assert not any(map(connects, addresses))
-        assert "Address already in use" in refusal_of_rival("-p", "8222")
-        assert f"another daemon answers on {unix}" in refusal_of_rival("-p", "-1", "--unix", unix)
+        assert "Address already in use" in second_daemons_error("-p", "8222")
+        assert f"another daemon answers on {unix}" in second_daemons_error(
+            "-p", "-1", "--unix", unix
+        )
     eventually(lambda: any(tmp_path.glob("*.ports")), 90)
     with daemon.frozen():  # As soon as a launcher can read of the ports.
         assert all(map(connects, addresses))

@@ -1,22 +1,22 @@
-"""Hands out runs of slots in an array that BPF programs read without a lock."""
+"""Allocates ranges of slots in an array that BPF programs read without a lock."""
 
 from collections.abc import Callable
 
 
-class Arena:
-    """A buddy allocator. A freed run is reused only after ``wait_for_readers`` has returned."""
+class SlotAllocator:
+    """A buddy allocator. A retired range is reused only after ``wait_for_readers`` has returned."""
 
     def __init__(self, capacity: int, wait_for_readers: Callable[[], None]) -> None:
         """``capacity`` is a power of two."""
         self._wait_for_readers = wait_for_readers
         self._free: list[set[int]] = [set() for _ in range(_order(capacity))] + [{0}]
         self._retired: list[tuple[int, int]] = []
-        self._retired_slots, self._worth_a_wait = 0, capacity // 64
+        self._retired_slots, self._reclaim_threshold = 0, capacity // 64
 
-    def take(self, count: int) -> int | None:
-        """The first slot of a run, or None if there is no room."""
+    def allocate(self, count: int) -> int | None:
+        """The first slot of a range, or None if there is no room."""
         wanted = _order(count)
-        if self._retired_slots >= self._worth_a_wait and not any(self._free[wanted:]):
+        if self._retired_slots >= self._reclaim_threshold and not any(self._free[wanted:]):
             self.reclaim()
         for order in range(wanted, len(self._free)):
             if self._free[order]:
@@ -27,12 +27,12 @@ class Arena:
         return None
 
     def retire(self, first: int, count: int) -> None:
-        """No map may point at the run any more."""
+        """Frees a range that no map points at, but that a running program may still read."""
         self._retired.append((first, _order(count)))
         self._retired_slots += 1 << _order(count)
 
     def reclaim(self) -> None:
-        """Can take milliseconds, so ``take`` does it only for a good share of the slots."""
+        """Can take milliseconds, so ``allocate`` calls it only once many slots are retired."""
         if self._retired:
             self._wait_for_readers()
         while self._retired:

@@ -1,4 +1,4 @@
-"""Attaching, refusing to, and dying."""
+"""When the programs are attached or refused, and that they end with the daemon."""
 
 import contextlib
 import subprocess
@@ -78,7 +78,7 @@ def test_auto_goes_back_to_generic_xdp_when_the_far_end_stops_taking_native_fram
 
 
 @pytest.mark.parametrize("hook", ["auto", "clsact"])
-def test_an_interface_that_is_made_anew_under_its_old_index_gets_its_programs_again(link, hook):
+def test_an_interface_that_is_recreated_under_its_old_index_gets_its_programs_again(link, hook):
     link.serve("--offload", "full", "--tc", hook)
     index = link.near.run("cat /sys/class/net/near0/ifindex")
     with link.frozen():

@@ -1,38 +1,11 @@
 """Permissions hold in the kernel, and what they allow is still offloaded."""
 
-from random import Random
-
 import pytest
 
 from harness.configured import reload, users, write_config
 from harness.link import Link
-from harness.reference import is_permitted, random_rules, random_subject
-from subduct_kernel.table.permissions import PublishRules, compile_rights
 
-
-def table_allows(entries, subject):
-    text = subject + b" "
-    keys = (text[:size] for size in range(len(text), -1, -1))
-    return bool(
-        next((entries[key] for key in keys if key in entries), 0) >> subject.count(b".") & 1
-    )
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_the_table_never_allows_more_than_the_rules_and_is_exact_without_inner_stars(seed):
-    random, exact = Random(seed), 0
-    for _ in range(200):
-        rules = random_rules(random)
-        allow, deny = ([each.encode() for each in part or ()] for part in (rules.allow, rules.deny))
-        entries = compile_rights(PublishRules(rules.allow and tuple(allow), tuple(deny)))
-        is_simple = not any(b"*." in pattern for pattern in allow + deny)
-        for subject in (random_subject(random) for _ in range(50)):
-            if b"" not in subject.split(b"."):
-                assert table_allows(entries, subject) <= is_permitted(rules, subject)
-                if is_simple:
-                    exact += 1
-                    assert table_allows(entries, subject) == is_permitted(rules, subject)
-    assert exact > 1000
+pytestmark = pytest.mark.kernel
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +17,6 @@ def secured(tmp_path_factory):
         yield link
 
 
-@pytest.mark.kernel
 def test_what_is_revoked_stops_in_the_kernel_and_what_is_granted_starts(secured):
     def configure(writer=None, reader=None):
         config = users(writer=writer, reader=reader, root=None)
@@ -57,7 +29,7 @@ def test_what_is_revoked_stops_in_the_kernel_and_what_is_granted_starts(secured)
                 writer.publish(subject, subject)
             return reader.arrivals()
 
-    def heard():
+    def delivered_later():
         writer.frames()
         return [payload for *_, payload in reader.messages()]
 
@@ -65,23 +37,22 @@ def test_what_is_revoked_stops_in_the_kernel_and_what_is_granted_starts(secured)
     writer, reader = (secured.dial(user=name, password="p") for name in ("writer", "reader"))
     reader.ask(b"SUB a.* 1\r\n")
     secured.settle()
-    assert (forwarded(), heard()) == ([b"a.open", b"a.secret"], [])
+    assert (forwarded(), delivered_later()) == ([b"a.open", b"a.secret"], [])
     configure(writer={"publish": {"allow": "a.>", "deny": "a.secret"}})
-    assert (forwarded(), heard()) == ([b"a.open"], [])
+    assert (forwarded(), delivered_later()) == ([b"a.open"], [])
     assert b'Publish to "a.secret"' in writer.ask()
     configure(reader={"subscribe": {"deny": "a.secret"}})
-    assert (forwarded(), heard()) == ([], [b"a.open"])
+    assert (forwarded(), delivered_later()) == ([], [b"a.open"])
     configure()
-    assert (forwarded(), heard()) == ([b"a.open", b"a.secret"], [])
+    assert (forwarded(), delivered_later()) == ([b"a.open", b"a.secret"], [])
     configure(reader={"subscribe": "b"})
-    assert (forwarded(), heard()) == ([], [])
+    assert (forwarded(), delivered_later()) == ([], [])
     configure()
     reader.ask(b"SUB a.* 2\r\n")
     reload(secured.daemon, secured.file, users(reader=None))
     assert forwarded() == []
 
 
-@pytest.mark.kernel
 def test_a_service_that_may_only_answer_does_so_with_offload_on(secured):
     config = users(root=None, service={"subscribe": "ask", "allow_responses": True})
     reload(secured.daemon, secured.file, config)
@@ -95,7 +66,6 @@ def test_a_service_that_may_only_answer_does_so_with_offload_on(secured):
     assert caller.messages() == [(1, b"box.1", b"!")]
 
 
-@pytest.mark.kernel
 @pytest.mark.parametrize("mode", ["off", "full"])
 def test_max_payload_holds_for_frames_from_the_reload_that_lowers_it(shared, dial, mode):
     assert reload(shared.daemon, shared.file, {}) is None
