@@ -13,27 +13,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from subduct_spark.local_store import adding_to, arrow_schema, write_file
+from subduct_spark.store.local import arrow_schema, locked_for_writing, write_file
 
-# Nearly all that a histogram of three digits can fill between a microsecond and a second.
+# This is nearly every bucket that a three-digit histogram has between 1 µs and 1 s.
 _BUCKETS = 20_000
 _MODES = ("off", "xdp", "tc", "full")
 _LOADS = [(rate, fanout) for rate in (1000, 10_000) for fanout in (1, 8)]
-_SIZES = {"k": 10**3, "M": 10**6}
+_SUFFIXES = {"k": 10**3, "M": 10**6}
 
 
 def make_store(store: Path, rows: int) -> None:
-    """With about so many rows of `latency`. More rows are more repeats of the same 16 cases."""
+    """Writes about `rows` rows of `latency`, as repeats of the same 16 cases."""
     cases = list(itertools.product(_MODES, _LOADS))
     runs = max(len(cases), math.ceil(rows / _BUCKETS))
-    place = np.arange(rows // runs)
-    values_ns = ((1025 + place % 1024) << (place // 1024)) - 1
-    chance = np.random.default_rng(1)
-    with adding_to(store):
+    indexes = np.arange(rows // runs)
+    values_ns = ((1025 + indexes % 1024) << (indexes // 1024)) - 1
+    rng = np.random.default_rng(1)
+    with locked_for_writing(store):
         for number, (mode, (rate, fanout)) in zip(range(runs), itertools.cycle(cases)):
             run_id = f"made-up-{number:06}"
-            counts = 1 + chance.poisson(1000 * np.exp(-place / chance.uniform(900, 1100)))
-            buckets = [pa.repeat(run_id, len(place)), values_ns, counts]
+            counts = 1 + rng.poisson(1000 * np.exp(-indexes / rng.uniform(900, 1100)))
+            buckets = [pa.repeat(run_id, len(indexes)), values_ns, counts]
             write_file(store, "latency", run_id, pa.table(buckets, schema=arrow_schema("latency")))
             received = int(counts.sum())
             row = {"run_id": run_id, "bench_id": "made-up", "started_at_ms": 0, "status": "ok"}
@@ -59,7 +59,7 @@ def _measure(name: str, store: Path, out: Path) -> None:
 
 
 def _size(text: str) -> int:
-    rows = int(text.rstrip("kM")) * _SIZES.get(text[-1], 1)
+    rows = int(text.rstrip("kM")) * _SUFFIXES.get(text[-1], 1)
     if rows < 1000:
         raise argparse.ArgumentTypeError("a store needs 1k rows or more")
     return rows

@@ -1,5 +1,5 @@
-"""The one error that reaches the user."""
+"""The only exception that the analysis reports to its user."""
 
 
 class AnalysisError(Exception):
-    """Its text is one line, with the cause and the cure."""
+    """The message is one line, which names the cause and says what to do about it."""

@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from subduct_spark.cli import require_packages
 from subduct_spark.errors import AnalysisError
-from subduct_spark.report.wording import printable
+from subduct_spark.model.formatting import printable
+from subduct_spark.runtime.prerequisites import require_packages
 
 _UNITS_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 
@@ -18,9 +18,9 @@ def import_logs(argv: list[str]) -> int:
     labels["time_unit_ns"] = _UNITS_NS.get(labels.pop("time_unit", ""))
     try:
         require_packages("pyarrow")
-        from subduct_spark import importing
+        from subduct_spark.hlog import importer
 
-        lines = importing.import_logs(store, logs, importing.Labels(_UNITS_NS[unit], **labels))
+        lines = importer.import_logs(store, logs, importer.Labels(_UNITS_NS[unit], **labels))
     except AnalysisError as error:
         print(f"subduct import: {printable(str(error))}", file=sys.stderr)
         return 1

@@ -9,99 +9,102 @@ from IPython.display import HTML, Image, display
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 
-from subduct_spark.collect import benches_of, collect_tables
 from subduct_spark.errors import AnalysisError
+from subduct_spark.model import formatting as fmt
+from subduct_spark.model import titles
+from subduct_spark.model.collect import build_benches, collect_tables
+from subduct_spark.model.results import Bench
 from subduct_spark.pipeline import Analysis, analyse
 from subduct_spark.plots import Plot
 from subduct_spark.read import Tables, read_store
-from subduct_spark.report import titles, wording
 from subduct_spark.report.conclusions import conclusions
 from subduct_spark.report.tables import Table
-from subduct_spark.results import Bench
 from subduct_spark.session import start_spark
 
-_MOST_ROWS = 200
-_MOST_PLOTS = 4
+_MAX_ROWS = 200
+_MAX_PLOTS = 4
 
 
 class Opened(NamedTuple):
     tables: Tables
-    """The store's own, of all its benches."""
+    """The store's tables, with all its benches."""
     analysis: Analysis
-    """The tidy tables, of the one bench."""
+    """The tidy tables of the chosen bench."""
     bench: Bench
-    """The same as plain objects, for the plots."""
+    """The chosen bench as plain objects, for the plots."""
 
 
 def open_bench(default: str, bench_id: str | None = None, baseline: str | None = None) -> Opened:
     """Analyses the store that SUBDUCT_RESULTS names, or else `default`, and takes one bench of it.
 
-    That is `bench_id`, or else the newest with results.
+    The bench is `bench_id`, or else the newest that has results.
     """
     tables = read_store(start_spark(), os.environ.get("SUBDUCT_RESULTS") or default)
     analysis = analyse(tables, baseline)
-    benches = sorted(benches_of(collect_tables(analysis)), key=lambda bench: not bench.loads)
+    benches = sorted(build_benches(collect_tables(analysis)), key=lambda bench: not bench.loads)
     bench = next((each for each in benches if bench_id in (None, each.bench_id)), None)
     ids = [each.bench_id for each in benches]
     if bench is None:
         raise AnalysisError(f"the store has no bench {bench_id}, but only {', '.join(ids)}")
-    _say(f"{titles.bench_title(bench)}. {titles.bench_size(bench)}.", *tables.notices)
+    _display_text(f"{titles.bench_title(bench)}. {titles.bench_size(bench)}.", *tables.notices)
     if others := [each for each in ids if each != bench.bench_id]:
-        _say(f"To see another bench, give its bench_id: {', '.join(others)}.")
+        _display_text(f"To see another bench, give its bench_id: {', '.join(others)}.")
     own = (frame.where(f.col("bench_id") == bench.bench_id) for frame in analysis)
     return Opened(tables, Analysis(*own), bench)
 
 
 def show(frame: DataFrame, *columns: str, needs: str) -> None:
-    """These SQL expressions of a small frame, as a table in their order; or what a plan `needs`."""
+    """Shows these SQL expressions of a small frame, sorted, or else what a plan `needs`."""
     selected = frame.selectExpr(*columns)
-    rows = selected.orderBy(*selected.columns).limit(_MOST_ROWS + 1).collect()
+    rows = selected.orderBy(*selected.columns).limit(_MAX_ROWS + 1).collect()
     if not rows:
-        _lacking(needs)
+        _display_missing(needs)
         return
-    _display_table(selected.columns, ([_cell(value) for value in row] for row in rows[:_MOST_ROWS]))
-    if len(rows) > _MOST_ROWS:
-        _say(f"Only the first {_MOST_ROWS} rows are shown.")
+    _display_table(selected.columns, ([_cell(value) for value in row] for row in rows[:_MAX_ROWS]))
+    if len(rows) > _MAX_ROWS:
+        _display_text(f"Only the first {_MAX_ROWS} rows are shown.")
 
 
 def show_tables(tables: list[Table], *, needs: str) -> None:
-    """Those of the report."""
+    """Shows tables of the report, or else what a plan `needs`."""
     for table in tables:
-        _say(". ".join(filter(None, (table.title, table.subtitle))))
-        _display_table(table.headings, (line.cells for line in table.lines))
-        _say(*table.notes)
+        _display_text(". ".join(filter(None, (table.title, table.subtitle))))
+        _display_table(table.headings, (row.cells for row in table.rows))
+        _display_text(*table.notes)
     if not tables:
-        _lacking(needs)
+        _display_missing(needs)
 
 
-def draw(plots: Iterable[Plot], *, needs: str, most: int = _MOST_PLOTS) -> None:
+def draw(plots: Iterable[Plot], *, needs: str, most: int = _MAX_PLOTS) -> None:
     found = list(plots)
     for plot in found[:most]:
         display(Image(plot.encode("png"), alt=plot.title, width=800))  # type: ignore[no-untyped-call]
     if len(found) > most:
-        _say(f"These are the first {most} of {len(found)}. For all, add most={len(found)}.")
+        _display_text(
+            f"These are the first {most} of {len(found)}. For all, add most={len(found)}."
+        )
     if not found:
-        _lacking(needs)
+        _display_missing(needs)
 
 
 def conclude(bench: Bench, *topics: str, needs: str) -> None:
-    """The report's findings whose topic holds one of these words."""
+    """Shows the report's findings whose topic contains one of these words."""
     found = [each for each in conclusions(bench) if any(word in each.topic for word in topics)]
-    _say(*(f"{topic}: {text}" for topic, text in found))
+    _display_text(*(f"{topic}: {text}" for topic, text in found))
     if not found:
-        _lacking(needs)
+        _display_missing(needs)
 
 
-def _lacking(needs: str) -> None:
-    _say(f"This bench has nothing to show here. That takes {needs}.")
+def _display_missing(needs: str) -> None:
+    _display_text(f"This bench has nothing to show here. That takes {needs}.")
 
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return wording.scaled(value)
+        return fmt.scaled(value)
     if value is None or type(value) is int:
-        return wording.count(value)
-    return wording.printable(str(value))
+        return fmt.count(value)
+    return fmt.printable(str(value))
 
 
 def _display_table(headings: list[str], rows: Iterable[list[str]]) -> None:
@@ -109,14 +112,14 @@ def _display_table(headings: list[str], rows: Iterable[list[str]]) -> None:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
     body = "".join(line("td", row) for row in rows)
-    _display(f"<table><thead>{line('th', headings)}</thead><tbody>{body}</tbody></table>")
+    _display_html(f"<table><thead>{line('th', headings)}</thead><tbody>{body}</tbody></table>")
 
 
-def _say(*paragraphs: str) -> None:
+def _display_text(*paragraphs: str) -> None:
     if paragraphs:
-        _display("".join(f"<p>{escape(wording.printable(text))}</p>" for text in paragraphs))
+        _display_html("".join(f"<p>{escape(fmt.printable(text))}</p>" for text in paragraphs))
 
 
-def _display(html: str) -> None:
+def _display_html(html: str) -> None:
     # Jupyter would read what stands between two dollar signs as a formula.
     display(HTML(f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'))  # type: ignore[no-untyped-call]

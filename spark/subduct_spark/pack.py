@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from subduct_spark.errors import AnalysisError
-from subduct_spark.local_store import adding_to, read_file, write_file
-from subduct_spark.schema import TABLES, check_marker
+from subduct_spark.store.local import locked_for_writing, read_file, write_file
+from subduct_spark.store.schema import TABLES, check_marker
 
 
 def pack(source: Path, target: Path) -> None:
@@ -20,23 +20,25 @@ def pack(source: Path, target: Path) -> None:
     if target.exists():
         raise AnalysisError(f"{target} exists; name a new folder")
     check_marker(marker.read_bytes(), str(marker))
-    tables = {table: _joined(source, table) for table in TABLES}
-    with adding_to(target):
+    tables = {table: _rows_by_run(source, table) for table in TABLES}
+    with locked_for_writing(target):
         for table in sorted(tables, key=lambda table: table == "runs"):
             if tables[table]:
                 # Neighbouring buckets differ by little, and their counts are few distinct numbers.
-                rising = {"value_ns": "DELTA_BINARY_PACKED"} if "value_ns" in TABLES[table] else {}
+                encodings = (
+                    {"value_ns": "DELTA_BINARY_PACKED"} if "value_ns" in TABLES[table] else {}
+                )
                 write_file(
                     *(target, table, "packed", pa.concat_tables(tables[table])),
                     compression="zstd",
                     compression_level=19,
-                    column_encoding=rising,
-                    use_dictionary=[name for name in TABLES[table] if name not in rising],
+                    column_encoding=encodings,
+                    use_dictionary=[name for name in TABLES[table] if name not in encodings],
                 )
 
 
-def _joined(store: Path, table: str) -> list[pa.Table]:
-    """The rows of each run. In one file, a copy could no longer be told from its original."""
+def _rows_by_run(store: Path, table: str) -> list[pa.Table]:
+    """Drops duplicates of a run, which could not be detected once they were in one file."""
     runs: dict[str, pa.Table] = {}
     for path in sorted((store / table).glob("[!.]*")):
         rows = read_file(path, table)

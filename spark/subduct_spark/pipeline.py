@@ -1,4 +1,4 @@
-"""Runs the transforms in their order."""
+"""Runs the transforms in order, from the tables of a store to the tidy tables of the analysis."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -30,18 +30,18 @@ class Analysis(NamedTuple):
 
 def analyse(tables: Tables, baseline: str | None = None) -> Analysis:
     """`baseline` names a variant to which every other gets a ratio, besides the usual ones."""
-    labelled = _kept(t.label_runs(tables.runs.coalesce(1)))
+    labelled = _checkpoint(t.label_runs(tables.runs.coalesce(1)))
     measured = t.measured_runs(labelled)
     if baseline is not None:
         _check_baseline(measured, baseline)
     histograms = t.both_histograms(tables.latency, tables.corrected)
     # Planning takes most of a small store's time, and one plan keeps only one core busy.
-    with ThreadPoolExecutor(1) as aside:
-        runs = aside.submit(lambda: _kept(t.run_figures(labelled, histograms)))
-        percentiles = _kept(t.case_percentiles(histograms, measured))
-        cases = _kept(t.summary(measured, percentiles))
-        estimates = _kept(t.estimates(cases, runs.result()))
-    ratios = _kept(t.ratios(estimates, baseline))
+    with ThreadPoolExecutor(1) as pool:
+        runs = pool.submit(lambda: _checkpoint(t.run_figures(labelled, histograms)))
+        percentiles = _checkpoint(t.case_percentiles(histograms, measured))
+        cases = _checkpoint(t.summary(measured, percentiles))
+        estimates = _checkpoint(t.estimates(cases, runs.result()))
+    ratios = _checkpoint(t.ratios(estimates, baseline))
     return Analysis(
         labelled=labelled,
         benches=t.benches(labelled),
@@ -62,13 +62,13 @@ def analyse(tables: Tables, baseline: str | None = None) -> Analysis:
 def compare(
     new: Analysis, old: Analysis, tolerance: float = 0, across_machines: bool = False
 ) -> DataFrame:
-    """The table `changes`."""
+    """Compares the analyses of two stores, and returns the table `changes`."""
     sides = (t.latest(side.estimates, side.labelled) for side in (new, old))
-    pairs = _kept(t.pair_up(next(sides), next(sides), across_machines))
+    pairs = _checkpoint(t.pair_up(next(sides), next(sides), across_machines))
     return t.changes(pairs, pairs.where("verdict IS NULL").count(), tolerance)
 
 
-def _kept(frame: DataFrame) -> DataFrame:
+def _checkpoint(frame: DataFrame) -> DataFrame:
     """A checkpoint, unlike a cache, also cuts the plan. In one partition, it needs no shuffle."""
     return frame.localCheckpoint().coalesce(1)
 

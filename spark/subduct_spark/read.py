@@ -1,4 +1,4 @@
-"""Turns the files of a store into checked DataFrames."""
+"""Validates a result store, and reads its tables as DataFrames."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -9,14 +9,13 @@ from urllib.parse import unquote
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as f
 
-from subduct_spark import checks
 from subduct_spark.errors import AnalysisError
-from subduct_spark.location import Location, readable
-from subduct_spark.schema import TABLES
-from subduct_spark.session import SPARK_ERRORS
-from subduct_spark.store import REPLACE, Store, open_store
+from subduct_spark.runtime.filesystem import HadoopPath, display_path
+from subduct_spark.runtime.spark_errors import SPARK_ERRORS
+from subduct_spark.store import validation
+from subduct_spark.store.schema import TABLES
 
-_OF_ROWS = [table for table in TABLES if table != "runs"]
+_DETAIL_TABLES = [table for table in TABLES if table != "runs"]
 
 
 class Tables(NamedTuple):
@@ -33,54 +32,54 @@ class Tables(NamedTuple):
 
 
 def read_store(spark: SparkSession, path: str | PathLike[str]) -> Tables:
-    """The tables of docs/reference/results.md. A run that was copied in twice appears once.
+    """Reads the tables of docs/reference/results.md. A run that was copied in twice appears once.
 
-    Reads every row once, and raises AnalysisError, which names the file, if the store is not whole.
+    Reads every row once, and raises an AnalysisError that names any damaged or missing file.
     """
-    store = open_store(Location(spark, str(path)))
-    # Runs are listed first and written last, so each one listed has all its files.
+    store = validation.list_store(HadoopPath(spark, str(path)))
+    # A bench writes `runs` last. Scanning it first gives only runs that have all their files.
     runs = _scan(store, ["runs"])
     try:
         with ThreadPoolExecutor() as pool:
-            rows = pool.submit(lambda: checks.tally_rows(_scan(store, _OF_ROWS)).collect())
-            scans = pool.submit(lambda: {table: _scan(store, [table]) for table in _OF_ROWS})
+            rows = pool.submit(lambda: validation.row_stats(_scan(store, _DETAIL_TABLES)).collect())
+            scans = pool.submit(lambda: {table: _scan(store, [table]) for table in _DETAIL_TABLES})
             runs = runs.localCheckpoint()
-            tallies = checks.tally_runs(runs).collect(), rows.result()
+            stats = validation.run_stats(runs).collect(), rows.result()
     except SPARK_ERRORS as error:
-        _blame_a_file(str(error))
+        _raise_for_unreadable_file(str(error))
         raise
-    inventory = checks.take_inventory(store, *tallies)
+    validated = validation.validate(store, *stats)
     frames = {
-        table: _without(frame, [copy for copy in inventory.copies if copy.table == table])
+        table: _without(frame, [part for part in validated.duplicates if part.table == table])
         for table, frame in (scans.result() | {"runs": runs}).items()
     }
-    return Tables(**frames, notices=inventory.notices)
+    return Tables(**frames, notices=validated.notices)
 
 
-def _scan(store: Store, tables: list[str]) -> DataFrame:
-    """The tables' files as one frame, with each row's `file`. A column that one lacks is null."""
+def _scan(store: validation.StoreListing, tables: list[str]) -> DataFrame:
+    """Reads the tables into one frame, with each row's `file` and nulls for missing columns."""
     columns = {name: type_ for table in tables for name, type_ in TABLES[table].items()}
     return (
-        store.location.spark.read.schema(", ".join(f"`{n}` {t}" for n, t in columns.items()))
-        # Spark takes paths for patterns, and escaping them fails beside a colon.
+        store.folder.spark.read.schema(", ".join(f"`{n}` {t}" for n, t in columns.items()))
+        # Spark treats paths as glob patterns, and escaping them fails beside a colon.
         .option("__globPaths__", "false")
         # This turns off the search for partitions, which would make columns of `a=b` folders.
         .option("recursiveFileLookup", "true")
-        .parquet(*(f"{store.location.uri}/{table}" for table in tables if store.files[table]))
+        .parquet(*(f"{store.folder.uri}/{table}" for table in tables if store.files[table]))
         .selectExpr("*", "_metadata.file_path AS file")
     )
 
 
-def _without(frame: DataFrame, copies: list[checks.Part]) -> DataFrame:
-    if copies:
-        keys = [f"{copy.uri} {copy.tally.run_id}" for copy in copies]
+def _without(frame: DataFrame, duplicates: list[validation.RunPart]) -> DataFrame:
+    if duplicates:
+        keys = [f"{duplicate.uri} {duplicate.stats.run_id}" for duplicate in duplicates]
         frame = frame.where(~f.concat_ws(" ", "file", "run_id").isin(keys))
     return frame.drop("file")
 
 
-def _blame_a_file(message: str) -> None:
+def _raise_for_unreadable_file(message: str) -> None:
     if found := re.search(r"\[FAILED_READ_FILE\S*\].*? file (\S+?)\. ", message):
-        path = readable(unquote(found[1]))
+        path = display_path(unquote(found[1]))
         if column := re.search(r"Parquet column \[(\w+)", message):
             raise AnalysisError(
                 f"{path} has a column {column[1]} of the wrong type, so it is not part of this "
@@ -90,4 +89,4 @@ def _blame_a_file(message: str) -> None:
             raise AnalysisError(f"cannot read {path}; check its permissions")
         if "FileNotFoundException" in message:
             raise AnalysisError(f"{path} is gone, or a worker does not see it under that path")
-        raise AnalysisError(f"{path} is half-written, or not Parquet; {REPLACE}")
+        raise AnalysisError(f"{path} is half-written, or not Parquet; {validation.REPLACE_HINT}")

@@ -1,4 +1,4 @@
-"""Starts a quiet Spark whose JVM and scratch files end with this process."""
+"""Starts and stops Spark. Its log is hidden, and its JVM and scratch files end with the process."""
 
 import atexit
 import os
@@ -12,20 +12,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from py4j.protocol import Py4JError  # type: ignore[import-untyped]
 from pyspark import SparkConf, SparkContext
-from pyspark.errors import PySparkException
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from subduct_spark.errors import AnalysisError
-from subduct_spark.java import check_java
-from subduct_spark.signals import handlers_restored, signals_deferred
+from subduct_spark.runtime.prerequisites import check_java
+from subduct_spark.runtime.signals import handlers_restored, signals_deferred
+from subduct_spark.runtime.spark_errors import SPARK_ERRORS, describe_error
 
-SPARK_ERRORS = (Py4JError, PySparkException, ConnectionError)
-
-_ON_THIS_HOST = re.compile(r"local.*|spark://(localhost|127\.0\.0\.1):\d+")
-_STANDALONE = re.compile(r"spark://([^:,/]+):(\d+)")
+_LOCAL_MASTER = re.compile(r"local.*|spark://(localhost|127\.0\.0\.1):\d+")
+_STANDALONE_MASTER = re.compile(r"spark://([^:,/]+):(\d+)")
 
 # A job of a few seconds is over before the optimising compiler has paid for itself, and a heap
 # that starts small is collected again and again while Spark's classes load.
@@ -35,9 +32,9 @@ _JVM_OPTIONS = (
     "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 )
 _SQL_SETTINGS = {
-    # A default of 128 MB is meant to keep large frames out of one task, but plans overestimate.
+    # The default of 128 MB keeps large frames out of one task, but Spark overestimates our sizes.
     "spark.sql.maxSinglePartitionBytes": str(2**63 - 1),
-    # A whole histogram, which has at most about 40,000 buckets.
+    # A window must hold a whole histogram, which has at most about 40,000 buckets.
     "spark.sql.windowExec.buffer.in.memory.threshold": "65536",
     # Each of these costs a short job more time than it saves.
     "spark.sql.codegen.useIdInClassName": "false",
@@ -45,23 +42,23 @@ _SQL_SETTINGS = {
     "spark.sql.ui.explainMode": "simple",
 }
 # Whatever the cluster's own settings say, a file that cannot be read must be an error.
-_NO_SKIPPING = ("spark.sql.files.ignoreCorruptFiles", "spark.sql.files.ignoreMissingFiles")
+_IGNORE_FILE_SETTINGS = ("spark.sql.files.ignoreCorruptFiles", "spark.sql.files.ignoreMissingFiles")
 
 _resources = ExitStack()
 
 
 def start_spark(master: str | None = None) -> SparkSession:
-    """With no `master`, it is spark-submit's, or else `local[*]`.
+    """Starts a session. The default `master` is spark-submit's, or else `local[*]`.
 
     Returns the running session if there is one, so a notebook cell can be run again.
     """
     if running := SparkSession.getActiveSession():
         return running
-    spark = _join_submitted(master) if _is_submitted() else _start_own(master or "local[*]")
-    given = spark.sparkContext.getConf()
+    spark = _join_submitted(master) if _is_submitted() else _start_new(master or "local[*]")
+    configured = spark.sparkContext.getConf()
     for key, value in _sql_settings(spark.sparkContext).items():
-        spark.conf.set(key, given.get(key, value))
-    for key in _NO_SKIPPING:
+        spark.conf.set(key, configured.get(key, value))
+    for key in _IGNORE_FILE_SETTINGS:
         spark.conf.set(key, "false")
     return spark
 
@@ -71,14 +68,14 @@ def _is_submitted() -> bool:
 
 
 def _join_submitted(master: str | None) -> SparkSession:
-    """The JVM is spark-submit's, and so are the settings."""
+    """Joins the JVM that spark-submit started, and keeps its settings."""
     if master:
         raise AnalysisError("under spark-submit, give --master to spark-submit, before the script")
     with handlers_restored():
         return SparkSession.builder.appName("subduct analyze").getOrCreate()
 
 
-def _start_own(master: str) -> SparkSession:
+def _start_new(master: str) -> SparkSession:
     check_java()
     _check_reachable(master)
     kill_spark()
@@ -87,10 +84,10 @@ def _start_own(master: str) -> SparkSession:
     conf = SparkConf(loadDefaults=False).setAll(list(_settings(master, scratch).items()))
     log = scratch / "spark.log"
     try:
-        with _environment(_variables(master, scratch)), handlers_restored():
+        with _environment(_environment_variables(master, scratch)), handlers_restored():
             return SparkSession(_launch(conf, log))
     except SPARK_ERRORS as error:
-        cause = _logged_cause(log) or describe(error)
+        cause = _logged_cause(log) or describe_error(error)
         stop_spark()
         raise AnalysisError(
             f"Spark did not start with master {master}: {cause}; "
@@ -99,7 +96,7 @@ def _start_own(master: str) -> SparkSession:
 
 
 def stop_spark() -> None:
-    """Ends the session and its JVM, and removes the scratch files. It also runs at exit."""
+    """Ends the session and its JVM, and removes the scratch files. This also runs at exit."""
     try:
         if context := SparkContext._active_spark_context:
             with suppress(*SPARK_ERRORS):
@@ -115,29 +112,21 @@ def stop_spark() -> None:
 
 
 def kill_spark() -> None:
-    """Like stop_spark, but without a word to the JVM, so that a signal handler can call it."""
+    """Like stop_spark, but makes no call into the JVM, so that a signal handler can use it."""
     with signals_deferred():
         _resources.close()
 
 
-def describe(error: BaseException) -> str:
-    """The line that matters in a Spark error, whose text is a whole Java stack trace."""
-    lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
-    # Py4J puts the Java exception on the second line, after a colon.
-    line = next((line for line in lines[:2] if line.startswith(": ")), lines[0])
-    return re.sub(r"^(: )?([\w.]+(Exception|Error): )?", "", line).rstrip(". ")
-
-
 def _launch(conf: SparkConf, log: Path) -> SparkContext:
-    # PySpark hands over the process only once the JVM is up. Until then nothing could end it.
+    # PySpark returns the process only once the JVM is up, so an earlier signal would leak it.
     with signals_deferred(), log.open("wb") as output:
         options = {"stdout": output, "stderr": output, "start_new_session": True}
         gateway = launch_gateway(conf, options)  # type: ignore[no-untyped-call]
-        _resources.callback(_end_jvm, gateway.proc)
+        _resources.callback(_kill_jvm, gateway.proc)
     return SparkContext(conf=conf, gateway=gateway)
 
 
-def _end_jvm(jvm: subprocess.Popen[bytes]) -> None:
+def _kill_jvm(jvm: subprocess.Popen[bytes]) -> None:
     if jvm.poll() is None:
         os.killpg(jvm.pid, signal.SIGKILL)
     with jvm:
@@ -147,8 +136,8 @@ def _end_jvm(jvm: subprocess.Popen[bytes]) -> None:
 
 
 def _check_reachable(master: str) -> None:
-    """Spark itself retries a missing master for a minute."""
-    if standalone := _STANDALONE.fullmatch(master):
+    """Fails at once, whereas Spark would retry a missing master for a minute."""
+    if standalone := _STANDALONE_MASTER.fullmatch(master):
         try:
             socket.create_connection((standalone[1], int(standalone[2])), timeout=10).close()
         except (OSError, OverflowError, UnicodeError) as error:
@@ -170,7 +159,7 @@ def _settings(master: str, scratch: Path) -> dict[str, str]:
         "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.sql.artifact.isolation.enabled": "false",
     }
-    if _ON_THIS_HOST.fullmatch(master):
+    if _LOCAL_MASTER.fullmatch(master):
         settings["spark.driver.host"] = settings["spark.driver.bindAddress"] = "127.0.0.1"
     return settings
 
@@ -184,7 +173,7 @@ def _sql_settings(context: SparkContext) -> dict[str, str]:
     }
 
 
-def _variables(master: str, scratch: Path) -> dict[str, str]:
+def _environment_variables(master: str, scratch: Path) -> dict[str, str]:
     variables = {
         # In the C locale, the JVM cannot open a path with an accent.
         "LC_ALL": "C.UTF-8",
@@ -193,7 +182,7 @@ def _variables(master: str, scratch: Path) -> dict[str, str]:
         "SPARK_LAUNCHER_OPTS": "-XX:-UsePerfData",
         "SPARK_LOCAL_DIRS": str(scratch),
     }
-    if _ON_THIS_HOST.fullmatch(master):
+    if _LOCAL_MASTER.fullmatch(master):
         variables |= {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
     return variables
 

@@ -1,1 +1,1 @@
-"""A package, so that the shared Spark session ends with these tests."""
+"""The tests of `subduct_spark`. They import `stores`, `reports` and `logs` from this package."""

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from hdrh.histogram import HdrHistogram
 
-from subduct_spark.collect import benches_of, collect_tables
-from subduct_spark.local_store import arrow_schema
+from subduct_spark.model.collect import build_benches, collect_tables
 from subduct_spark.pipeline import analyse
-from subduct_spark.schema import MARKER, TABLES
+from subduct_spark.store.local import arrow_schema
+from subduct_spark.store.schema import MARKER, TABLES
 
 PEER = {"offload": None, "io": None, "kernel_deliveries": None}
 SETUPS = {
@@ -65,7 +65,7 @@ DEFAULTS = {
 
 
 def benches_in(tables, baseline=None):
-    return {b.bench_id: b for b in benches_of(collect_tables(analyse(tables, baseline)))}
+    return {b.bench_id: b for b in build_benches(collect_tables(analyse(tables, baseline)))}
 
 
 def histogram_of(values_ns):
@@ -129,17 +129,17 @@ class StoreWriter:
 
 def write_demo_shaped(folder, repeats=2, messages=500, seed=1):
     """Every variant of the demo, under both its workloads and at both its fan-outs."""
-    chance, store = random.Random(seed), StoreWriter(folder)
+    rng, store = random.Random(seed), StoreWriter(folder)
     for repeat, fanout, (place, setup) in itertools.product(
         range(repeats), (1, 8), enumerate(SETUPS)
     ):
         in_kernel = setup in ("tc", "full") or (setup == "xdp" and fanout == 1)
         scale = (9_000 if in_kernel else 70_000 - 5_000 * place) * fanout**0.4
-        values = [int(scale * chance.paretovariate(2.5)) for _ in range(messages * fanout)]
-        flood = int(chance.uniform(0.9, 1.1) * (2e7 / (2 - place) if place < 2 else 3e5)) * fanout
+        values = [int(scale * rng.paretovariate(2.5)) for _ in range(messages * fanout)]
+        flat_out = int(rng.uniform(0.9, 1.1) * (2e7 / (2 - place) if place < 2 else 3e5)) * fanout
         for received, columns in (
             (len(values), {"buckets": buckets_of(values)}),
-            (flood, FLAT_OUT | {"generator_bound": in_kernel}),
+            (flat_out, FLAT_OUT | {"generator_bound": in_kernel}),
         ):
             syscalls = received // fanout * 2 if "buckets" in columns else received // 60
             if in_kernel:

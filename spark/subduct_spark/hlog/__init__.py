@@ -1,1 +1,4 @@
-"""Reads HdrHistogram's interval logs, as its Java, Go, C and Python libraries write them."""
+"""Imports HdrHistogram's interval logs, as its Java, Go, C and Python libraries write them.
+
+Start with `importer`, which adds them to a result store.
+"""

@@ -1,4 +1,4 @@
-"""Decodes a histogram. hdrh takes only integers in the V2 encoding, with 1 to 5 digits."""
+"""Decodes a histogram, since hdrh reads only integers in the V2 encoding, with 1 to 5 digits."""
 
 import base64
 import binascii
@@ -31,7 +31,7 @@ class Histogram(NamedTuple):
 
 
 def decode(text: str) -> Histogram:
-    """From base64. Raises ValueError with the cause."""
+    """Decodes a histogram from base64. Raises ValueError with the cause."""
     try:
         data = base64.b64decode(text, validate=True)
         is_double = data.startswith(_DOUBLE)
@@ -69,13 +69,13 @@ def _unpack(data: bytes, is_double: bool) -> Histogram:
     if not (0 <= digits <= _MAX_DIGITS and lowest > 0) or (is_double and not 0 < ratio < math.inf):
         raise ValueError(_DAMAGED)
     word_bytes = (data[3] & _WORD_SIZE_BITS) >> 4
-    filled = _varints(payload) if cookie == _V2 else _words(payload, word_bytes)
+    filled = _varint_counts(payload) if cookie == _V2 else _fixed_width_counts(payload, word_bytes)
     scale = ratio if is_double else 1
     counts = {_highest_value(index, digits, lowest) * scale: count for index, count in filled}
     return Histogram(counts, is_from_go=offset == 1 and not is_double)
 
 
-def _words(payload: bytes, word_bytes: int) -> Iterator[tuple[int, int]]:
+def _fixed_width_counts(payload: bytes, word_bytes: int) -> Iterator[tuple[int, int]]:
     """The index and count of each bucket that is not empty."""
     if word_bytes not in _WORDS:
         raise ValueError(_DAMAGED)
@@ -83,8 +83,8 @@ def _words(payload: bytes, word_bytes: int) -> Iterator[tuple[int, int]]:
     return ((index, count) for index, (count,) in enumerate(words) if count)
 
 
-def _varints(payload: bytes) -> Iterator[tuple[int, int]]:
-    """As `_words`, from ZigZag LEB128, in which a negative number is a run of empty buckets."""
+def _varint_counts(payload: bytes) -> Iterator[tuple[int, int]]:
+    """Like `_fixed_width_counts`, for ZigZag LEB128. A negative number skips empty buckets."""
     index = number = shift = 0
     for byte in payload:
         if byte & 0x80 and shift < 56:  # A ninth byte is always the last, and has eight bits.
@@ -104,7 +104,7 @@ def _varints(payload: bytes) -> Iterator[tuple[int, int]]:
 
 
 def _highest_value(index: int, digits: int, lowest: int) -> int:
-    # Buckets double in width after each so many, and the first two such ranges share a width.
+    # The width doubles every `per_doubling` buckets, but the first two such ranges share a width.
     per_doubling: int = 1 << (10**digits - 1).bit_length()
     doublings = max(0, index // per_doubling - 1)
     width_bits = doublings + lowest.bit_length() - 1

@@ -1,34 +1,34 @@
-"""The sentences with which the page begins: the headline ratios, and a tally of all the others."""
+"""The findings with which the page begins: the summary's, and the verdicts of all other ratios."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
-from subduct_spark.report import titles, wording
-from subduct_spark.report.ablation import effects
-from subduct_spark.report.columns import MAIN_METRICS, METRICS, of_kind
-from subduct_spark.report.crossovers import crossover_findings
+from subduct_spark.model import formatting as fmt
+from subduct_spark.model import titles
+from subduct_spark.model.metrics import MAIN_METRICS, METRICS, with_kind
+from subduct_spark.model.results import Bench, Load, Ratio
+from subduct_spark.report.comparisons.crossovers import crossover_findings
 from subduct_spark.report.findings import Finding, Question, best_ratio
-from subduct_spark.report.overview import overview
-from subduct_spark.report.remarks import routed_in_kernel
-from subduct_spark.results import Bench, Load, Ratio
+from subduct_spark.report.notes import routed_in_kernel
+from subduct_spark.report.summary import summarise
 
-_CONTESTS = {
+_ROLE_PAIRS = {
     ("offload", "sleeping control"): "Kernel against sleeping userspace",
     ("offload", "busy-polling control"): "Kernel against busy-polling userspace",
     ("tcp", "nats-server"): "Subduct's TCP against nats-server",
 }
-_DOUBTFUL = "unsettled"
+_UNSETTLED = "unsettled"
 _UNREPEATED = "perhaps noise"
-_ALIKE = "no difference shown"
+_NO_DIFFERENCE = "no difference shown"
 
 
 def conclusions(bench: Bench) -> list[Finding]:
-    summary = overview(bench)
+    summary = summarise(bench)
     found = [
         *summary.findings,
-        *_contests(bench, summary.told),
+        *_role_comparisons(bench, summary.finding_loads),
         *crossover_findings(bench),
-        *_syscalls(summary.told),
+        *_syscalls(summary.finding_loads),
         *_against_peers(bench),
         *_ablation(bench),
         *_against_chosen(bench),
@@ -40,29 +40,29 @@ def conclusions(bench: Bench) -> list[Finding]:
     ]
 
 
-def _figures(bench: Bench) -> Iterator[tuple[list[Load], str, str]]:
+def _main_metrics(bench: Bench) -> Iterator[tuple[list[Load], str, str]]:
     """The loads of each kind, with each metric that they are there to measure, and its name."""
     for kind, metrics in MAIN_METRICS.items():
         if loads := [load for load in bench.loads if load.kind == kind]:
             for metric in metrics:
-                yield loads, metric, of_kind(METRICS[metric].noun, kind)
+                yield loads, metric, with_kind(METRICS[metric].noun, kind)
 
 
-def _contests(bench: Bench, told: list[Load]) -> Iterator[Finding]:
-    for (role, baseline_role), topic in _CONTESTS.items():
+def _role_comparisons(bench: Bench, summarised_loads: list[Load]) -> Iterator[Finding]:
+    for (role, baseline_role), topic in _ROLE_PAIRS.items():
         clauses = []
-        for loads, metric, noun in _figures(bench):
+        for loads, metric, noun in _main_metrics(bench):
             question = Question(topic, role, baseline_role, metric)
             best = [(load, ratio) for load in loads if (ratio := best_ratio(load, question))]
-            said = metric != "p99_ns" and all(load in told for load, _ in best)
-            if best and not said:
-                clauses.append(f"in {noun}, {_tally([ratio for _, ratio in best])}")
+            in_summary = metric != "p99_ns" and all(load in summarised_loads for load, _ in best)
+            if best and not in_summary:
+                clauses.append(f"in {noun}, {_verdict_counts([ratio for _, ratio in best])}")
         if clauses:
             yield Finding(f"{topic}, under every load", "; ".join(clauses) + ".")
 
 
 def _against_peers(bench: Bench) -> Iterator[Finding]:
-    for loads, metric, noun in _figures(bench):
+    for loads, metric, noun in _main_metrics(bench):
         ratios = defaultdict(list)
         for load in loads:
             for ratio in load.ratios:
@@ -71,56 +71,57 @@ def _against_peers(bench: Bench) -> Iterator[Finding]:
                     ratios[peer.variant].append(ratio)
         if ratios and "p99" not in metric:
             topic = f"Subduct's TCP against other brokers, in {noun}"
-            yield Finding(topic, _each(ratios, "against "))
+            yield Finding(topic, _by_variant(ratios, "against "))
 
 
 def _against_chosen(bench: Bench) -> Iterator[Finding]:
-    for loads, metric, noun in _figures(bench):
+    for loads, metric, noun in _main_metrics(bench):
         ratios = defaultdict(list)
         for load in loads:
             for ratio in (each for each in load.chosen_ratios if each.metric == metric):
                 ratios[load.case(ratio.case_id).variant].append(ratio)
-                baseline = wording.printable(load.case(ratio.baseline_case_id).variant)
+                baseline = fmt.printable(load.case(ratio.baseline_case_id).variant)
         if ratios:
-            yield Finding(f"Against {baseline}, in {noun}", _each(ratios))
+            yield Finding(f"Against {baseline}, in {noun}", _by_variant(ratios))
 
 
 def _ablation(bench: Bench) -> Iterator[Finding]:
-    for loads, metric, noun in _figures(bench):
+    for loads, metric, noun in _main_metrics(bench):
         ratios = defaultdict(list)
         for load in loads:
-            for case, ratio in effects(load, metric):
+            for case, ratio in load.ablation(metric):
                 ratios[case.variant].append(ratio)
         if ratios and "p99" not in metric:
-            yield Finding(f"Against Subduct's default variant, in {noun}", _each(ratios))
+            yield Finding(f"Against Subduct's default variant, in {noun}", _by_variant(ratios))
 
 
-def _each(ratios: dict[str, list[Ratio]], prefix: str = "") -> str:
+def _by_variant(ratios: dict[str, list[Ratio]], prefix: str = "") -> str:
     shown_first = sorted(ratios, key=lambda name: all(r.within_noise for r in ratios[name]))
-    clauses = [f"{prefix}{name}, {_tally(ratios[name])}" for name in shown_first]
-    return wording.printable("; ".join(clauses)) + "."
+    clauses = [f"{prefix}{name}, {_verdict_counts(ratios[name])}" for name in shown_first]
+    return fmt.printable("; ".join(clauses)) + "."
 
 
-def _tally(ratios: list[Ratio]) -> str:
+def _verdict_counts(ratios: list[Ratio]) -> str:
     """As in "better under 3 loads (0.1x to 0.4x), worse under 1 load (2x)"."""
     groups: dict[str, list[float]] = {
-        outcome: [] for outcome in ("better", "worse", _ALIKE, _DOUBTFUL, _UNREPEATED)
+        outcome: [] for outcome in ("better", "worse", _NO_DIFFERENCE, _UNSETTLED, _UNREPEATED)
     }
     for ratio in ratios:
         if ratio.ratio is not None:
-            doubt = _UNREPEATED if ratio.low is None else _DOUBTFUL
-            groups[ratio.verdict or (_ALIKE if ratio.within_noise else doubt)].append(ratio.ratio)
+            undecided = _UNREPEATED if ratio.low is None else _UNSETTLED
+            outcome = ratio.verdict or (_NO_DIFFERENCE if ratio.within_noise else undecided)
+            groups[outcome].append(ratio.ratio)
     parts = []
     for outcome, values in groups.items():
         if values:
-            where = f" under {wording.plural(len(values), 'load')}" if len(ratios) > 1 else ""
-            parts.append(f"{outcome}{where} ({wording.span(values)})")
+            where = f" under {fmt.plural(len(values), 'load')}" if len(ratios) > 1 else ""
+            parts.append(f"{outcome}{where} ({fmt.ratio_range(values)})")
     return ", ".join(parts) if parts else "no ratio, as the baseline's figure is zero"
 
 
-def _syscalls(told: list[Load]) -> Iterator[Finding]:
-    for load in told[:1]:
-        names = wording.case_names(load, marked=False)
+def _syscalls(summarised_loads: list[Load]) -> Iterator[Finding]:
+    for load in summarised_loads[:1]:
+        names = titles.case_names(load, marked=False)
         cases = [
             case
             for case in load.cases
@@ -128,12 +129,12 @@ def _syscalls(told: list[Load]) -> Iterator[Finding]:
             and (routed_in_kernel(case, load) or case.role in ("sleeping control", "nats-server"))
         ]
         clauses = [
-            f"{wording.scaled(case.messages_per_syscall)} for {names[case.case_id]}"
+            f"{fmt.scaled(case.messages_per_syscall)} for {names[case.case_id]}"
             for case in cases
             if case.syscalls
         ]
         if silent := [names[case.case_id] for case in cases if not case.syscalls]:
-            clauses.append(f"no syscall at all for {wording.series(silent)}")
+            clauses.append(f"no syscall at all for {fmt.series(silent)}")
         if clauses:
             topic = f"Deliveries per syscall of the broker ({titles.load_title(load)})"
             yield Finding(topic, ", ".join(clauses) + ".")
@@ -147,7 +148,8 @@ def _omission(bench: Bench) -> Iterator[Finding]:
         if case.corrected_p999_ns and case.p999_ns and not case.p999_few_samples
     ]
     if factors:
-        text = f"corrected, a closed loop's p99.9 is {wording.span(factors)} the uncorrected one."
+        span = fmt.ratio_range(factors)
+        text = f"corrected, a closed loop's p99.9 is {span} the uncorrected one."
         yield Finding("Coordinated omission", text)
     elif any(load.kind == "closed_loop" for load in bench.loads):
         yield Finding("Coordinated omission", "too few samples lie beyond p99.9 to show its size.")
@@ -156,5 +158,5 @@ def _omission(bench: Bench) -> Iterator[Finding]:
 def _time_to_kernel(bench: Bench) -> Iterator[Finding]:
     loads = [load for load in bench.loads if load.kind == "time_to_kernel"]
     if medians := [case.p50_ns for load in loads for case in load.cases if case.p50_ns]:
-        span = " to ".join(dict.fromkeys(wording.microseconds(end(medians)) for end in (min, max)))
+        span = " to ".join(dict.fromkeys(fmt.microseconds(end(medians)) for end in (min, max)))
         yield Finding("A new subscription", f"live in the kernel after a median of {span} µs.")

@@ -1,12 +1,13 @@
-"""Puts the headline ratios into sentences."""
+"""Puts the headline ratios into sentences, for the summary."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from subduct_spark.report import wording
-from subduct_spark.report.columns import METRICS
-from subduct_spark.report.remarks import routed_in_kernel
-from subduct_spark.results import Load, Ratio
+from subduct_spark.model import formatting as fmt
+from subduct_spark.model import titles
+from subduct_spark.model.metrics import METRICS
+from subduct_spark.model.results import Load, Ratio
+from subduct_spark.report.notes import routed_in_kernel
 from subduct_spark.transforms.estimates import MAX_LOSS
 
 
@@ -44,9 +45,9 @@ def findings(loads: list[Load]) -> list[Finding]:
 
 
 def best_ratio(load: Load, question: Question) -> Ratio | None:
-    """Of the fastest variant against the fastest baseline. Loss must not win the place.
+    """The ratio of the fastest variant to the fastest baseline. Lossy ratios come last.
 
-    Subduct's default variant speaks for it, since the best of an ablation's many is partly luck.
+    Subduct's default variant is preferred, since the best of an ablation's many is partly luck.
     """
     cases = {case.case_id: case for case in load.cases}
     candidates = [
@@ -73,25 +74,25 @@ def best_ratio(load: Load, question: Question) -> Ratio | None:
 
 def _clauses(ratios: list[tuple[Load, Ratio]]) -> Iterator[str]:
     """One for each fan-out. A clause does not repeat what the one before it has said."""
-    said = None
+    previous = None
     for load, ratio in ratios:
-        names = wording.case_names(load, marked=False)
+        names = titles.case_names(load, marked=False)
         name, baseline = names[ratio.case_id], names[ratio.baseline_case_id]
-        figure, times = METRICS[ratio.metric].noun, f"{wording.number(ratio.ratio)}x"
+        figure, times = METRICS[ratio.metric].noun, f"{fmt.number(ratio.ratio)}x"
         alike = ratio.within_noise
-        if said == (name, baseline, alike):
+        if previous == (name, baseline, alike):
             claim = ", nor" if alike else f", and {times}"
         elif alike:
             claim = f"; no difference shown in {figure} between {name} and {baseline}"
         else:
             claim = f"; {name} has {times} the {figure} of {baseline}"
-        yield f"{claim if said else claim[2:]} at fan-out {load.fanout} ({_details(ratio)})"
-        said = name, baseline, alike
+        yield f"{claim if previous else claim[2:]} at fan-out {load.fanout} ({_details(ratio)})"
+        previous = name, baseline, alike
 
 
 def _details(ratio: Ratio) -> str:
-    interval = wording.interval(ratio, "not repeated, so it may be noise")
-    doubts = {
+    interval = fmt.interval(ratio, "not repeated, so it may be noise")
+    caveats = {
         # At a fixed rate, a few late sends move the tail and not the median.
         "generator-bound": ratio.generator_bound and ratio.metric == _RATE,
         f"over {MAX_LOSS:.0%} lost": ratio.lossy,
@@ -99,5 +100,5 @@ def _details(ratio: Ratio) -> str:
     }
     # Without its size, a large ratio with a wide interval would read as a tie.
     if ratio.within_noise:
-        interval = f"{wording.number(ratio.ratio)}x, but {interval}"
-    return ", ".join([interval, *(doubt for doubt, applies in doubts.items() if applies)])
+        interval = f"{fmt.number(ratio.ratio)}x, but {interval}"
+    return ", ".join([interval, *(caveat for caveat, applies in caveats.items() if applies)])

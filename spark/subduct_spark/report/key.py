@@ -1,11 +1,12 @@
-"""Says what each variant is. That follows from its columns, since its name can be anything."""
+"""The legend of the variants. It describes each from its settings, as a name can be anything."""
 
-from subduct_spark.modes import look, reading_order
-from subduct_spark.report import wording
-from subduct_spark.report.tables import Line, Table
-from subduct_spark.results import Bench, Case
+from subduct_spark.model import formatting as fmt
+from subduct_spark.model import titles
+from subduct_spark.model.modes import display_order, mode_style
+from subduct_spark.model.results import Bench, Case
+from subduct_spark.report.tables import Row, Table
 
-_YARDSTICKS = {
+_REFERENCES = {
     ("relay", "datagram"): "A bare UDP relay with no subjects, as a yardstick",
     ("relay", "tcp"): "A bare TCP relay with no routing, as the limit",
     ("none", "tcp"): "No broker: the clients joined by TCP, as the floor",
@@ -32,18 +33,18 @@ _MODES = {
 
 
 def key_table(bench: Bench) -> Table:
-    cases = sorted((case for load in bench.loads for case in load.cases), key=reading_order)
+    cases = sorted((case for load in bench.loads for case in load.cases), key=display_order)
     several_engines = len({case.io for case in cases if case.io}) > 1
     colours = {}
     for case in cases:
         engine = f", on {case.io}" if several_engines and case.io else ""
-        colours[case.variant, _description(case) + engine] = look(case).colour
-    lines = [Line(colour, list(map(wording.printable, row))) for row, colour in colours.items()]
-    return Table("The variants", "", ["variant", "what it is"], lines, text_columns=2)
+        colours[case.variant, _description(case) + engine] = mode_style(case).colour
+    rows = [Row(colour, list(map(fmt.printable, cells))) for cells, colour in colours.items()]
+    return Table("The variants", "", ["variant", "what it is"], rows, text_columns=2)
 
 
 def _description(case: Case) -> str:
-    parts = [_what(case), *wording.departures(case)]
+    parts = [_broker_description(case), *titles.non_default_settings(case)]
     if case.by_url:
         parts.append("given by URL")
     if case.client == "python":
@@ -51,9 +52,9 @@ def _description(case: Case) -> str:
     return ", ".join(parts)
 
 
-def _what(case: Case) -> str:
-    if yardstick := _YARDSTICKS.get((case.broker, case.transport)):
-        return yardstick
+def _broker_description(case: Case) -> str:
+    if reference := _REFERENCES.get((case.broker, case.transport)):
+        return reference
     if case.broker == "imported":
         return "Imported from an HdrHistogram log"
     transport = _TRANSPORTS.get(case.transport, case.transport)

@@ -1,6 +1,8 @@
-"""The analysis, as functions from DataFrame to DataFrame. None of them starts a Spark job."""
+"""The analysis, as functions from DataFrame to DataFrame. None of them starts a Spark job.
 
-from subduct_spark.transforms.benches import benches, environments
+Start with `runs`, which defines loads and cases. `subduct_spark.pipeline` calls them in order.
+"""
+
 from subduct_spark.transforms.changes import changes, latest, pair_up
 from subduct_spark.transforms.crossovers import crossovers
 from subduct_spark.transforms.estimates import estimates
@@ -12,7 +14,14 @@ from subduct_spark.transforms.latency import (
     percentiles,
 )
 from subduct_spark.transforms.ratios import ratios
-from subduct_spark.transforms.runs import label_runs, measured_runs, set_apart_runs, with_labels
+from subduct_spark.transforms.runs import (
+    benches,
+    environments,
+    label_runs,
+    measured_runs,
+    set_apart_runs,
+    with_labels,
+)
 from subduct_spark.transforms.summary import (
     fallbacks_by_reason,
     run_figures,

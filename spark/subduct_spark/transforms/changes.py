@@ -3,11 +3,11 @@
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 
-from subduct_spark.transforms.intervals import CONFIDENCE, noise_of, with_interval
+from subduct_spark.transforms.estimates import CONFIDENCE, interval_inputs, with_interval
 from subduct_spark.transforms.runs import WORKLOAD
 
 _VARIANT = ["workload_id", "variant"]
-_KEY = [*_VARIANT, "setup_id", "metric"]
+_JOIN_KEY = [*_VARIANT, "setup_id", "metric"]
 _ORIGIN = ("bench_id", "machine", "topology", "code")
 
 
@@ -22,8 +22,8 @@ def latest(estimates: DataFrame, labelled: DataFrame) -> DataFrame:
         .agg(f.expr("max(struct(started_at_ms, bench_id)).bench_id AS bench_id"))
     )
     # A faster broker can spin through more syscalls, so fewer messages for each is no regression.
-    judged = estimates.where("metric != 'messages_per_syscall'")
-    return newest.join(judged, [*_VARIANT, "bench_id"], "left")
+    compared = estimates.where("metric != 'messages_per_syscall'")
+    return newest.join(compared, [*_VARIANT, "bench_id"], "left")
 
 
 def pair_up(new: DataFrame, old: DataFrame, across_machines: bool = False) -> DataFrame:
@@ -31,16 +31,16 @@ def pair_up(new: DataFrame, old: DataFrame, across_machines: bool = False) -> Da
     failed = new.where("metric IS NULL").selectExpr(*_VARIANT, "true AS failed")
     a = new.where("metric IS NOT NULL").alias("a")
     b = old.where("metric IS NOT NULL").join(failed, _VARIANT, "left").alias("b")
-    alike = "a.machine <=> b.machine AND a.topology <=> b.topology"
+    same_machine = "a.machine <=> b.machine AND a.topology <=> b.topology"
     verdict = f"""CASE
         WHEN b.case_id IS NULL THEN 'only in new'
         WHEN a.case_id IS NULL THEN if(b.failed, 'now fails', 'only in old')
-        WHEN NOT ({across_machines} OR {alike}) THEN 'unlike machines'
+        WHEN NOT ({across_machines} OR {same_machine}) THEN 'unlike machines'
         WHEN b.value > 0 AND a.value = 0 AND NOT a.lower_is_better THEN 'worse'
         WHEN a.log_mean IS NULL OR b.log_mean IS NULL THEN 'no interval'
     END"""
     return (
-        a.join(b, _KEY, "full")
+        a.join(b, _JOIN_KEY, "full")
         # Where nothing was lost, there is nothing to test.
         .where("metric != 'delivered_share' OR a.value * b.value < 1")
         .selectExpr(
@@ -50,13 +50,13 @@ def pair_up(new: DataFrame, old: DataFrame, across_machines: bool = False) -> Da
             *(f"b.{name} AS old_{name}" for name in _ORIGIN),
             "coalesce(a.generator_bound OR b.generator_bound, false) AS generator_bound",
             f"{verdict} AS verdict",
-            *noise_of("a", "b"),
+            *interval_inputs("a", "b"),
         )
     )
 
 
 def changes(pairs: DataFrame, tests: int, tolerance: float = 0) -> DataFrame:
-    """Gives each open pair of `pair_up` the verdict "better", "worse" or "no change shown".
+    """Gives each undecided pair of `pair_up` the verdict "better", "worse" or "no change shown".
 
     The intervals hold for all the `tests` at once (Bonferroni), so two stores of the same code show
     any change in at most one comparison of twenty. Unchanged code has unchanged noise, which lets
@@ -72,6 +72,6 @@ def changes(pairs: DataFrame, tests: int, tolerance: float = 0) -> DataFrame:
         name: f.expr(f"if(verdict = 'unlike machines', NULL, {name})")
         for name in ("ratio", "low", "high")
     }
-    bounded = with_interval(pairs, confidence, equal_noise=True)
-    judged = {"tested": f.expr("verdict IS NULL"), "verdict": f.expr(verdict)}
-    return bounded.withColumns(withheld | judged)
+    bounded = with_interval(pairs, confidence, equal_variance=True)
+    verdicts = {"tested": f.expr("verdict IS NULL"), "verdict": f.expr(verdict)}
+    return bounded.withColumns(withheld | verdicts)

@@ -1,29 +1,38 @@
-"""Gives each case's figures a row each, with how much they vary among the repeats."""
+"""Estimates each metric's noise from the repeats, and from that a ratio's confidence interval.
+
+The interval is Student's t on the logarithms of the repeats' values. Each run is one observation,
+since the messages of one run are not independent.
+"""
 
 from typing import NamedTuple
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
+from scipy.special import stdtrit
 
 from subduct_spark.transforms.runs import CASE
 
 MAX_LOSS = 0.01
+CONFIDENCE = 0.95
+# A histogram rounds to three digits, so even repeats that agree exactly have this much variance.
+_MIN_VARIANCE = 0.001**2 / 12
+_T_TABLE_STEPS = 120
 
 
 class _Metric(NamedTuple):
     applies: str
-    """The cases that have it, in SQL."""
+    """The SQL condition for the cases that have this metric."""
     lower_is_better: bool
     few_samples: str = "false"
 
 
-_OPEN = "kind IN ('fixed_rate', 'round_trip', 'time_to_kernel', 'imported')"
-_CLOSED = "kind = 'closed_loop'"
+_OPEN_LOOP = "kind IN ('fixed_rate', 'round_trip', 'time_to_kernel', 'imported')"
+_CLOSED_LOOP = "kind = 'closed_loop'"
 _METRICS = {
-    "p50_ns": _Metric(_OPEN, True, "p50_few_samples"),
-    "p99_ns": _Metric(_OPEN, True, "p99_few_samples"),
-    "corrected_p50_ns": _Metric(_CLOSED, True, "p50_few_samples"),
-    "corrected_p99_ns": _Metric(_CLOSED, True, "p99_few_samples"),
+    "p50_ns": _Metric(_OPEN_LOOP, True, "p50_few_samples"),
+    "p99_ns": _Metric(_OPEN_LOOP, True, "p99_few_samples"),
+    "corrected_p50_ns": _Metric(_CLOSED_LOOP, True, "p50_few_samples"),
+    "corrected_p99_ns": _Metric(_CLOSED_LOOP, True, "p99_few_samples"),
     "deliveries_per_s": _Metric("kind IN ('flat_out', 'core_only')", False),
     "found_per_s": _Metric("kind = 'search'", False),
     "deliveries_per_cpu_s": _Metric("deliveries_per_cpu_s IS NOT NULL", False),
@@ -60,8 +69,58 @@ def estimates(cases: DataFrame, run_figures: DataFrame) -> DataFrame:
     pooled = cases.selectExpr(
         *(*CASE, "topology", "is_default", "runs"),
         "generator_bound_runs > 0 AS generator_bound",
-        # A lost message has no latency, which flatters the median. Throughput already omits it.
-        f"({_OPEN} OR {_CLOSED}) AND coalesce(loss, 0) > {MAX_LOSS} AS lossy",
+        # A lost message has no latency, which flatters the median. Throughput accounts for loss.
+        f"({_OPEN_LOOP} OR {_CLOSED_LOOP}) AND coalesce(loss, 0) > {MAX_LOSS} AS lossy",
         f"stack({len(_METRICS)}, {rows}) AS (metric, value, applies, lower_is_better, few_samples)",
     )
     return pooled.where("applies").drop("applies").join(f.broadcast(noise), ["case_id", "metric"])
+
+
+def interval_inputs(side: str, other: str) -> list[str]:
+    """SQL for the columns that `with_interval` needs, from two aliases of `estimates`."""
+    return [
+        f"try_divide({side}.value, {other}.value) AS ratio",
+        f"{side}.log_mean - {other}.log_mean AS _centre",
+        *(f"{side}.runs AS _n", f"{side}.log_variance + {_MIN_VARIANCE}D AS _s"),
+        *(f"{other}.runs AS _m", f"{other}.log_variance + {_MIN_VARIANCE}D AS _t"),
+    ]
+
+
+def with_interval(
+    pairs: DataFrame, confidence: float, *, equal_variance: bool = False
+) -> DataFrame:
+    """Adds `low` and `high` to a frame that has the columns of `interval_inputs`, or nulls.
+
+    It is Welch's interval, or with `equal_variance` Student's. One slow repeat can put a tail's
+    pooled `ratio` outside the interval, which is then widened to include it.
+    """
+    if not 0 < confidence < 1:
+        raise ValueError(f"a confidence lies between 0 and 1, and {confidence} does not")
+    if equal_variance:
+        variance = "try_divide((_n - 1) * _s + (_m - 1) * _t, _n + _m - 2) * (1 / _n + 1 / _m)"
+        inverse_freedom = "try_divide(1, _n + _m - 2)"
+    else:
+        variance = "_s / _n + _t / _m"
+        inverse_freedom = f"""(
+            try_divide(pow(_s / _n, 2), _n - 1) + try_divide(pow(_t / _m, 2), _m - 1)
+        ) / pow({variance}, 2)"""
+    margin = f"{_critical_value('_step', confidence)} * sqrt({variance})"
+    bounds = {
+        "low": "if(_centre IS NULL, NULL, least(ratio, exp(_centre - _margin)))",
+        "high": "if(_centre IS NULL, NULL, greatest(ratio, exp(_centre + _margin)))",
+    }
+    return (
+        pairs.selectExpr(
+            "*", f"{_T_TABLE_STEPS} * {inverse_freedom} AS _step", f"{margin} AS _margin"
+        )
+        .withColumns({name: f.expr(sql) for name, sql in bounds.items()})
+        .drop("_centre", "_n", "_s", "_m", "_t", "_step", "_margin")
+    )
+
+
+def _critical_value(step: str, confidence: float) -> str:
+    """Spark has no t distribution. Its quantile is smooth in 1/df, so a short table will do."""
+    freedoms = [float("inf"), *(_T_TABLE_STEPS / each for each in range(1, _T_TABLE_STEPS + 2))]
+    table = f"array({', '.join(f'{t:.7g}D' for t in stdtrit(freedoms, (1 + confidence) / 2))})"
+    below, above = (f"get({table}, int({step}) + {offset})" for offset in (0, 1))
+    return f"pow({below}, 1 - {step} % 1) * pow({above}, {step} % 1)"

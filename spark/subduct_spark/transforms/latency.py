@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as f
 
 MIN_TAIL_MESSAGES = 10
-# Ten even steps for each nine up to 99.9999, and those that people quote besides.
+# Ten logarithmic steps for each nine up to 99.9999, and the percentiles that people often quote.
 PERCENTILES = sorted(
     {round(100 - 10 ** (2 - step / 10), 8) for step in range(1, 61)} | {50, 75, 95, 99.7, 100}
 )
@@ -26,12 +26,14 @@ def merge_histograms(buckets: DataFrame, measured: DataFrame) -> DataFrame:
     Columns: `case_id`, `fanout`, `value_ns`, `count`, and any others of `buckets`, such as
     `second`, which keep histograms apart. Rows of runs that are not in `measured` are dropped.
     """
-    apart = [column for column in buckets.columns if column not in ("run_id", "value_ns", "count")]
+    other_keys = [
+        column for column in buckets.columns if column not in ("run_id", "value_ns", "count")
+    ]
     return (
         buckets.join(f.broadcast(measured.select("run_id", "case_id", "fanout")), "run_id")
         # This one shuffle serves the merge, and the windows of `percentiles` as well.
-        .repartition("case_id", *apart)
-        .groupBy("case_id", "fanout", *apart, "value_ns")
+        .repartition("case_id", *other_keys)
+        .groupBy("case_id", "fanout", *other_keys, "value_ns")
         .agg(f.sum("count").alias("count"))
     )
 
@@ -75,23 +77,28 @@ def case_percentiles(histograms: DataFrame, measured: DataFrame) -> DataFrame:
 
     `samples` and `few_samples` leave out what a correction adds, which is no further evidence.
     """
-    found = percentiles(merge_histograms(histograms, _of_one_rate(measured))).coalesce(1)
-    twins = Window.partitionBy("case_id", "percentile")
+    found = percentiles(merge_histograms(histograms, _without_searches(measured))).coalesce(1)
+    of_both = Window.partitionBy("case_id", "percentile")
     return found.drop("fanout").withColumns(
-        {"samples": f.min("samples").over(twins), "few_samples": f.max("few_samples").over(twins)}
+        {
+            "samples": f.min("samples").over(of_both),
+            "few_samples": f.max("few_samples").over(of_both),
+        }
     )
 
 
 def latency_over_time(seconds: DataFrame, measured: DataFrame) -> DataFrame:
     """For each case and `second`, over the repeats: `samples`, `p50_ns`, `p99_ns`, `max_ns`."""
     wanted = {"p50_ns": 50, "p99_ns": 99, "max_ns": 100}
-    found = percentiles(merge_histograms(seconds, _of_one_rate(measured)), list(wanted.values()))
+    found = percentiles(
+        merge_histograms(seconds, _without_searches(measured)), list(wanted.values())
+    )
     return found.groupBy("case_id", "second").agg(
         f.expr("max(samples) AS samples"),
         *(f.expr(f"max(if(percentile = {p}, value_ns, NULL)) AS {n}") for n, p in wanted.items()),
     )
 
 
-def _of_one_rate(measured: DataFrame) -> DataFrame:
+def _without_searches(measured: DataFrame) -> DataFrame:
     """The repeats of a search end at different rates, so their histograms must not be merged."""
     return measured.where("kind != 'search'")

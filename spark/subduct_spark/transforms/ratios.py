@@ -1,9 +1,9 @@
-"""Sets each case beside its baselines."""
+"""Computes the ratio of each case to its baselines."""
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 
-from subduct_spark.transforms.intervals import CONFIDENCE, noise_of, with_interval
+from subduct_spark.transforms.estimates import CONFIDENCE, interval_inputs, with_interval
 from subduct_spark.transforms.runs import LOAD
 
 # Each pair is the role of a case, and the role of its baseline.
@@ -13,23 +13,24 @@ LIKE_WITH_LIKE = (
     ("offload", "busy-polling control"),
     ("sleeping control", "relay"),
 )
-_PEER = ("tcp", "nats-server")
+_NATS_SERVER = ("tcp", "nats-server")
 _ABLATION = (("tcp", "tcp"), ("core", "core"))
-_OF_TCP = (_PEER, ("tcp", "peer"), ("tcp", "tcp relay"), *_ABLATION)
-_OF_LATENCY = (*LIKE_WITH_LIKE, *_OF_TCP)
-_OF_RATES = (*_OF_LATENCY, ("offload", "nats-server"))
+_TCP_PAIRS = (_NATS_SERVER, ("tcp", "peer"), ("tcp", "tcp relay"), *_ABLATION)
+_LATENCY_PAIRS = (*LIKE_WITH_LIKE, *_TCP_PAIRS)
+_RATE_PAIRS = (*_LATENCY_PAIRS, ("offload", "nats-server"))
 _PAIRS = {
-    "p50_ns": _OF_LATENCY,
-    "p99_ns": _OF_LATENCY,
-    "corrected_p50_ns": _OF_LATENCY,
-    "corrected_p99_ns": _OF_LATENCY,
-    "deliveries_per_s": _OF_RATES,
-    "found_per_s": _OF_RATES,
+    "p50_ns": _LATENCY_PAIRS,
+    "p99_ns": _LATENCY_PAIRS,
+    "corrected_p50_ns": _LATENCY_PAIRS,
+    "corrected_p99_ns": _LATENCY_PAIRS,
+    "deliveries_per_s": _RATE_PAIRS,
+    "found_per_s": _RATE_PAIRS,
     "deliveries_per_cpu_s": (("offload", "sleeping control"), ("sleeping control", "relay")),
-    "messages_per_syscall": (_PEER,),
-    "memory_added_bytes": (_PEER, *_ABLATION),
+    "messages_per_syscall": (_NATS_SERVER,),
+    "memory_added_bytes": (_NATS_SERVER, *_ABLATION),
 }
-# The controls are all baselines. Of a peer's variants it is the best, and of Subduct's the default.
+# Subduct's baseline is its default variant, and that of nats-server or the TCP relay is its best
+# variant. In every other role, each variant is a baseline.
 _IS_BASELINE = """CASE
     WHEN role IN ('tcp', 'core') THEN is_default
     WHEN role IN ('nats-server', 'tcp relay') THEN 1 = row_number() OVER (
@@ -45,19 +46,19 @@ _COMPARABLE = f"""
     AND (a.batch = b.batch OR a.transport != b.transport)
     AND ({_SAME_FEATURES} OR a.broker = 'subduct' AND b.broker = 'subduct')
 """
-_WANTED = ", ".join(f"('{name}', '{a}', '{b}')" for name in _PAIRS for a, b in _PAIRS[name])
+_PAIRS_SQL = ", ".join(f"('{name}', '{a}', '{b}')" for name in _PAIRS for a, b in _PAIRS[name])
 _BY_ROLE = f"""
-    b.is_baseline AND (a.metric, a.role, b.role) IN ({_WANTED})
+    b.is_baseline AND (a.metric, a.role, b.role) IN ({_PAIRS_SQL})
     AND (b.is_default OR {_SAME_FEATURES} AND (a.io <=> b.io OR b.broker != 'subduct'))
 """
-# Datagrams have no default variant. What a feature costs shows against the same mode without it.
-_PLAIN_TWIN = f"""
+# Datagrams have no default variant. A feature's cost is measured against the same mode without it.
+_SAME_WITHOUT_FEATURES = f"""
     a.transport = 'datagram' AND a.role = b.role AND a.metric != 'messages_per_syscall'
     AND (a.offload, a.io, a.busy_poll, a.tuning, a.workers, a.pinned)
         <=> (b.offload, b.io, b.busy_poll, b.tuning, b.workers, b.pinned)
     AND NOT (b.tls OR b.permissions OR b.nodes > 1) AND NOT {_SAME_FEATURES}
 """
-# The generator can only have held a side back, and loss can only have flattered its latency.
+# A slow generator can only make a side look worse, and loss can only make its latency look better.
 _VERDICT = """CASE
     WHEN if(lower_is_better, high < 1, low > 1) AND _may_win THEN 'better'
     WHEN if(lower_is_better, low > 1, high < 1) AND _may_lose THEN 'worse'
@@ -69,8 +70,8 @@ def ratios(
 ) -> DataFrame:
     """A row for each case, baseline and metric of one load: `value / baseline_value` as `ratio`.
 
-    `usual` rows follow from the roles (docs/reference/report.md). `chosen` rows stand every variant
-    against the one named `baseline`. `low` and `high` bound the confidence interval, and are null
+    `usual` rows follow from the roles (docs/reference/report.md). `chosen` rows compare all
+    variants with the `baseline`. `low` and `high` bound the confidence interval, and are null
     unless both sides were repeated. `verdict` is "better" or "worse" where the interval excludes 1
     and neither loss nor the generator can explain that, and else null.
     """
@@ -80,7 +81,9 @@ def ratios(
             "chosen": f.col("variant").eqNullSafe(f.lit(baseline)),
         }
     )
-    usual = f"coalesce(a.kind != 'time_to_kernel' AND ({_BY_ROLE} OR {_PLAIN_TWIN}), false)"
+    usual = (
+        f"coalesce(a.kind != 'time_to_kernel' AND ({_BY_ROLE} OR {_SAME_WITHOUT_FEATURES}), false)"
+    )
     pairs = (
         sides.alias("a")
         .join(f.broadcast(sides.alias("b")), f.expr(_COMPARABLE))
@@ -90,11 +93,14 @@ def ratios(
             *("b.case_id AS baseline_case_id", "b.setup_id AS baseline_setup_id"),
             *(f"{usual} AS usual", "b.chosen"),
             *("a.metric", "a.lower_is_better", "a.value", "b.value AS baseline_value"),
-            *(f"a.{doubt} OR b.{doubt} AS {doubt}" for doubt in ("generator_bound", "few_samples")),
+            *(
+                f"a.{caveat} OR b.{caveat} AS {caveat}"
+                for caveat in ("generator_bound", "few_samples")
+            ),
             "a.lossy OR b.lossy AS lossy",
             "NOT (a.lossy OR b.generator_bound) AS _may_win",
             "NOT (b.lossy OR a.generator_bound) AS _may_lose",
-            *noise_of("a", "b"),
+            *interval_inputs("a", "b"),
         )
         .where("usual OR chosen")
     )

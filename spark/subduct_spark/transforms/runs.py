@@ -20,11 +20,11 @@ SETUP = (
     *("workers", "pinned", "client", "by_url", "tls", "permissions", "nodes"),
 )
 CASE = ("case_id", "load_id", "workload_id", "setup_id", *LOAD, *SETUP, "role", "machine", "code")
-# Enough for a reader to tell which case a row is of.
+# These columns tell a reader which case a row belongs to.
 LABELS = ("case_id", "bench_id", "workload", "variant", "payload_bytes", "rate", "fanout", "batch")
 
 _DEFAULTS = {"client": "'compiled'", "tls": "false", "permissions": "false", "nodes": "1L"}
-# No pinning means that the bench started no broker, unless the file is too old to name a client.
+# A null `pinned` means that the bench started no broker, unless the file predates `client`.
 _BY_URL = "client IS NOT NULL AND pinned IS NULL AND broker NOT IN ('none', 'zeromq', 'nng')"
 _MACHINE = """nullif(concat_ws(', ',
     environment['cpu'], environment['cpus'] || ' CPUs', 'Linux ' || environment['kernel'],
@@ -33,7 +33,7 @@ _MACHINE = """nullif(concat_ws(', ',
         each -> 'clients on ' || each.value
     ))
 ), '')"""
-# A run against a server given by URL names no programs, and belongs with the rest of its build.
+# A run against a server given by URL has no BPF hash, so it takes that of its build's other runs.
 _CODE = """nullif(concat_ws(', ',
     'commit ' || environment['commit'],
     'BPF ' || coalesce(
@@ -42,7 +42,7 @@ _CODE = """nullif(concat_ws(', ',
     ),
     'build ' || environment['build_hash']
 ), '')"""
-# What a variant stands for. Its name is the user's choice, and says nothing.
+# A variant's role follows from its settings, because the user may give it any name.
 _ROLE = """CASE
     WHEN kind = 'imported' THEN 'other'
     WHEN broker = 'nats-server' THEN 'nats-server'
@@ -57,7 +57,7 @@ _ROLE = """CASE
     WHEN busy_poll THEN 'busy-polling control'
     ELSE 'sleeping control'
 END"""
-# A few generator-bound runs are a disturbance. Where they are most, they are what the case is like.
+# Generator-bound runs are set apart as outliers, unless they are the majority of their case's runs.
 _SET_APART = """CASE
     WHEN status = 'skipped' THEN 'skipped'
     WHEN status != 'ok' THEN 'failed'
@@ -70,7 +70,7 @@ END"""
 def label_runs(runs: DataFrame) -> DataFrame:
     """Every run, with its ids, `role`, `machine`, `code`, and why it is `set_apart` if it is.
 
-    A bench whose runs name several machines, or unlike code, becomes a bench for each.
+    A bench whose runs name several machines, or differing code, becomes a bench for each.
     `workload_id` and `setup_id` are the same in any bench, and `load_id` and `case_id` are not.
     """
     bench_id = " || ".join(
@@ -95,23 +95,44 @@ def label_runs(runs: DataFrame) -> DataFrame:
 
 
 def _if_it_varies(text: str) -> str:
-    """SQL for this text if it differs among the good runs of a bench, and else for none."""
-    least, most = (
+    """SQL that gives `text` if that differs among a bench's successful runs, and else ''."""
+    lowest, highest = (
         f"{extreme}(if(status = 'ok', {text}, NULL)) OVER (PARTITION BY bench_id)"
         for extreme in ("min", "max")
     )
-    return f"if({least} != {most}, {text}, '')"
+    return f"if({lowest} != {highest}, {text}, '')"
 
 
 def measured_runs(labelled: DataFrame) -> DataFrame:
-    """The runs that reach the figures."""
+    """The runs that count in the results."""
     return labelled.where("set_apart IS NULL")
 
 
 def set_apart_runs(labelled: DataFrame) -> DataFrame:
-    """The failed, skipped and generator-bound runs that reach no figure."""
+    """The failed, skipped and generator-bound runs that count in no result."""
     return labelled.where("set_apart IS NOT NULL").select(
         "run_id", "set_apart", "error", "variant", "repeat", *LOAD, "batch"
+    )
+
+
+def benches(labelled: DataFrame) -> DataFrame:
+    """A row for each bench. `runs` counts those that are set apart too."""
+    return labelled.groupBy("bench_id").agg(
+        f.min("started_at_ms").alias("started_at_ms"),
+        f.min("machine").alias("machine"),
+        f.expr("coalesce(min(if(status = 'ok', code, NULL)), min(code)) AS code"),
+        f.min("plan_name").alias("plan_name"),
+        f.min("plan_text").alias("plan_text"),
+        f.count("*").alias("runs"),
+    )
+
+
+def environments(labelled: DataFrame) -> DataFrame:
+    """Each `key` and `value` of a bench's environment, with the `variants` that ran under it."""
+    return (
+        labelled.select("bench_id", "variant", f.explode("environment"))
+        .groupBy("bench_id", "key", "value")
+        .agg(f.sort_array(f.collect_set("variant")).alias("variants"))
     )
 
 
@@ -123,5 +144,5 @@ def with_labels(frame: DataFrame, cases: DataFrame) -> DataFrame:
 
 
 def digest(*columns: str) -> str:
-    """SQL for a single key, since settings can be null and a null never joins."""
+    """SQL that hashes the columns into one key, since a null setting would never match a join."""
     return f"left(sha2(to_json(struct({', '.join(columns)})), 256), 16)"

@@ -13,27 +13,27 @@ _COUNTS = ("sent", "received", "lost", "duplicated", "reordered", "syscalls", "k
 # Null unless flat out: at a fixed rate, the generator's spinning is nearly all of the CPU time.
 _WORK_NS = "if(machine_cpu_ns > generator_idle_ns, machine_cpu_ns - generator_idle_ns, NULL)"
 # With no subscriber, the broker's work is the messages that it took in.
-_MESSAGES = "if(fanout = 0, sent, received)"
+_RECEIVED_OR_SENT = "if(fanout = 0, sent, received)"
 # A round trip crosses the broker twice, and `received` counts only the replies.
 _DELIVERED = "if(kind = 'round_trip', 2 * received, received)"
-_CARRIED = f"if(fanout = 0, sent, {_DELIVERED})"
-_TAKEN_IN = "if(kind = 'round_trip', sent + received, sent)"
+_DELIVERED_OR_SENT = f"if(fanout = 0, sent, {_DELIVERED})"
+_MESSAGES_IN = "if(kind = 'round_trip', sent + received, sent)"
 _UNWINDOWED = "startswith(environment['window'], 'none')"
-_FALLBACKS = "kernel.fallbacks."
+_FALLBACK_PREFIX = "kernel.fallbacks."
 _LOOKUPS = "l1_hits + l2_hits + trie_walks"
 
 
-def _quotient(amount: str, base: str) -> str:
-    """Over the runs that have both: a null on either side makes both terms null."""
-    return f"try_divide(sum(({amount}) + 0 * ({base})), sum(({base}) + 0 * ({amount})))"
+def _ratio_of_sums(dividend: str, divisor: str) -> str:
+    """Sums only the runs that have both values: a null on either side makes both terms null."""
+    return f"try_divide(sum(({dividend}) + 0 * ({divisor})), sum(({divisor}) + 0 * ({dividend})))"
 
 
-# The amount and the base of each figure that a single run has as well.
-_OF_A_RUN = {
-    "deliveries_per_s": (f"{_MESSAGES} * 1e9", "duration_ns"),
-    "deliveries_per_cpu_s": (f"{_MESSAGES} * 1e9", _WORK_NS),
+# The dividend and divisor of each metric that is computed for single runs as well as cases.
+_PER_RUN = {
+    "deliveries_per_s": (f"{_RECEIVED_OR_SENT} * 1e9", "duration_ns"),
+    "deliveries_per_cpu_s": (f"{_RECEIVED_OR_SENT} * 1e9", _WORK_NS),
     "found_per_s": ("found_rate", "1"),
-    "messages_per_syscall": (_CARRIED, "syscalls"),
+    "messages_per_syscall": (_DELIVERED_OR_SENT, "syscalls"),
     "memory_added_bytes": ("memory_held_bytes - memory_before_bytes", "1"),
     "delivered_share": ("sent * fanout - lost", "sent * fanout"),
 }
@@ -47,35 +47,35 @@ _POOLED = {
     "window_messages": ("max(try_cast(split_part(environment['window'], ' ', 1) AS bigint))"),
     "generator_bound_runs": "count_if(generator_bound)",
     "stolen_runs": f"count_if(steal_ns > {NOTABLE_STEAL_SHARE} * duration_ns)",
-    **{name: _quotient(*parts) for name, parts in _OF_A_RUN.items()},
-    "machine_cpu_ns_per_delivery": _quotient(
-        "machine_cpu_ns - coalesce(generator_idle_ns, 0)", _CARRIED
+    **{name: _ratio_of_sums(*parts) for name, parts in _PER_RUN.items()},
+    "machine_cpu_ns_per_delivery": _ratio_of_sums(
+        "machine_cpu_ns - coalesce(generator_idle_ns, 0)", _DELIVERED_OR_SENT
     ),
-    "broker_cpu_ns_per_delivery": _quotient("broker_cpu_ns", _CARRIED),
-    "deliveries_per_cpu_s_with_waiting": _quotient(
-        f"{_MESSAGES} * 1e9", f"{_WORK_NS} + generator_idle_ns"
+    "broker_cpu_ns_per_delivery": _ratio_of_sums("broker_cpu_ns", _DELIVERED_OR_SENT),
+    "deliveries_per_cpu_s_with_waiting": _ratio_of_sums(
+        f"{_RECEIVED_OR_SENT} * 1e9", f"{_WORK_NS} + generator_idle_ns"
     ),
-    "sender_per_s": _quotient(f"if({_UNWINDOWED}, sent * 1e9, NULL)", "publish_ns"),
-    "receiver_per_s": _quotient(f"if({_UNWINDOWED}, received * 1e9, NULL)", "receive_ns"),
-    # Of one group of clients, as the asked rate is.
-    "achieved_per_s": _quotient(
+    "sender_per_s": _ratio_of_sums(f"if({_UNWINDOWED}, sent * 1e9, NULL)", "publish_ns"),
+    "receiver_per_s": _ratio_of_sums(f"if({_UNWINDOWED}, received * 1e9, NULL)", "receive_ns"),
+    # This is for one group of clients, like the plan's `rate`.
+    "achieved_per_s": _ratio_of_sums(
         "if(rate IS NULL, NULL, sent * 1e9 / coalesce(groups, 1))", "duration_ns"
     ),
     "min_found_per_s": "double(min(found_rate))",
     "max_found_per_s": "double(max(found_rate))",
-    "switches_per_delivery": _quotient("context_switches", _CARRIED),
+    "switches_per_delivery": _ratio_of_sums("context_switches", _DELIVERED_OR_SENT),
     "mean_broker_memory_bytes": "avg(broker_memory_bytes)",
     "changes_per_s": "try_divide(sum(changes) * 1e9, sum(duration_ns))",
     "probes_per_subscription": "try_divide(sum(probes), sum(sent))",
-    "messages_in_per_syscall": _quotient(_TAKEN_IN, "syscalls"),
-    "messages_per_read": _quotient(_TAKEN_IN, "reads"),
-    "messages_per_write": _quotient(f"if(fanout = 0, NULL, {_DELIVERED})", "writes"),
-    "l1_share": _quotient("l1_hits", _LOOKUPS),
-    "l2_share": _quotient("l2_hits", _LOOKUPS),
-    "trie_share": _quotient("trie_walks", _LOOKUPS),
+    "messages_in_per_syscall": _ratio_of_sums(_MESSAGES_IN, "syscalls"),
+    "messages_per_read": _ratio_of_sums(_MESSAGES_IN, "reads"),
+    "messages_per_write": _ratio_of_sums(f"if(fanout = 0, NULL, {_DELIVERED})", "writes"),
+    "l1_share": _ratio_of_sums("l1_hits", _LOOKUPS),
+    "l2_share": _ratio_of_sums("l2_hits", _LOOKUPS),
+    "trie_share": _ratio_of_sums("trie_walks", _LOOKUPS),
     "memory_total_bytes": "avg(memory_held_bytes)",
     "memory_kept_bytes": "avg(memory_after_bytes - memory_before_bytes)",
-    "idle_cpu_share": _quotient("if(kind = 'memory', broker_cpu_ns, NULL)", "duration_ns"),
+    "idle_cpu_share": _ratio_of_sums("if(kind = 'memory', broker_cpu_ns, NULL)", "duration_ns"),
     "max_startup_ns": "max(startup_ns)",
     # The kernel also counts the copies that a full socket then drops, so it can exceed `received`.
     "kernel_share": (
@@ -84,7 +84,7 @@ _POOLED = {
     "loss": "try_divide(sum(lost), sum(sent * fanout))",
 }
 # These mean nothing for a run that counts subscriptions.
-_OF_DELIVERIES = (
+_DELIVERY_METRICS = (
     *("deliveries_per_s", "messages_per_syscall", "messages_in_per_syscall", "messages_per_read"),
     *("messages_per_write", "kernel_share", "loss", "delivered_share", "switches_per_delivery"),
     *("machine_cpu_ns_per_delivery", "broker_cpu_ns_per_delivery"),
@@ -106,15 +106,15 @@ def totals(measured: DataFrame) -> DataFrame:
     """A row for each case: its settings, its summed counts, and the rates that follow from them.
 
     `messages_per_syscall` is null where `syscalls` is zero or null. `is_default` marks the case
-    that the load's other Subduct variants with its class of client stand against, over TCP or with
-    no sockets.
+    that is the baseline for the load's other Subduct variants with the same class of client, over
+    TCP or with no sockets.
     """
     pooled = measured.groupBy(*CASE).agg(
         *(f.sum(name).alias(name) for name in _COUNTS),
         *(f.expr(formula).alias(name) for name, formula in _POOLED.items()),
     )
     return pooled.withColumns(
-        {name: f.expr(f"if(kind = 'time_to_kernel', NULL, {name})") for name in _OF_DELIVERIES}
+        {name: f.expr(f"if(kind = 'time_to_kernel', NULL, {name})") for name in _DELIVERY_METRICS}
         | {"is_default": f.expr(_IS_DEFAULT)}
     )
 
@@ -122,7 +122,7 @@ def totals(measured: DataFrame) -> DataFrame:
 def summary(measured: DataFrame, case_percentiles: DataFrame) -> DataFrame:
     """`totals`, with `p50_ns`, `p99_ns`, `p999_ns` and `max_ns` from each case's merged histogram.
 
-    `p50_few_samples` and its like mark those that rest on too little, and `corrected_p50_ns` and
+    `p50_few_samples` and its like mark those with too few samples, and `corrected_p50_ns` and
     its like are a closed loop's. All are null for a case that times nothing.
     """
     marks = (
@@ -130,12 +130,12 @@ def summary(measured: DataFrame, case_percentiles: DataFrame) -> DataFrame:
         for name, percentile in _HEADLINE.items()
         if name != "max"
     )
-    latencies = case_percentiles.groupBy("case_id").agg(*_side_by_side(_HEADLINE), *marks)
+    latencies = case_percentiles.groupBy("case_id").agg(*_percentile_columns(_HEADLINE), *marks)
     return totals(measured).join(f.broadcast(latencies), "case_id", "left")
 
 
 def run_figures(labelled: DataFrame, histograms: DataFrame) -> DataFrame:
-    """A row for each run, set apart or not, with its own figures. They show the noise.
+    """A row for each run, set apart or not, with its own metrics, from which noise is estimated.
 
     `histograms` is from `both_histograms`.
     """
@@ -143,11 +143,16 @@ def run_figures(labelled: DataFrame, histograms: DataFrame) -> DataFrame:
     latencies = percentiles(histograms.repartition("run_id"), list(wanted.values()))
     return labelled.selectExpr(
         *("run_id", *LABELS, "repeat", "set_apart", "error", "generator_bound"),
-        *(f"try_divide({amount}, {base}) AS {name}" for name, (amount, base) in _OF_A_RUN.items()),
-    ).join(f.broadcast(latencies.groupBy("run_id").agg(*_side_by_side(wanted))), "run_id", "left")
+        *(
+            f"try_divide({dividend}, {divisor}) AS {name}"
+            for name, (dividend, divisor) in _PER_RUN.items()
+        ),
+    ).join(
+        f.broadcast(latencies.groupBy("run_id").agg(*_percentile_columns(wanted))), "run_id", "left"
+    )
 
 
-def _side_by_side(wanted: dict[str, float]) -> list[Column]:
+def _percentile_columns(wanted: dict[str, float]) -> list[Column]:
     return [
         f.expr(f"max(if({which} AND percentile = {p}, value_ns, NULL)) AS {prefix}{name}_ns")
         for prefix, which in (("", "NOT corrected"), ("corrected_", "corrected"))
@@ -162,8 +167,8 @@ def syscalls_by_name(syscalls: DataFrame, measured: DataFrame) -> DataFrame:
 
 def fallbacks_by_reason(counters: DataFrame, measured: DataFrame) -> DataFrame:
     """Frames that the kernel passed up in each case: `case_id`, the reason's `name`, `count`."""
-    fallbacks = counters.where(f.col("name").startswith(_FALLBACKS))
-    reason = f.substr("name", f.lit(len(_FALLBACKS) + 1))
+    fallbacks = counters.where(f.col("name").startswith(_FALLBACK_PREFIX))
+    reason = f.substr("name", f.lit(len(_FALLBACK_PREFIX) + 1))
     return _counts_by_name(fallbacks.withColumn("name", reason), measured)
 
 

@@ -1,0 +1,5 @@
+"""The commands `subduct analyze` and `subduct import`. `job` is the analysis from end to end."""
+
+from subduct_spark.cli.commands import analyze
+
+__all__ = ["analyze"]

@@ -1,0 +1,146 @@
+"""Collects the tidy tables on the driver as Arrow tables, and builds the results from them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import to_arrow_schema
+
+from subduct_spark.model import results
+from subduct_spark.model.modes import display_order
+from subduct_spark.model.results import Bench, Case, ExcludedRun, Load, Point, Ratio, Second, Skip
+from subduct_spark.pipeline import Analysis
+from subduct_spark.transforms.runs import LABELS, LOAD
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+_Result = TypeVar("_Result", bound="DataclassInstance")
+_Row = dict[str, Any]
+
+
+def collect_tables(analysis: Analysis) -> dict[str, pa.Table]:
+    frames = {name: frame for name, frame in analysis._asdict().items() if name != "labelled"}
+    with ThreadPoolExecutor(3) as pool:
+        return dict(zip(frames, pool.map(collect_table, frames.values()), strict=True))
+
+
+def collect_table(frame: DataFrame) -> pa.Table:
+    """Sorts the rows, as Spark's order can vary. `toArrow` would spend seconds loading classes."""
+    rows = [row.asDict() for row in frame.collect()]
+    first = [name for name in (*LABELS[1:], "case_id") if name in frame.columns]
+    order = first + [name for name in frame.columns if name not in first]
+    return pa.Table.from_pylist(_sorted(rows, order), to_arrow_schema(frame.schema))
+
+
+def build_benches(tables: Mapping[str, pa.Table]) -> list[Bench]:
+    """Everything that the tables and plots show, newest bench first."""
+    loads = _loads(tables)
+    set_apart = _grouped(tables["set_apart"], "bench_id", "set_apart")
+    settings = _grouped(tables["environments"], "bench_id")
+    crossovers = _grouped(tables["crossovers"], "bench_id")
+    benches = [
+        _build(
+            Bench,
+            row,
+            loads=loads[row["bench_id"]],
+            failures=list(map(_excluded_run, set_apart[row["bench_id"], "failed"])),
+            bound_runs=list(map(_excluded_run, set_apart[row["bench_id"], "generator-bound"])),
+            skips=_skips(set_apart[row["bench_id"], "skipped"]),
+            environment=[_build(results.Setting, each) for each in settings[row["bench_id"],]],
+            crossovers=[_build(results.Crossover, each) for each in crossovers[row["bench_id"],]],
+        )
+        for row in tables["benches"].to_pylist()
+    ]
+    return sorted(benches, key=lambda bench: -bench.started_at_ms)
+
+
+def build_changes(table: pa.Table) -> list[results.Change]:
+    return [_build(results.Change, row, load=_load_settings(row)) for row in table.to_pylist()]
+
+
+def _loads(tables: Mapping[str, pa.Table]) -> dict[str, list[Load]]:
+    cases = _cases(tables)
+    ratios = _grouped(tables["ratios"], "load_id")
+    by_load = _grouped(tables["cases"], "load_id")
+    loads = defaultdict(list)
+    for row in _sorted((rows[0] for rows in by_load.values()), ("kind", *LOAD)):
+        pairs = ratios[row["load_id"],]
+        own = (cases[each["case_id"]] for each in by_load[row["load_id"],])
+        load = _build(
+            Load,
+            row,
+            cases=sorted(own, key=display_order),
+            ratios=[_build(Ratio, pair) for pair in pairs if pair["usual"]],
+            chosen_ratios=[_build(Ratio, pair) for pair in pairs if pair["chosen"]],
+        )
+        loads[row["bench_id"]].append(load)
+    return loads
+
+
+def _cases(tables: Mapping[str, pa.Table]) -> dict[str, Case]:
+    points = _grouped(tables["percentiles"], "case_id", "corrected")
+    timeline, syscalls, fallbacks, estimates = (
+        _grouped(tables[name], "case_id")
+        for name in ("timeline", "syscalls", "fallbacks", "estimates")
+    )
+
+    def case(row: _Row, case_id: str) -> Case:
+        repeated = [each for each in estimates[case_id,] if each["log_mean"] is not None]
+        return _build(
+            Case,
+            row,
+            curve=_curve(points[case_id, False]),
+            corrected_curve=_curve(points[case_id, True]),
+            syscall_counts={each["name"]: each["count"] for each in syscalls[case_id,]},
+            fallback_counts={each["name"]: each["count"] for each in fallbacks[case_id,]},
+            timeline=[
+                Second(*map(each.__getitem__, Second._fields)) for each in timeline[case_id,]
+            ],
+            ranges={each["metric"]: (each["least"], each["most"]) for each in repeated},
+        )
+
+    return {row["case_id"]: case(row, row["case_id"]) for row in tables["cases"].to_pylist()}
+
+
+def _curve(rows: list[_Row]) -> list[Point]:
+    """Ends at the last sample. Beyond it the curve would be flat, as if the tail ended there."""
+    return [
+        Point(row["percentile"], row["value_ns"], row["few_samples"])
+        for row in rows
+        if (100 - row["percentile"]) * row["samples"] >= 99.999
+    ]
+
+
+def _excluded_run(row: _Row) -> ExcludedRun:
+    return _build(ExcludedRun, row, load=_load_settings(row))
+
+
+def _skips(rows: list[_Row]) -> list[Skip]:
+    reasons = [(row["variant"], row["error"]) for row in rows]
+    return [Skip(*reason, reasons.count(reason)) for reason in dict.fromkeys(reasons)]
+
+
+def _load_settings(row: _Row) -> Load:
+    return _build(Load, row, cases=[], ratios=[], chosen_ratios=[], load_id="")
+
+
+def _sorted(rows: Iterable[_Row], columns: Iterable[str]) -> list[_Row]:
+    names = list(columns)
+    return sorted(rows, key=lambda row: [(row[name] is not None, row[name]) for name in names])
+
+
+def _grouped(table: pa.Table, *keys: str) -> dict[tuple[Any, ...], list[_Row]]:
+    groups = defaultdict(list)
+    for row in table.to_pylist():
+        groups[tuple(row[key] for key in keys)].append(row)
+    return groups
+
+
+def _build(kind: type[_Result], row: _Row, **parts: Any) -> _Result:
+    values = row | parts
+    return kind(**{field.name: values[field.name] for field in fields(kind)})

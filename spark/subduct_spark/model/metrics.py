@@ -1,0 +1,85 @@
+"""How each metric is named and formatted, and which metrics each kind of workload measures."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from subduct_spark.model import formatting as fmt
+
+
+class Metric(NamedTuple):
+    name: str
+    title: str
+    interpretation: str
+    noun: str
+    format: Callable[[float | None], str]
+
+    @property
+    def caption(self) -> str:
+        return f"{self.title}: {self.interpretation}"
+
+
+def _latency(name: str, title: str, noun: str) -> Metric:
+    return Metric(name, title, "below 1x, the variant is faster", noun, fmt.microseconds)
+
+
+def _rate(name: str, title: str, noun: str) -> Metric:
+    return Metric(name, title, "above 1x, the variant is faster", noun, fmt.scaled)
+
+
+METRICS = {
+    "p50_ns": _latency("p50", "Median latency in µs", "median latency"),
+    "p99_ns": _latency("p99", "p99 latency in µs", "p99 latency"),
+    "corrected_p50_ns": _latency(
+        "corrected p50", "Corrected median latency in µs", "corrected median latency"
+    ),
+    "corrected_p99_ns": _latency(
+        "corrected p99", "Corrected p99 latency in µs", "corrected p99 latency"
+    ),
+    "deliveries_per_s": _rate("rate", "Deliveries per second", "throughput"),
+    "found_per_s": _rate("found rate", "Highest rate found, per second", "highest rate found"),
+    "deliveries_per_cpu_s": Metric(
+        "per CPU-second",
+        "Deliveries per CPU-second",
+        "above 1x, the variant is cheaper",
+        "deliveries per CPU-second",
+        fmt.scaled,
+    ),
+    "messages_per_syscall": Metric(
+        "per syscall",
+        "Deliveries per syscall",
+        "above 1x, the variant makes fewer",
+        "deliveries per syscall",
+        fmt.scaled,
+    ),
+    "memory_added_bytes": Metric(
+        "memory",
+        "Memory added in MB",
+        "below 1x, the variant adds less",
+        "memory added",
+        fmt.megabytes,
+    ),
+    "delivered_share": Metric(
+        "delivered",
+        "Share delivered",
+        "above 1x, the variant loses less",
+        "share delivered",
+        fmt.percent,
+    ),
+}
+# What a workload of each kind is there to measure.
+MAIN_METRICS = {
+    "flat_out": ("deliveries_per_s",),
+    "fixed_rate": ("p50_ns", "p99_ns"),
+    "round_trip": ("p50_ns", "p99_ns"),
+    "closed_loop": ("corrected_p50_ns", "corrected_p99_ns"),
+    "search": ("found_per_s",),
+    "memory": ("memory_added_bytes",),
+    "core_only": ("deliveries_per_s",),
+    "imported": ("p50_ns", "p99_ns"),
+}
+
+
+def with_kind(title: str, kind: str) -> str:
+    """Adds the kind of workload to a title, where several kinds share a metric."""
+    words = {"round_trip": "round trips", "closed_loop": "closed loop", "imported": "imported"}
+    return f"{title}, {words[kind]}" if kind in words else title

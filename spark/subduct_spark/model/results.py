@@ -1,0 +1,320 @@
+"""The results as plain objects: a Bench has Loads, and each Load has Cases and Ratios.
+
+`collect` fills each field from the column of the same name in the tidy tables.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+# The roles in which Subduct has a default variant.
+ABLATION_ROLES = ("tcp", "core")
+
+
+class Point(NamedTuple):
+    percentile: float
+    value_ns: int
+    few_samples: bool
+
+
+class Second(NamedTuple):
+    second: int
+    samples: int
+    p50_ns: int
+    p99_ns: int
+
+
+@dataclass(frozen=True)
+class Case:
+    """One variant under one load, pooled over its repeats."""
+
+    case_id: str
+    setup_id: str
+    variant: str
+    broker: str
+    transport: str
+    offload: str | None
+    io: str | None
+    busy_poll: bool
+    batch: int
+    tuning: str | None
+    workers: int | None
+    pinned: bool | None
+    client: str
+    by_url: bool
+    tls: bool
+    permissions: bool
+    nodes: int
+    topology: str | None
+    broker_version: str | None
+    client_library: str | None
+    role: str
+    is_default: bool
+    window_messages: int | None
+    unwindowed: bool
+    runs: int
+    generator_bound_runs: int
+    stolen_runs: int
+    sent: int | None
+    received: int | None
+    lost: int | None
+    duplicated: int | None
+    reordered: int | None
+    syscalls: int | None
+    deliveries_per_s: float | None
+    deliveries_per_cpu_s: float | None
+    deliveries_per_cpu_s_with_waiting: float | None
+    sender_per_s: float | None
+    receiver_per_s: float | None
+    achieved_per_s: float | None
+    found_per_s: float | None
+    min_found_per_s: float | None
+    max_found_per_s: float | None
+    switches_per_delivery: float | None
+    mean_broker_memory_bytes: float | None
+    changes_per_s: float | None
+    probes_per_subscription: float | None
+    messages_per_syscall: float | None
+    messages_in_per_syscall: float | None
+    machine_cpu_ns_per_delivery: float | None
+    broker_cpu_ns_per_delivery: float | None
+    messages_per_read: float | None
+    messages_per_write: float | None
+    l1_share: float | None
+    l2_share: float | None
+    trie_share: float | None
+    memory_added_bytes: float | None
+    memory_total_bytes: float | None
+    memory_kept_bytes: float | None
+    idle_cpu_share: float | None
+    max_startup_ns: int | None
+    kernel_share: float | None
+    loss: float | None
+    p50_ns: int | None
+    p99_ns: int | None
+    p999_ns: int | None
+    max_ns: int | None
+    p50_few_samples: bool | None
+    p99_few_samples: bool | None
+    p999_few_samples: bool | None
+    corrected_p50_ns: int | None
+    corrected_p99_ns: int | None
+    corrected_p999_ns: int | None
+    corrected_max_ns: int | None
+    curve: list[Point]
+    corrected_curve: list[Point]
+    syscall_counts: dict[str, int]
+    fallback_counts: dict[str, int]
+    timeline: list[Second]
+    ranges: dict[str, tuple[float, float]]
+    """By metric, the lowest and the highest of the repeats."""
+
+    def few_samples(self, metric: str) -> bool:
+        """Whether the metric is a percentile with too few samples beyond it."""
+        flags = {"p50_ns": self.p50_few_samples, "p99_ns": self.p99_few_samples}
+        return bool(flags.get(metric.removeprefix("corrected_")))
+
+    @property
+    def features(self) -> list[str]:
+        """What the broker does besides routing."""
+        used = {"TLS": self.tls, "permissions": self.permissions}
+        used[f"{self.nodes} nodes"] = self.nodes > 1
+        return [feature for feature in used if used[feature]]
+
+
+@dataclass(frozen=True)
+class Ratio:
+    case_id: str
+    baseline_case_id: str
+    value: float | None
+    baseline_value: float | None
+    ratio: float | None
+    low: float | None
+    high: float | None
+    generator_bound: bool
+    few_samples: bool
+    lossy: bool
+    metric: str
+    verdict: str | None = None
+
+    @property
+    def within_noise(self) -> bool:
+        """The confidence interval includes 1, so these runs show no difference."""
+        return self.low is not None and self.high is not None and self.low <= 1 <= self.high
+
+
+@dataclass(frozen=True)
+class Load:
+    """One workload at one fan-out, and every variant that was measured under it."""
+
+    workload: str
+    kind: str
+    payload_bytes: int | None
+    rate: int | None
+    fanout: int
+    warmup_ns: int | None
+    cases: list[Case]
+    ratios: list[Ratio]
+    idle_subscriptions: int | None = None
+    change_rate: int | None = None
+    shape: str | None = None
+    subjects: int | None = None
+    change_every: int | None = None
+    connections: int | None = None
+    subject_bytes: int | None = None
+    publishers: int | None = None
+    queue_members: int | None = None
+    messages: int | None = None
+    groups: int | None = None
+    fallback_share: float | None = None
+    packet_loss: float | None = None
+    max_latency_ns: int | None = None
+    percentile: float | None = None
+    load_id: str = ""
+    chosen_ratios: list[Ratio] = field(default_factory=list)
+    """The ratios to the baseline that the user named."""
+
+    @property
+    def unwindowed(self) -> bool:
+        """No window limited the publishers, so their rate and the subscribers' rate can differ."""
+        return any(case.unwindowed for case in self.cases)
+
+    @property
+    def clients(self) -> list[str]:
+        return list(dict.fromkeys(case.client for case in self.cases))
+
+    def case(self, case_id: str) -> Case:
+        return next(case for case in self.cases if case.case_id == case_id)
+
+    def ratio(self, case: Case, metric: str, baseline_role: str) -> Ratio | None:
+        """Only for roles with a single baseline: nats-server, the relay and Subduct's default."""
+        for ratio in self.ratios:
+            mine = (ratio.case_id, ratio.metric) == (case.case_id, metric)
+            if mine and self.case(ratio.baseline_case_id).role == baseline_role:
+                return ratio
+        return None
+
+    def ratio_to_default(self, case: Case, metric: str) -> Ratio | None:
+        return self.ratio(case, metric, case.role) if case.role in ABLATION_ROLES else None
+
+    def ablation(self, metric: str) -> list[tuple[Case, Ratio]]:
+        """Each of Subduct's variants that has a ratio to the default variant, with that ratio."""
+        pairs = ((case, self.ratio_to_default(case, metric)) for case in self.cases)
+        return [(case, ratio) for case, ratio in pairs if ratio and ratio.ratio is not None]
+
+
+@dataclass(frozen=True)
+class ExcludedRun:
+    """A run that failed, or was set apart as generator-bound."""
+
+    workload: str
+    fanout: int | None
+    variant: str
+    repeat: int
+    error: str | None
+    batch: int | None = None
+    load: Load | None = None
+    """Only the load's settings, with no cases."""
+
+
+@dataclass(frozen=True)
+class Skip:
+    variant: str
+    reason: str | None
+    runs: int
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One value of a key of the environment, and the variants that ran with it."""
+
+    key: str
+    value: str | None
+    variants: list[str]
+
+
+@dataclass(frozen=True)
+class Crossover:
+    """A change of the lead along a sweep; or, with no `leader`, a sweep that shows none."""
+
+    first_load_id: str
+    case_id: str
+    baseline_case_id: str
+    variant: str
+    baseline: str
+    role: str
+    baseline_role: str
+    metric: str
+    chosen: bool
+    axis: str
+    points: int
+    lowest: int
+    highest: int
+    better: int
+    worse: int
+    leader: str | None
+    after: int | None
+    by: int | None
+
+
+@dataclass(frozen=True)
+class Bench:
+    bench_id: str
+    started_at_ms: int
+    plan_name: str | None
+    plan_text: str | None
+    runs: int
+    loads: list[Load]
+    failures: list[ExcludedRun]
+    environment: list[Setting]
+    skips: list[Skip] = field(default_factory=list)
+    bound_runs: list[ExcludedRun] = field(default_factory=list)
+    crossovers: list[Crossover] = field(default_factory=list)
+    machine: str | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """One metric of one case, in the new store and in the old."""
+
+    load: Load
+    """Only the load's settings, with no cases."""
+    variant: str
+    batch: int
+    broker: str
+    metric: str
+    value: float | None
+    old_value: float | None
+    ratio: float | None
+    low: float | None
+    high: float | None
+    verdict: str
+    tested: bool
+    generator_bound: bool
+    machine: str | None
+    old_machine: str | None
+    topology: str | None
+    old_topology: str | None
+    code: str | None
+    old_code: str | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old_store: str
+    tolerance: float
+    changes: list[Change]
+
+    def having(self, *verdicts: str) -> list[Change]:
+        return [change for change in self.changes if change.verdict in verdicts]
+
+    @property
+    def regressions(self) -> list[Change]:
+        return self.having("worse", "now fails")
+
+
+@dataclass(frozen=True)
+class Results:
+    benches: list[Bench]
+    """Newest first."""
+    notices: list[str] = field(default_factory=list)
+    comparison: Comparison | None = None

@@ -1,0 +1,192 @@
+"""Names the benches, loads, cases and runs in tables, plots and sentences."""
+
+from collections import Counter
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from subduct_spark.model.formatting import count, plural, printable, series
+from subduct_spark.model.results import Bench, Case, ExcludedRun, Load, Skip
+
+_SETTING_FORMATS: dict[str, Callable[[Any], str]] = {
+    "payload_bytes": lambda size: f"{size:,} B",
+    "rate": lambda rate: f"{rate:,}/s",
+    "fanout": lambda fanout: f"fan-out {fanout}",
+    "shape": str,
+    "publishers": lambda amount: plural(amount, "publisher"),
+    "queue_members": lambda amount: f"queue groups of {amount}" if amount else "no queue groups",
+    "messages": lambda amount: plural(amount, "message"),
+    "groups": lambda amount: plural(amount, "client group"),
+    "subjects": lambda amount: plural(amount, "subject"),
+    "subject_bytes": lambda size: f"{size} B a subject",
+    "change_every": lambda amount: f"SUB and UNSUB every {amount:,}",
+    "connections": lambda amount: plural(amount, "connection"),
+    "idle_subscriptions": lambda amount: plural(amount, "idle subscription"),
+    "change_rate": lambda rate: f"{plural(rate, 'change')}/s",
+    "fallback_share": lambda share: f"{share * 100:g}% fall back",
+    "packet_loss": lambda share: f"{share * 100:g}% packet loss",
+    "percentile": lambda percentile: f"p{percentile:g}",
+    "max_latency_ns": lambda bound: f"within {bound / 1e6:g} ms",
+    "warmup_ns": lambda time: f"{time / 1e9:g} s of warm-up",
+}
+# A title shows each of these settings unless it is null or has the value here.
+_OMITTED_VALUES = {
+    **dict.fromkeys(("publishers", "groups", "subjects"), 1),
+    **dict.fromkeys(("queue_members", "messages", "subject_bytes", "change_every"), 0),
+    **dict.fromkeys(("idle_subscriptions", "change_rate"), 0),
+    **dict.fromkeys(("fallback_share", "packet_loss")),
+}
+
+
+def load_title(load: Load, *, fanout: bool = True, rate: bool = True) -> str:
+    """For the title of a sweep, pass False for the setting that is swept."""
+    if load.kind == "memory":
+        held = {"idle connection": load.connections, "idle subscription": load.idle_subscriptions}
+        what = " and ".join(plural(amount, noun) for noun, amount in held.items() if amount)
+        return f"{printable(load.workload)}: memory for {what or 'nothing'}"
+    parts = [_pace(load, rate)]
+    match datagram_batches(load):
+        case [batch] if batch > 1:
+            parts.append(f"datagrams in batches of {batch}")
+    parts += [
+        setting(name, value)
+        for name, omitted in _OMITTED_VALUES.items()
+        if (value := getattr(load, name)) not in (None, omitted)
+    ]
+    how = ", ".join(filter(None, parts))
+    if load.kind == "time_to_kernel":
+        return printable(f"{load.workload}: new {load.shape} subscriptions {how}")
+    where = f", fan-out {load.fanout}" if load.fanout else ", publish only"
+    shown = fanout and load.kind != "round_trip"
+    size = "imported" if load.payload_bytes is None else f"{load.payload_bytes:,} B"
+    return f"{printable(load.workload)}{where if shown else ''}: {size} {how}".rstrip()
+
+
+def workload_titles(loads: list[Load]) -> str:
+    return series(dict.fromkeys(f'"{load_title(load, fanout=False)}"' for load in loads))
+
+
+def _pace(load: Load, rate: bool) -> str:
+    paced = f"at {count(load.rate)}/s" + (" a group" if (load.groups or 1) > 1 else "")
+    paced = paced if rate else "at each rate"
+    match load.kind:
+        case "flat_out":
+            return "flat out" + (" with no window" if load.unwindowed else "")
+        case "imported" if load.rate is None:
+            return ""
+        case "core_only":
+            return "through the core alone"
+        case "round_trip":
+            return f"round trips {paced}"
+        case "closed_loop":
+            return f"in a closed loop {paced}"
+        case "search":
+            bound = _formatted(load, ["percentile", "max_latency_ns"])
+            return " ".join(["at the highest rate with no loss and", *bound])
+    return paced
+
+
+def load_name(load: Load, among: list[Load]) -> str:
+    """The workload's name, and whatever tells the load from others of that name."""
+    return printable(", ".join([load.workload, *_formatted(load, _swept(load, among))]))
+
+
+def _swept(load: Load, among: list[Load]) -> list[str]:
+    same_workload = [other for other in among if other.workload == load.workload]
+    return [
+        name
+        for name in _SETTING_FORMATS
+        if len({getattr(other, name) for other in same_workload}) > 1
+    ]
+
+
+def _formatted(load: Load, settings: list[str]) -> list[str]:
+    values = {name: getattr(load, name) for name in settings}
+    return [setting(name, value) for name, value in values.items() if value is not None]
+
+
+def setting(name: str, value: Any) -> str:
+    return _SETTING_FORMATS[name](value)
+
+
+def bench_title(bench: Bench) -> str:
+    started = datetime.fromtimestamp(bench.started_at_ms / 1000, UTC)
+    return f"{printable(bench.plan_name or 'Unnamed plan')}, {started:%Y-%m-%d %H:%M} UTC"
+
+
+def bench_size(bench: Bench) -> str:
+    unmeasured = {"failed": len(bench.failures), "skipped": sum(skip.runs for skip in bench.skips)}
+    unmeasured["set apart as generator-bound"] = len(bench.bound_runs)
+    parts = [f", {amount} {status}" for status, amount in unmeasured.items() if amount]
+    return f"Bench {printable(bench.bench_id)}: {plural(bench.runs, 'run')}{''.join(parts)}"
+
+
+def failure_line(failure: ExcludedRun, bench: Bench) -> str:
+    return f"{run_name(failure, bench)}: {printable(_reason(failure.error))}"
+
+
+def run_name(failure: ExcludedRun, bench: Bench) -> str:
+    parts = [failure.workload, f"fan-out {count(failure.fanout)}"]
+    if failure.load:
+        among = bench.loads + [other.load for other in bench.failures if other.load]
+        swept = [name for name in _swept(failure.load, among) if name != "fanout"]
+        parts += _formatted(failure.load, swept)
+    if (failure.batch or 1) > 1:
+        parts.append(f"batch {failure.batch}")
+    parts += [failure.variant, f"repeat {failure.repeat}"]
+    return printable(", ".join(parts))
+
+
+def skip_line(skip: Skip) -> str:
+    return printable(f"{skip.variant}, {plural(skip.runs, 'run')}: {_reason(skip.reason)}")
+
+
+def _reason(text: str | None) -> str:
+    return " ".join((text or "no reason recorded").split())
+
+
+def setup(case: Case) -> str:
+    parts = [
+        case.broker,
+        case.transport,
+        case.offload and f"offload {case.offload}",
+        case.io,
+        *non_default_settings(case),
+        "given by URL" if case.by_url else None,
+        "Python client" if case.client == "python" else None,
+    ]
+    return printable(", ".join(part for part in parts if part))
+
+
+def non_default_settings(case: Case) -> list[str]:
+    parts = [
+        "busy-polling" if case.busy_poll else None,
+        f"{case.workers} workers" if (case.workers or 1) > 1 else None,
+        "unpinned" if case.pinned is False else None,
+        case.tuning,
+    ]
+    return [part for part in parts if part] + case.features
+
+
+def case_names(load: Load, *, marked: bool = True) -> dict[str, str]:
+    """By case_id: the variant's name, and whatever else tells it from the load's other cases."""
+    uses = Counter((case.variant, case.batch) for case in load.cases)
+    mixed_batches = len(datagram_batches(load)) > 1
+    names = {}
+    for case in load.cases:
+        details = [f"batch {case.batch}"] if mixed_batches and case.transport == "datagram" else []
+        if uses[case.variant, case.batch] > 1:
+            details.append(setup(case))
+        name = printable(case.variant) + (f" ({', '.join(details)})" if details else "")
+        names[case.case_id] = name + (marks([case]) if marked else "")
+    return names
+
+
+def marks(cases: list[Case]) -> str:
+    """A * if any run was generator-bound, and a ^ if the hypervisor stole CPU time from any."""
+    bound = any(case.generator_bound_runs for case in cases)
+    return ("*" if bound else "") + ("^" if any(case.stolen_runs for case in cases) else "")
+
+
+def datagram_batches(load: Load) -> list[int]:
+    return sorted({case.batch for case in load.cases if case.transport == "datagram"})

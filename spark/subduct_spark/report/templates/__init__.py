@@ -1,0 +1,1 @@
+"""The Jinja templates and the style sheet of report.html. Start with page.html."""
