@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
-from client.commands import finish, running
-from client.secured import KINDS, configured
-from subduct.client import InvalidError, RefusedError, connect, framing, patterns
+from cli.processes import finish, running
+from client.brokers import KINDS, configured
+from subduct.client import InvalidError, RefusedError, connect, patterns
+from subduct.client.datagram import framing
 
 USERS = """
 authorization { users: [
@@ -17,7 +18,7 @@ authorization { users: [
 
 
 @pytest.fixture(scope="module", params=KINDS)
-def guarded(request):
+def restricted(request):
     with configured(request.param, USERS) as daemon:
         yield daemon
 
@@ -30,9 +31,9 @@ async def greet(tunnel):
     await tunnel.send(b"hello")
 
 
-async def test_every_inbox_is_under_the_prefix(guarded, dial, said):
-    shop = await dial(guarded.url, user="shop", password="p")
-    till = await dial(guarded.url, user="till", password="p", inbox_prefix="replies.till")
+async def test_every_inbox_is_under_the_prefix(restricted, connect_to, client_log):
+    shop = await connect_to(restricted.url, user="shop", password="p")
+    till = await connect_to(restricted.url, user="till", password="p", inbox_prefix="replies.till")
     assert till.new_inbox().startswith("replies.till.") and till.new_inbox() != till.new_inbox()
     async with await patterns.serve(shop, "price", echo, on_tunnel=greet) as service:
         assert (await till.request("price", b"1")).data == b"1"
@@ -49,17 +50,17 @@ async def test_every_inbox_is_under_the_prefix(guarded, dial, said):
         await theirs.send(b"5")
         assert await anext(ours) == b"5"
     await till.flush()
-    assert said.lines == []
+    assert client_log.lines == []
 
 
-async def test_the_default_prefix_is_refused_to_that_user(guarded, dial):
-    till = await dial(guarded.url, user="till", password="p")
+async def test_the_default_prefix_is_refused_to_that_user(restricted, connect_to):
+    till = await connect_to(restricted.url, user="till", password="p")
     with pytest.raises(RefusedError, match=r"_INBOX\."):
         await till.request("price")
 
 
-def test_the_commands_take_the_prefix(guarded):
-    login = "-s", guarded.url, "--password", "p", "--user"
+def test_the_commands_take_the_prefix(restricted):
+    login = "-s", restricted.url, "--password", "p", "--user"
     asking = "request", "price", "--raw", *login, "till", "--inbox-prefix"
     with running("reply", "price", "42", *login, "shop"):
         with running(*asking, "replies.till") as request:
@@ -70,15 +71,17 @@ def test_the_commands_take_the_prefix(guarded):
 
 
 @pytest.mark.parametrize("prefix", ["", "a.", ".a", "a.*", "a.>", "a b", "a\r\n", "a" * 201, None])
-async def test_a_bad_prefix_is_refused(shared, prefix):
+async def test_a_bad_prefix_is_refused(shared_server, prefix):
     with pytest.raises(InvalidError, match="inbox prefix"):
-        await connect(shared("subduct").url, inbox_prefix=prefix)
+        await connect(shared_server("subduct").url, inbox_prefix=prefix)
 
 
-async def test_answers_leave_sequence_numbers_for_other_subjects(relay, broker, dial, monkeypatch):
+async def test_answers_leave_sequence_numbers_for_other_subjects(
+    relay, broker, connect_to, monkeypatch
+):
     monkeypatch.setattr(framing, "MAX_NUMBERED_SUBJECTS", 4)
-    responder = await dial(relay.url, datagram="required")
-    asker = await dial(broker.url, inbox_prefix="r" * 200)
+    responder = await connect_to(relay.url, datagram="required")
+    asker = await connect_to(broker.url, inbox_prefix="r" * 200)
     async with await patterns.serve(responder, "echo", echo, heartbeat=None):
         for _ in range(5):
             await asker.request("echo")

@@ -7,13 +7,7 @@ import nats
 import pytest
 
 from harness.nats_py import settle
-from subduct.client import (
-    ClosedError,
-    InvalidError,
-    NoRespondersError,
-    TimedOutError,
-    subscription,
-)
+from subduct.client import ClosedError, InvalidError, NoRespondersError, TimedOutError, subscription
 
 
 async def listen(client, *args, **options):
@@ -37,49 +31,49 @@ def numbers(count):
     return [b"%d" % number for number in range(count)]
 
 
-async def test_a_message_arrives_with_its_subject_reply_and_bytes(join):
-    sub = await listen(await join(), "天気.*")
-    await (await join()).publish("天気.x", b"\0\r\nPING\r\n\xff", reply="back")
+async def test_a_message_arrives_with_its_subject_reply_and_bytes(new_client):
+    sub = await listen(await new_client(), "天気.*")
+    await (await new_client()).publish("天気.x", b"\0\r\nPING\r\n\xff", reply="back")
     message = await sub.next(10)
     assert (message.subject, message.reply) == ("天気.x", "back")
     assert (message.data, message.headers, message.status) == (b"\0\r\nPING\r\n\xff", {}, None)
 
 
-async def test_headers_arrive(join):
-    sub = await listen(await join(), "a")
-    await (await join()).publish("a", b"x", headers={"Trace": "größe: 1", "Empty": ""})
+async def test_headers_arrive(new_client):
+    sub = await listen(await new_client(), "a")
+    await (await new_client()).publish("a", b"x", headers={"Trace": "größe: 1", "Empty": ""})
     message = await sub.next(10)
     assert (message.data, message.headers) == (b"x", {"Trace": "größe: 1", "Empty": ""})
 
 
-async def test_payloads_from_empty_to_the_limit_arrive(join):
-    client = await join()
+async def test_payloads_from_empty_to_the_limit_arrive(new_client):
+    client = await new_client()
     sub = await listen(client, "a")
     for size in 0, 1, 1400, 8157, 8158, 70_000, client.max_payload:
         await client.publish("a", b"x" * size)
         assert await take(sub, 1) == [b"x" * size]
 
 
-@pytest.mark.usefixtures("room_for_bursts")
-async def test_a_burst_arrives_whole_and_in_order(join):
-    sub = await listen(await join(), "a")
-    publisher = await join()
+@pytest.mark.usefixtures("large_udp_buffers")
+async def test_a_burst_arrives_whole_and_in_order(new_client):
+    sub = await listen(await new_client(), "a")
+    publisher = await new_client()
     for payload in numbers(2000):
         await publisher.publish("a", payload)
     await publisher.publish_many("a", numbers(20_000))
     assert await take(sub, 22_000) == numbers(2000) + numbers(20_000)
 
 
-async def test_a_subscription_takes_its_own_clients_next_message(join):
-    client = await join()
+async def test_a_subscription_takes_its_own_clients_next_message(new_client):
+    client = await new_client()
     for number in range(100):
         sub = await client.subscribe(f"a.{number}")
         await client.publish(f"a.{number}", b"x")
         assert await take(sub, 1) == [b"x"]
 
 
-async def test_flush_returns_only_when_earlier_messages_are_here(join):
-    client = await join()
+async def test_flush_returns_only_when_earlier_messages_are_here(new_client):
+    client = await new_client()
     for _ in range(20):
         sub = await client.subscribe("a")
         for payload in numbers(100):
@@ -87,15 +81,15 @@ async def test_flush_returns_only_when_earlier_messages_are_here(join):
         assert await rest(client, sub) == numbers(100)
 
 
-async def test_close_sends_what_was_published(join):
-    sub = await listen(await join(), "a")
-    async with await join() as publisher:
+async def test_close_sends_what_was_published(new_client):
+    sub = await listen(await new_client(), "a")
+    async with await new_client() as publisher:
         await publisher.publish_many("a", numbers(5000))
     assert await take(sub, 5000) == numbers(5000)
 
 
-async def test_without_echo_a_client_gets_only_others_messages(join):
-    client, other = await join(echo=False), await join()
+async def test_without_echo_a_client_gets_only_others_messages(new_client):
+    client, other = await new_client(echo=False), await new_client()
     sub = await listen(client, "a")
     await client.publish("a", b"mine")
     await other.publish("a", b"theirs")
@@ -103,8 +97,8 @@ async def test_without_echo_a_client_gets_only_others_messages(join):
     assert await rest(client, sub) == [b"theirs"]
 
 
-async def test_a_queue_group_shares_the_messages(join):
-    client = await join()
+async def test_a_queue_group_shares_the_messages(new_client):
+    client = await new_client()
     members = [await listen(client, "a", queue="q") for _ in range(2)]
     for payload in numbers(200):
         await client.publish("a", payload)
@@ -112,8 +106,8 @@ async def test_a_queue_group_shares_the_messages(join):
     assert first and second and sorted(first + second, key=int) == numbers(200)
 
 
-async def test_iteration_stops_after_max_messages(join):
-    client = await join()
+async def test_iteration_stops_after_max_messages(new_client):
+    client = await new_client()
     sub = await listen(client, "a", max_messages=3)
     await client.publish_many("a", numbers(10))
     assert [message.data async for message in sub] == numbers(3)
@@ -123,8 +117,8 @@ async def test_iteration_stops_after_max_messages(join):
         await client.request("a")
 
 
-async def test_unsubscribe_wakes_the_iterator_and_reaches_the_server(join):
-    client = await join()
+async def test_unsubscribe_wakes_the_iterator_and_reaches_the_server(new_client):
+    client = await new_client()
     sub = await listen(client, "a")
     waiting = asyncio.ensure_future(anext(sub, "ended"))
     await client.flush()
@@ -135,8 +129,8 @@ async def test_unsubscribe_wakes_the_iterator_and_reaches_the_server(join):
         await client.request("a")
 
 
-async def test_a_timeout_in_next_loses_no_later_message(join):
-    client = await join()
+async def test_a_timeout_in_next_loses_no_later_message(new_client):
+    client = await new_client()
     sub = await listen(client, "a")
     with pytest.raises(TimedOutError, match="no message on 'a'"):
         await sub.next(0.01)
@@ -147,9 +141,9 @@ async def test_a_timeout_in_next_loses_no_later_message(join):
 @pytest.mark.parametrize(
     ("limit", "value"), [("MAX_PENDING_MESSAGES", 4), ("MAX_PENDING_BYTES", 8)]
 )
-async def test_a_full_subscription_drops_counts_and_recovers(join, monkeypatch, limit, value):
+async def test_a_full_subscription_drops_counts_and_recovers(new_client, monkeypatch, limit, value):
     monkeypatch.setattr(subscription, limit, value)
-    client = await join()
+    client = await new_client()
     sub = await listen(client, "a")
     for dropped in 6, 12:
         await client.publish_many("a", numbers(10))
@@ -157,9 +151,9 @@ async def test_a_full_subscription_drops_counts_and_recovers(join, monkeypatch, 
         assert (await take(sub, 4), sub.dropped) == (numbers(4), dropped)
 
 
-async def test_concurrent_requests_each_get_their_own_reply(join):
-    sub = await listen(await join(), "double", max_messages=200)
-    client, inboxes = await join(), set()
+async def test_concurrent_requests_each_get_their_own_reply(new_client):
+    sub = await listen(await new_client(), "double", max_messages=200)
+    client, inboxes = await new_client(), set()
 
     async def serve():
         for message in reversed([message async for message in sub]):
@@ -174,8 +168,8 @@ async def test_concurrent_requests_each_get_their_own_reply(join):
     assert len(inboxes) == 1
 
 
-async def test_no_responders_is_told_apart_from_a_timeout(join):
-    client = await join()
+async def test_no_responders_is_told_apart_from_a_timeout(new_client):
+    client = await new_client()
     await listen(client, "mute")
     with pytest.raises(TimedOutError, match="no reply on 'mute'"):
         await client.request("mute", timeout=0.05)
@@ -183,8 +177,8 @@ async def test_no_responders_is_told_apart_from_a_timeout(join):
         await client.request("nobody")
 
 
-async def test_nats_py_is_served_and_serves(link, join):
-    stock, client = await nats.connect(link.url), await join()
+async def test_nats_py_is_served_and_serves(endpoint, new_client):
+    stock, client = await nats.connect(endpoint.url), await new_client()
 
     async def shout(message):
         await message.respond(message.data.upper())
@@ -202,8 +196,8 @@ async def test_nats_py_is_served_and_serves(link, join):
     await stock.close()
 
 
-async def test_bad_arguments_are_rejected_and_nothing_is_sent(join):
-    client = await join()
+async def test_bad_arguments_are_rejected_and_nothing_is_sent(new_client):
+    client = await new_client()
     sub = await listen(client, ">")
     attempts = [
         *(client.publish(s) for s in ["", "a b", "a 0\r\n\r\nPUB b", "a..b", "a.*", ">", "\ud800"]),
@@ -231,14 +225,14 @@ async def test_bad_arguments_are_rejected_and_nothing_is_sent(join):
     assert await rest(client, sub) == []
 
 
-async def test_a_lost_connection_reaches_every_waiter_after_the_last_message(link, join):
-    client = await join(reconnect=0)
+async def test_a_lost_connection_reaches_every_waiter_after_the_last_message(endpoint, new_client):
+    client = await new_client(reconnect=0)
     sub, mute = await listen(client, "a"), await listen(client, "mute")
     await client.publish("a", b"last")
     request = asyncio.ensure_future(client.request("mute", timeout=60))
     await mute.next(10)
     await client.flush()
-    link.daemon.process.kill()
+    endpoint.daemon.process.kill()
     with pytest.raises(ClosedError, match="lost the connection"):
         await request
     assert await take(sub, 1) == [b"last"]
@@ -247,8 +241,8 @@ async def test_a_lost_connection_reaches_every_waiter_after_the_last_message(lin
             await attempt
 
 
-async def test_close_ends_iteration_and_refuses_further_use(join):
-    client = await join()
+async def test_close_ends_iteration_and_refuses_further_use(new_client):
+    client = await new_client()
     sub = await listen(client, "a")
     await client.close()
     assert [message async for message in sub] == []
@@ -257,14 +251,14 @@ async def test_close_ends_iteration_and_refuses_further_use(join):
             await attempt
 
 
-async def test_publish_waits_for_a_server_that_does_not_read(link, join):
-    client, payload, sent = await join(), bytes(1 << 20), 0
-    link.daemon.process.send_signal(signal.SIGSTOP)
+async def test_publish_waits_for_a_server_that_does_not_read(endpoint, new_client):
+    client, payload, sent = await new_client(), bytes(1 << 20), 0
+    endpoint.daemon.process.send_signal(signal.SIGSTOP)
     with pytest.raises(TimeoutError):
         while sent < 100:
             await asyncio.wait_for(client.publish("a", payload), 0.5)
             sent += 1
     with pytest.raises(TimedOutError, match="did not answer"):
         await client.flush(0.05)
-    link.daemon.process.send_signal(signal.SIGCONT)
+    endpoint.daemon.process.send_signal(signal.SIGCONT)
     await client.flush()

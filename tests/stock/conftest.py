@@ -107,7 +107,7 @@ def connect(launch):
 
 
 @pytest.fixture
-def dial():
+def connect_raw():
     with contextlib.ExitStack() as stack:
         yield lambda *args, **options: stack.enter_context(
             contextlib.closing(Wire(*args, **options))

@@ -66,16 +66,16 @@ class InPage:
 class Remote:
     def __init__(self, program):
         self._program = program
-        self._said = collections.defaultdict(collections.deque)
+        self._output = collections.defaultdict(collections.deque)
 
     def next(self, kind):
         """The rest of the next line that begins with this word."""
-        while not self._said[kind]:
+        while not self._output[kind]:
             line = self._program.read()
-            assert line, f"no {kind!r} from the client, which said {dict(self._said)!r:.2000}"
+            assert line, f"no {kind!r} from the client, which said {dict(self._output)!r:.2000}"
             word, _, rest = line.partition(" ")
-            self._said[word].append(rest)
-        return self._said[kind].popleft()
+            self._output[word].append(rest)
+        return self._output[kind].popleft()
 
     def do(self, *words):
         self._program.write(" ".join(words))

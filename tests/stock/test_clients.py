@@ -94,20 +94,20 @@ def test_a_request_is_answered_or_told_that_nobody_listens(broker, connect):
     assert requester.request("help", b"again") == b"re:again"
 
 
-def test_a_queue_group_shares_out_each_message_once(broker, connect, dial):
-    member, other = connect(broker), dial(broker)
+def test_a_queue_group_shares_out_each_message_once(broker, connect, connect_raw):
+    member, other = connect(broker), connect_raw(broker)
     member.do("sub", "jobs.*", "workers")
     other.ask(b"SUB jobs.* workers 1\r\n")
-    heard = other.ask(b"".join(b"PUB jobs.%d 0\r\n\r\n" % n for n in range(60)))
-    others = [int(n) for n in re.findall(rb"MSG jobs\.(\d+)", heard)]
+    received = other.ask(b"".join(b"PUB jobs.%d 0\r\n\r\n" % n for n in range(60)))
+    others = [int(n) for n in re.findall(rb"MSG jobs\.(\d+)", received)]
     other.ask(b"UNSUB 1\r\nPUB jobs.end 0\r\n\r\n")
     own = [int(each.subject[5:]) for each in iter(member.receive, Message("jobs.end", b""))]
     assert own and others
     assert sorted(own + others) == list(range(60))
 
 
-def test_headers_arrive_and_are_left_off_for_a_client_without_them(broker, connect, dial):
-    client, plain = connect(broker), dial(broker)
+def test_headers_arrive_and_are_left_off_for_a_client_without_them(broker, connect, connect_raw):
+    client, plain = connect(broker), connect_raw(broker)
     client.do("sub", "traced")
     plain.ask(b"SUB traced 1\r\n")
     client.publish("traced", b"body", "a1:b2")
@@ -135,8 +135,8 @@ def test_a_wrong_password_is_reported_as_such(with_users, launch):
     assert "authorization violation" in client.next("login").lower()
 
 
-def test_a_permission_error_is_reported_and_the_connection_lasts(with_users, connect, dial):
-    admin = dial(with_users, user="admin", **{"pass": "secret"})
+def test_a_permission_error_is_reported_and_the_connection_lasts(with_users, connect, connect_raw):
+    admin = connect_raw(with_users, user="admin", **{"pass": "secret"})
     admin.ask(b"SUB closed.* 1\r\n")
     client = connect(with_users, user="limited", password="secret")
     client.publish("closed.door", b"x")
@@ -152,7 +152,7 @@ def test_tls_carries_messages(with_tls, authority, connect):
     assert_carries(connect(with_tls, ca_file=authority.ca_file, cert_file=cert, key_file=key))
 
 
-def test_a_subscription_outlives_a_restart_of_the_broker(client_kind, connect, dial):
+def test_a_subscription_outlives_a_restart_of_the_broker(client_kind, connect, connect_raw):
     port, websocket_port = str(quiet_port()), quiet_port()
     with running("", "-p", port, websocket_port=websocket_port) as first:
         client = connect(first)
@@ -161,11 +161,11 @@ def test_a_subscription_outlives_a_restart_of_the_broker(client_kind, connect, d
     with running("", "-p", port, websocket_port=websocket_port) as second:
         assert int(client.next("reconnected")) == port_for(client_kind, second)
         client.publish("flush", b"")
-        dial(second).ask(b"PUB news 4\r\nback\r\n")
+        connect_raw(second).ask(b"PUB news 4\r\nback\r\n")
         assert client.receive() == Message("news", b"back")
 
 
-def test_a_client_fails_over_to_a_node_that_it_was_told_of(client_kind, connect, dial):
+def test_a_client_fails_over_to_a_node_that_it_was_told_of(client_kind, connect, connect_raw):
     cluster = 'cluster { name: pair, listen: "127.0.0.1:-1" }'
     with running(cluster) as first:
         client = connect(first)
@@ -176,7 +176,7 @@ def test_a_client_fails_over_to_a_node_that_it_was_told_of(client_kind, connect,
             kill(first)
             assert int(client.next("reconnected")) == port_for(client_kind, second)
             client.publish("flush", b"")
-            dial(second).ask(b"PUB news 5\r\nmoved\r\n")
+            connect_raw(second).ask(b"PUB news 5\r\nmoved\r\n")
             assert client.receive() == Message("news", b"moved")
 
 

@@ -8,30 +8,30 @@ import pytest
 
 
 @pytest.fixture
-def link(shared_link):
-    return shared_link
+def endpoint(shared_endpoint):
+    return shared_endpoint
 
 
 @pytest.fixture
-def broker(shared):
-    return shared("subduct")
+def broker(shared_server):
+    return shared_server("subduct")
 
 
 @pytest.fixture(autouse=True)
-async def tidy():
-    loop, complaints = asyncio.get_running_loop(), []
-    loop.set_exception_handler(lambda _, context: complaints.append(context))
+async def no_leaks():
+    loop, loop_errors = asyncio.get_running_loop(), []
+    loop.set_exception_handler(lambda _, context: loop_errors.append(context))
     yield
     if others := asyncio.all_tasks() - {asyncio.current_task()}:
         _, left = await asyncio.wait(others, timeout=10)
         assert not left
     gc.collect(1)
-    assert not complaints
+    assert not loop_errors
 
 
 @pytest.fixture
-async def stock(link):
+async def stock(endpoint):
     """A nats-py client."""
-    client = await nats.connect(link.url)
+    client = await nats.connect(endpoint.url)
     yield client
     await client.close()

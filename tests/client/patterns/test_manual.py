@@ -18,8 +18,8 @@ def test_no_example_goes_untested():
 
 
 @pytest.mark.parametrize(("title", "code", "printed"), EXAMPLES, ids=[e[0] for e in EXAMPLES])
-async def test_an_example_prints_what_the_manual_says(link, capsys, title, code, printed):
-    arguments = f"{link.url!r}, datagram={link.datagram and 'required'!r}"
+async def test_an_example_prints_what_the_manual_says(endpoint, capsys, title, code, printed):
+    arguments = f"{endpoint.url!r}, datagram={endpoint.datagram and 'required'!r}"
     source = PREAMBLE.replace('"nats://127.0.0.1:4222"', arguments) + code + "await client.close()"
     await eval(compile(source, title, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {})
     assert capsys.readouterr().out == printed

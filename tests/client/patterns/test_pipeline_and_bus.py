@@ -10,9 +10,12 @@ from subduct.client.patterns import join_bus, pull, push
 from subduct.frame import Kind
 
 
-async def test_each_item_reaches_one_worker_and_a_stuck_one_is_passed_over(join):
-    client, items = await join(), [b"%d" % number for number in range(60)]
-    stuck, quick = await pull(await join(), "a", prefetch=2), await pull(await join(), "a")
+async def test_each_item_reaches_one_worker_and_a_stuck_one_is_passed_over(new_client):
+    client, items = await new_client(), [b"%d" % number for number in range(60)]
+    stuck, quick = (
+        await pull(await new_client(), "a", prefetch=2),
+        await pull(await new_client(), "a"),
+    )
 
     async def work(worker):
         return [item.data async for item in worker]
@@ -24,12 +27,12 @@ async def test_each_item_reaches_one_worker_and_a_stuck_one_is_passed_over(join)
     assert len(held) == 2 and sorted(held + await working, key=int) == items
 
 
-async def test_push_waits_for_a_worker_and_for_room(join):
-    client = await join()
+async def test_push_waits_for_a_worker_and_for_room(new_client):
+    client = await new_client()
     with pytest.raises(NoRespondersError, match="there is none"):
         await push(client, "a", b"refused", 0.01)
     pushing = asyncio.ensure_future(push(client, "a", b"first"))
-    async with await pull(await join(), "a", prefetch=1) as worker:
+    async with await pull(await new_client(), "a", prefetch=1) as worker:
         await pushing
         with pytest.raises(NoRespondersError, match="all are busy"):
             await push(client, "a", b"refused", 0.01)
@@ -39,8 +42,8 @@ async def test_push_waits_for_a_worker_and_for_room(join):
     assert [item.data async for item in worker] == [b"second"]
 
 
-async def test_workers_that_come_and_go_lose_and_double_nothing(join):
-    client, other, done = await join(), await join(), []
+async def test_workers_that_come_and_go_lose_and_double_nothing(new_client):
+    client, other, done = await new_client(), await new_client(), []
     items = [b"%d" % number for number in range(30)]
     pushing = asyncio.gather(*(push(client, "a", item) for item in items))
     while len(done) < len(items):
@@ -51,9 +54,11 @@ async def test_workers_that_come_and_go_lose_and_double_nothing(join):
     assert sorted(done, key=int) == items
 
 
-async def test_an_item_with_a_lost_receipt_is_reported_and_not_sent_again(relay, broker, dial):
-    client = await dial(relay.url, datagram="required")
-    async with await pull(await dial(broker.url), "a") as worker:
+async def test_an_item_with_a_lost_receipt_is_reported_and_not_sent_again(
+    relay, broker, connect_to
+):
+    client = await connect_to(relay.url, datagram="required")
+    async with await pull(await connect_to(broker.url), "a") as worker:
         relay.loses = lambda frame: frame.kind == Kind.MSG
         client._timeout_s = 0.05
         with pytest.raises(TimedOutError, match="may or may not have the item"):
@@ -62,8 +67,8 @@ async def test_an_item_with_a_lost_receipt_is_reported_and_not_sent_again(relay,
     assert [item async for item in worker] == []
 
 
-async def test_nats_py_pushes_and_pulls(join, stock):
-    client = await join()
+async def test_nats_py_pushes_and_pulls(new_client, stock):
+    client = await new_client()
     async with await pull(client, "a", prefetch=1) as worker:
         assert not (await stock.request("a", b"1", 10)).headers
         await stock.publish("a", b"plain")
@@ -77,9 +82,9 @@ async def test_nats_py_pushes_and_pulls(join, stock):
     assert (await pushing, item.data) == (None, b"3")
 
 
-async def test_a_bus_reaches_everyone_but_the_sender_and_nats_py_too(join, stock):
-    client = await join()
-    members = [await join_bus(each, "a") for each in (client, client, await join())]
+async def test_a_bus_reaches_everyone_but_the_sender_and_nats_py_too(new_client, stock):
+    client = await new_client()
+    members = [await join_bus(each, "a") for each in (client, client, await new_client())]
     heard = await stock.subscribe("a.*")
     await settle(stock)
     for number, member in enumerate(members):
@@ -92,9 +97,9 @@ async def test_a_bus_reaches_everyone_but_the_sender_and_nats_py_too(join, stock
         assert [message async for message in member] == []
 
 
-async def test_a_bus_drops_copied_datagrams_and_counts_lost_ones(relay, broker, dial):
-    listener = await join_bus(await dial(relay.url, datagram="required"), "a")
-    client = await dial(broker.url, datagram="required")
+async def test_a_bus_drops_copied_datagrams_and_counts_lost_ones(relay, broker, connect_to):
+    listener = await join_bus(await connect_to(relay.url, datagram="required"), "a")
+    client = await connect_to(broker.url, datagram="required")
     talker = await join_bus(client, "a")
     relay.mangles = lambda frame: [frame] * {1: 2, 2: 0, 3: 1}[frame.sequence]
     for payload in b"1", b"2", b"3":

@@ -18,7 +18,7 @@ def answering(answer):
     return handle
 
 
-class Gate:
+class BlockedHandler:
     """A handler that echoes once it is opened."""
 
     def __init__(self):
@@ -30,10 +30,10 @@ class Gate:
         return request.data
 
 
-async def test_requests_are_balanced_and_broadcasts_reach_all_in_order(join):
-    heard, client = [asyncio.Queue(), asyncio.Queue()], await join()
+async def test_requests_are_balanced_and_broadcasts_reach_all_in_order(new_client):
+    heard, client = [asyncio.Queue(), asyncio.Queue()], await new_client()
     for number, queue in enumerate(heard):
-        await serve(await join(), "a.b", answering(b"%d" % number), on_broadcast=queue.put)
+        await serve(await new_client(), "a.b", answering(b"%d" % number), on_broadcast=queue.put)
     assert {(await call(client, "a.b")).data for _ in range(40)} == {b"0", b"1"}
     for payload in b"1", b"2", b"3":
         await broadcast(client, "a.b", payload)
@@ -41,8 +41,8 @@ async def test_requests_are_balanced_and_broadcasts_reach_all_in_order(join):
         assert [(await queue.get()).data for _ in range(3)] == [b"1", b"2", b"3"]
 
 
-async def test_a_failing_handler_fails_only_its_own_request(join, said):
-    client = await join()
+async def test_a_failing_handler_fails_only_its_own_request(new_client, client_log):
+    client = await new_client()
 
     async def handle(request):
         errors = {
@@ -54,7 +54,7 @@ async def test_a_failing_handler_fails_only_its_own_request(join, said):
             raise errors[request.data]
         return {b"text": "text", b"huge": bytes(client.max_payload + 1)}.get(request.data)
 
-    await serve(await join(), "a", handle, on_broadcast=handle, concurrency=1)
+    await serve(await new_client(), "a", handle, on_broadcast=handle, concurrency=1)
     for payload, code, text in [
         (b"own", 404, "^two  lines$"),
         (b"bug", 500, "raised KeyError$"),
@@ -67,24 +67,24 @@ async def test_a_failing_handler_fails_only_its_own_request(join, said):
         assert raised.value.code == code
     for _ in range(2):
         await broadcast(client, "a", b"bug")
-    await said.until("A handler of 'a' failed", 4)
+    await client_log.until("A handler of 'a' failed", 4)
     assert (await call(client, "a")).data == b""
 
 
-async def test_no_more_handlers_run_than_concurrency_allows(join):
-    client, gate = await join(), Gate()
-    await serve(client, "a", gate, concurrency=2)
+async def test_no_more_handlers_run_than_concurrency_allows(new_client):
+    client, handler = await new_client(), BlockedHandler()
+    await serve(client, "a", handler, concurrency=2)
     calls = asyncio.gather(*(call(client, "a", b"%d" % number, 30) for number in range(5)))
-    await gate.entered.get(), await gate.entered.get()
+    await handler.entered.get(), await handler.entered.get()
     await client.flush()
-    assert gate.entered.empty()
-    gate.open.set()
+    assert handler.entered.empty()
+    handler.open.set()
     assert [answer.data for answer in await calls] == [b"0", b"1", b"2", b"3", b"4"]
 
 
-async def test_a_member_that_leaves_under_load_loses_no_request(join):
-    client, member, done = await join(), await join(), asyncio.Event()
-    await serve(await join(), "a", answering(b"stays"))
+async def test_a_member_that_leaves_under_load_loses_no_request(new_client):
+    client, member, done = await new_client(), await new_client(), asyncio.Event()
+    await serve(await new_client(), "a", answering(b"stays"))
 
     async def ask():
         while not done.is_set():
@@ -92,29 +92,29 @@ async def test_a_member_that_leaves_under_load_loses_no_request(join):
 
     askers = asyncio.gather(*(ask() for _ in range(20)))
     for _ in range(5):
-        gate = Gate()
-        gate.open.set()
-        async with await serve(member, "a", gate, heartbeat=None):
-            await gate.entered.get()
+        handler = BlockedHandler()
+        handler.open.set()
+        async with await serve(member, "a", handler, heartbeat=None):
+            await handler.entered.get()
     done.set()
     await askers
 
 
-async def test_close_waits_for_handlers_and_cancels_them_after_its_timeout(join):
-    client, gate = await join(), Gate()
-    service = await serve(client, "a", gate)
+async def test_close_waits_for_handlers_and_cancels_them_after_its_timeout(new_client):
+    client, handler = await new_client(), BlockedHandler()
+    service = await serve(client, "a", handler)
     asking = asyncio.ensure_future(call(client, "a", b"x", 30))
-    await gate.entered.get()
+    await handler.entered.get()
     closing = asyncio.ensure_future(service.close(30))
     await client.flush()
-    gate.open.set()
+    handler.open.set()
     assert (await asking).data == b"x"
     await closing
 
-    gate.open.clear()
-    service = await serve(client, "a", gate)
+    handler.open.clear()
+    service = await serve(client, "a", handler)
     asking = asyncio.ensure_future(call(client, "a", b"x", 30))
-    await gate.entered.get()
+    await handler.entered.get()
     await service.close(0.01)
     with pytest.raises(ServiceError, match="was stopped"):
         await asking
@@ -122,45 +122,47 @@ async def test_close_waits_for_handlers_and_cancels_them_after_its_timeout(join)
         await call(client, "a")
 
 
-async def test_a_handler_may_close_its_own_service(join):
+async def test_a_handler_may_close_its_own_service(new_client):
     async def stop(_):
         await service.close(60)
         return b"stopping"
 
-    client = await join()
+    client = await new_client()
     service = await serve(client, "a", stop)
     assert (await call(client, "a")).data == b"stopping"
     await service.wait()
 
 
-async def test_a_service_outlives_a_reconnection_but_not_its_client(relay, broker, dial, said):
-    client, closed = await dial(broker.url), await dial(broker.url)
-    await serve(await dial(relay.url, datagram=True), "a", answering(b"back"))
-    failing = await serve(await dial(relay.url, reconnect=0), "b", Gate())
+async def test_a_service_outlives_a_reconnection_but_not_its_client(
+    relay, broker, connect_to, client_log
+):
+    client, closed = await connect_to(broker.url), await connect_to(broker.url)
+    await serve(await connect_to(relay.url, datagram=True), "a", answering(b"back"))
+    failing = await serve(await connect_to(relay.url, reconnect=0), "b", BlockedHandler())
     relay.hang_up()
     with pytest.raises(ClosedError, match="lost the connection"):
         await failing.wait()
-    await said.until("Reconnected")
+    await client_log.until("Reconnected")
     assert (await call(client, "a")).data == b"back"
-    service = await serve(closed, "c", Gate())
+    service = await serve(closed, "c", BlockedHandler())
     await closed.close()
     await service.wait()
 
 
-async def test_a_cancelled_start_leaves_no_subscription(relay, dial):
-    client = await dial(relay.url)
+async def test_a_cancelled_start_leaves_no_subscription(relay, connect_to):
+    client = await connect_to(relay.url)
     relay.stream_open.clear()
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(serve(client, "a", Gate()), 0.02)
+        await asyncio.wait_for(serve(client, "a", BlockedHandler()), 0.02)
     relay.stream_open.set()
     with pytest.raises(NoRespondersError):
         await call(client, "a")
 
 
-async def test_strangers_with_bad_reply_subjects_do_no_harm(link, join, said):
-    client = await join()
-    await serve(client, "a", answering(b"fine"), on_tunnel=Gate())
-    reader, writer = await asyncio.open_connection("127.0.0.1", link.daemon.port)
+async def test_strangers_with_bad_reply_subjects_do_no_harm(endpoint, new_client, client_log):
+    client = await new_client()
+    await serve(client, "a", answering(b"fine"), on_tunnel=BlockedHandler())
+    reader, writer = await asyncio.open_connection("127.0.0.1", endpoint.daemon.port)
     writer.write(b'CONNECT {"verbose":false,"pedantic":false}\r\n')
     for subject in b"a", b"_SVC.ping", b"_SVC.tunnel.a":
         for reply in b"", b"x.*", b"..", b"x" * 4020:
@@ -168,17 +170,17 @@ async def test_strangers_with_bad_reply_subjects_do_no_harm(link, join, said):
     writer.write(b"PING\r\n")
     await reader.readuntil(b"PONG")
     writer.close()
-    assert ((await call(client, "a")).data, said.lines) == (b"fine", [])
+    assert ((await call(client, "a")).data, client_log.lines) == (b"fine", [])
 
 
-async def test_nats_py_calls_our_members_and_joins_them(join, stock):
+async def test_nats_py_calls_our_members_and_joins_them(new_client, stock):
     async def refuse(_):
         raise ServiceError("no", 403)
 
     async def stock_member(request):
         await request.respond_error("402", "pay first")
 
-    client = await join()
+    client = await new_client()
     await serve(client, "a", refuse)
     answer = await stock.request("a", timeout=10)
     assert answer.headers == {"Nats-Service-Error": "no", "Nats-Service-Error-Code": "403"}
@@ -192,8 +194,8 @@ async def test_nats_py_calls_our_members_and_joins_them(join, stock):
     assert (await broadcasts.next_msg(10)).data == b"all"
 
 
-async def test_silence_falls_back_only_if_the_caller_allows_it(join):
-    client, slow = await join(), Gate()
+async def test_silence_falls_back_only_if_the_caller_allows_it(new_client):
+    client, slow = await new_client(), BlockedHandler()
     await serve(client, "slow", slow)
     await serve(client, "spare", answering(b"spare"))
     mute = await client.subscribe("mute")
@@ -213,8 +215,8 @@ async def test_silence_falls_back_only_if_the_caller_allows_it(join):
         await call(client, ["mute", "none"], timeout=0.02, fall_back_after=0.01)
 
 
-async def test_a_survey_ends_at_its_deadline_and_tells_silence_from_nobody(join):
-    client = await join()
+async def test_a_survey_ends_at_its_deadline_and_tells_silence_from_nobody(new_client):
+    client = await new_client()
     questions = await client.subscribe("a")
     answers = await client.survey("a", timeout=0.02)
     assert [answer async for answer in answers] == []
@@ -229,25 +231,25 @@ async def test_a_survey_ends_at_its_deadline_and_tells_silence_from_nobody(join)
         await anext(unfinished)
 
 
-async def test_concurrent_surveys_each_gather_their_own_answers_from_nats_py(join, stock):
+async def test_concurrent_surveys_each_gather_their_own_answers_from_nats_py(new_client, stock):
     async def echo(message):
         await message.respond(message.data)
 
     for _ in range(3):
         await stock.subscribe("a", cb=echo)
     await settle(stock)
-    client = await join()
+    client = await new_client()
     surveys = {n: await client.survey("a", b"%d" % n, 60, max_messages=n) for n in (1, 2, 3)}
     for number, answers in surveys.items():
         assert [answer.data async for answer in answers] == [b"%d" % number] * number
 
 
-async def test_bad_arguments_are_rejected(broker, dial):
-    client = await dial(broker.url)
+async def test_bad_arguments_are_rejected(broker, connect_to):
+    client = await connect_to(broker.url)
     for attempt in [
-        serve(client, "a.*", Gate()),
+        serve(client, "a.*", BlockedHandler()),
         serve(client, "a", heartbeat=None),
-        serve(client, "a", Gate(), concurrency=0),
+        serve(client, "a", BlockedHandler(), concurrency=0),
         serve(client, "a", heartbeat=0),
         serve(client, "a", heartbeat=math.inf),
         serve(client, "a", metadata={"port": 1}),

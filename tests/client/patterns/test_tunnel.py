@@ -9,7 +9,7 @@ import pytest
 from harness.nats_py import settle
 from subduct.client import ClosedError, InvalidError, NoRespondersError, TimedOutError
 from subduct.client.patterns import ServiceError, TunnelError, open_tunnel, pair, serve
-from subduct.client.patterns import tunnel as timing
+from subduct.client.patterns import tunnel as tunnel_module
 
 WINDOW = 1 << 20
 
@@ -41,20 +41,20 @@ class StockEnd:
     def __init__(self, stock):
         self.stock, self.subject = stock, stock.new_inbox()
 
-    async def open(self, door):
+    async def open(self, address):
         self.messages = await self.stock.subscribe(self.subject)
         headers = {"Subduct-Tunnel": f"open 0 0 {WINDOW}"}
-        answer = await self.stock.request(door, timeout=10, headers=headers)
+        answer = await self.stock.request(address, timeout=10, headers=headers)
         assert answer.headers == {"Subduct-Tunnel": f"accept 0 0 {WINDOW}"}
         self.peer = answer.data.decode()
-        await self.say("ack", 0)
+        await self.send("ack", 0)
         return self
 
-    async def say(self, kind, sent, payload=b"", received=0):
+    async def send(self, kind, sent, payload=b"", received=0):
         headers = {"Subduct-Tunnel": f"{kind} {sent} {received} {WINDOW}"}
         await self.stock.publish(self.peer, payload, self.subject, headers)
 
-    async def hear(self):
+    async def receive(self):
         while True:
             message = await self.messages.next_msg(10)
             kind, sent, received, _ = message.headers["Subduct-Tunnel"].split()
@@ -63,18 +63,18 @@ class StockEnd:
 
 
 @pytest.fixture
-async def scripted(join, stock):
+async def tunnel_ends(new_client, stock):
     """Our end of a tunnel, and nats-py's."""
     hellos = await stock.subscribe("a")
-    pairing = asyncio.ensure_future(pair(await join(), "a", 30))
+    pairing = asyncio.ensure_future(pair(await new_client(), "a", 30))
     theirs = await StockEnd(stock).open((await hellos.next_msg(10)).data.decode())
     return await pairing, theirs
 
 
-async def test_messages_of_every_size_come_back_in_order_through_many_windows(join):
-    client, sizes = await join(), random.Random(1).choices([0, 1, 1400, 9000, 70_000], k=200)
+async def test_messages_of_every_size_come_back_in_order_through_many_windows(new_client):
+    client, sizes = await new_client(), random.Random(1).choices([0, 1, 1400, 9000, 70_000], k=200)
     payloads = [random.randbytes(size) for size in [*sizes, client.max_payload - 256]]
-    await serve(await join(), "a", on_tunnel=echo)
+    await serve(await new_client(), "a", on_tunnel=echo)
     async with await open_tunnel(client, "a") as tunnel:
         with pytest.raises(InvalidError, match="over the tunnel's limit"):
             await tunnel.send(bytes(client.max_payload - 255))
@@ -83,15 +83,15 @@ async def test_messages_of_every_size_come_back_in_order_through_many_windows(jo
             await tunnel.send(b"after the end")
 
 
-async def test_a_tunnel_stays_with_one_member(join):
-    client = await join()
+async def test_a_tunnel_stays_with_one_member(new_client):
+    client = await new_client()
     for number in range(2):
 
         async def sign(tunnel, name=b"%d" % number):
             async for _ in tunnel:
                 await tunnel.send(name)
 
-        await serve(await join(), "a", on_tunnel=sign)
+        await serve(await new_client(), "a", on_tunnel=sign)
     async with await open_tunnel(client, "a") as tunnel:
         for _ in range(40):
             await tunnel.send(b"")
@@ -99,16 +99,16 @@ async def test_a_tunnel_stays_with_one_member(join):
         assert await read_all(tunnel) in ([b"0"] * 40, [b"1"] * 40)
 
 
-async def test_a_network_that_loses_every_frame_does_not_touch_a_tunnel(relay, broker, dial):
-    await serve(await dial(broker.url, datagram="required"), "a", on_tunnel=echo)
-    client = await dial(relay.url, datagram="required")
+async def test_a_network_that_loses_every_frame_does_not_touch_a_tunnel(relay, broker, connect_to):
+    await serve(await connect_to(broker.url, datagram="required"), "a", on_tunnel=echo)
+    client = await connect_to(relay.url, datagram="required")
     relay.loses = lambda frame: frame.payloads
     async with await open_tunnel(client, "a") as tunnel:
         await assert_echoes(tunnel, [b"%d" % number for number in range(100)])
 
 
-async def test_a_sender_waits_for_its_reader_and_a_cancelled_send_sends_nothing(join):
-    near, far = await both_ends(await join(), await join())
+async def test_a_sender_waits_for_its_reader_and_a_cancelled_send_sends_nothing(new_client):
+    near, far = await both_ends(await new_client(), await new_client())
     quarter = bytes(WINDOW // 4)
     async with near, far:
         for _ in range(4):
@@ -123,23 +123,23 @@ async def test_a_sender_waits_for_its_reader_and_a_cancelled_send_sends_nothing(
             await far.send(b"")
 
 
-async def test_nats_py_holds_a_tunnel_and_strangers_are_ignored(scripted, stock):
-    ours, theirs = scripted
+async def test_nats_py_holds_a_tunnel_and_strangers_are_ignored(tunnel_ends, stock):
+    ours, theirs = tunnel_ends
     reset = {"Subduct-Tunnel": "reset 0 0 0"}
     await stock.publish(theirs.peer, b"junk", "stranger", reset)
     await stock.publish(theirs.peer, b"junk", theirs.subject, {"Subduct-Tunnel": "data -1 x"})
     await stock.publish(theirs.peer, b"junk")
-    await theirs.say("data", 258, b"hi")
+    await theirs.send("data", 258, b"hi")
     assert await anext(ours) == b"hi"
     await ours.send(b"bye")
-    assert await theirs.hear() == ("data", 259, 258, b"bye")
-    await theirs.say("close", 258, received=259)
-    assert await theirs.hear() == ("close", 259, 258, b"")
+    assert await theirs.receive() == ("data", 259, 258, b"bye")
+    await theirs.send("close", 258, received=259)
+    assert await theirs.receive() == ("close", 259, 258, b"")
     assert await read_all(ours) == []
     await ours.close()
 
 
-@pytest.mark.parametrize("shared_link", ["stream"], indirect=True)
+@pytest.mark.parametrize("shared_endpoint", ["stream"], indirect=True)
 @pytest.mark.parametrize(
     ("kind", "sent", "complaint"),
     [
@@ -149,11 +149,11 @@ async def test_nats_py_holds_a_tunnel_and_strangers_are_ignored(scripted, stock)
         ("data", 256, "out of turn"),
     ],
 )
-async def test_a_gap_is_an_error_after_what_came_before_it(scripted, kind, sent, complaint):
-    ours, theirs = scripted
-    await theirs.say("data", 256)
-    await theirs.say(kind, sent)
-    kind, _, _, reason = await theirs.hear()
+async def test_a_gap_is_an_error_after_what_came_before_it(tunnel_ends, kind, sent, complaint):
+    ours, theirs = tunnel_ends
+    await theirs.send("data", 256)
+    await theirs.send(kind, sent)
+    kind, _, _, reason = await theirs.receive()
     assert kind == "reset" and complaint in reason.decode()
     assert await anext(ours) == b""
     for attempt in anext(ours), ours.send(b""), ours.finish(), ours.close():
@@ -161,58 +161,58 @@ async def test_a_gap_is_an_error_after_what_came_before_it(scripted, kind, sent,
             await attempt
 
 
-async def test_a_peer_cannot_fill_memory_by_ignoring_the_window(scripted):
-    _, theirs = scripted
+async def test_a_peer_cannot_fill_memory_by_ignoring_the_window(tunnel_ends):
+    _, theirs = tunnel_ends
     for number in 1, 2, 3:
-        await theirs.say("data", number * WINDOW // 2, bytes(WINDOW // 2 - 256))
-    assert b"more than its window" in (await theirs.hear())[3]
+        await theirs.send("data", number * WINDOW // 2, bytes(WINDOW // 2 - 256))
+    assert b"more than its window" in (await theirs.receive())[3]
 
 
-async def test_close_raises_if_the_peer_did_not_get_everything(scripted):
-    ours, theirs = scripted
+async def test_close_raises_if_the_peer_did_not_get_everything(tunnel_ends):
+    ours, theirs = tunnel_ends
     await ours.send(b"lost")
-    await theirs.say("close", 0, received=0)
+    await theirs.send("close", 0, received=0)
     with pytest.raises(TunnelError, match="before all that was sent had arrived"):
         await ours.close()
 
 
-@pytest.mark.parametrize("shared_link", ["stream"], indirect=True)
-async def test_a_silent_peer_is_an_error_but_gets_heartbeats_first(scripted, monkeypatch):
-    ours, theirs = scripted
-    monkeypatch.setattr(timing, "HEARTBEAT_S", 0.01)
+@pytest.mark.parametrize("shared_endpoint", ["stream"], indirect=True)
+async def test_a_silent_peer_is_an_error_but_gets_heartbeats_first(tunnel_ends, monkeypatch):
+    ours, theirs = tunnel_ends
+    monkeypatch.setattr(tunnel_module, "HEARTBEAT_S", 0.01)
     await ours.send(b"")
-    await theirs.hear()
+    await theirs.receive()
     for _ in range(3):
         assert (await theirs.messages.next_msg(10)).headers["Subduct-Tunnel"].startswith("ack 256")
-    monkeypatch.setattr(timing, "SILENCE_S", 0.05)
-    await theirs.say("ack", 0)
+    monkeypatch.setattr(tunnel_module, "IDLE_TIMEOUT_S", 0.05)
+    await theirs.send("ack", 0)
     with pytest.raises(TunnelError, match="has not answered"):
         await anext(ours)
 
 
-async def test_a_dead_peer_wakes_a_reader_and_a_blocked_sender(join, monkeypatch):
-    monkeypatch.setattr(timing, "HEARTBEAT_S", 0.01)
-    doomed = await join()
-    near, far = await both_ends(await join(), doomed)
+async def test_a_dead_peer_wakes_a_reader_and_a_blocked_sender(new_client, monkeypatch):
+    monkeypatch.setattr(tunnel_module, "HEARTBEAT_S", 0.01)
+    closing = await new_client()
+    near, far = await both_ends(await new_client(), closing)
     for _ in range(2):
         await near.send(bytes(WINDOW // 2))
     waits = asyncio.gather(anext(near), near.send(b""), return_exceptions=True)
-    await doomed.close()
+    await closing.close()
     for error in await waits:
         assert isinstance(error, TunnelError) and "has gone" in str(error)
     with pytest.raises(ClosedError):
         await read_all(far)
 
 
-async def test_a_reconnection_never_hides_a_loss(relay, broker, dial, said):
-    direct = await dial(broker.url)
-    near, far = await both_ends(await dial(relay.url), direct)
+async def test_a_reconnection_never_hides_a_loss(relay, broker, connect_to, client_log):
+    direct = await connect_to(broker.url)
+    near, far = await both_ends(await connect_to(relay.url), direct)
     relay.stream_open.clear()
     await far.send(b"dies with the connection")
     await direct.flush()
     relay.hang_up()
     relay.stream_open.set()
-    await said.until("Reconnected")
+    await client_log.until("Reconnected")
     with pytest.raises(TunnelError):
         await far.send(b"next")
         await anext(near)
@@ -220,42 +220,42 @@ async def test_a_reconnection_never_hides_a_loss(relay, broker, dial, said):
         await far.close()
 
 
-async def test_a_handler_that_raises_breaks_the_tunnel_off(join, said):
+async def test_a_handler_that_raises_breaks_the_tunnel_off(new_client, client_log):
     async def fail(tunnel):
         await tunnel.send(await anext(tunnel))
         await anext(tunnel)
         raise KeyError
 
-    await serve(await join(), "a", on_tunnel=fail)
-    tunnel = await open_tunnel(await join(), "a")
+    await serve(await new_client(), "a", on_tunnel=fail)
+    tunnel = await open_tunnel(await new_client(), "a")
     await tunnel.send(b"part")
     assert await anext(tunnel) == b"part"
     await tunnel.send(b"")
     with pytest.raises(TunnelError, match="broke the tunnel off"):
         await anext(tunnel)
-    await said.until("A handler of 'a' failed")
+    await client_log.until("A handler of 'a' failed")
 
 
-async def test_opening_fails_clearly(join, stock):
-    async def babble(message):
+async def test_opening_fails_clearly(new_client, stock):
+    async def answer_nonsense(message):
         await message.respond(b"what?")
 
-    client = await join()
+    client = await new_client()
     with pytest.raises(NoRespondersError):
         await open_tunnel(client, "a")
     await serve(client, "a", on_tunnel=echo, concurrency=1)
     async with await open_tunnel(client, "a"):
         with pytest.raises(ServiceError, match="too many tunnels"):
             await open_tunnel(client, "a")
-    await stock.subscribe("_SVC.tunnel.b", cb=babble)
+    await stock.subscribe("_SVC.tunnel.b", cb=answer_nonsense)
     await settle(stock)
     with pytest.raises(TunnelError, match="no tunnel's end"):
         await open_tunnel(client, "b")
 
 
-async def test_a_crowd_pairs_up_two_by_two_and_the_odd_one_waits(join, monkeypatch):
-    monkeypatch.setattr("subduct.client.patterns.pairing.LAST_HELLO_S", 0.05)
-    clients = itertools.cycle([await join(), await join()])
+async def test_many_callers_pair_up_two_by_two_and_the_odd_one_waits(new_client, monkeypatch):
+    monkeypatch.setattr("subduct.client.patterns.pairing.MAX_HELLO_S", 0.05)
+    clients = itertools.cycle([await new_client(), await new_client()])
 
     async def meet(number):
         async with await pair(next(clients), "a", 60) as tunnel:

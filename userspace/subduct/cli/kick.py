@@ -1,4 +1,4 @@
-"""``subduct kick``."""
+"""`subduct kick`: closes a client's connection through the daemon's control socket."""
 
 import argparse
 

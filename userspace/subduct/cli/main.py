@@ -1,4 +1,4 @@
-"""Finds the command that was asked for, and imports only that one."""
+"""The entry point: finds the command that was asked for, and imports only that one."""
 
 import os
 import pkgutil
@@ -16,10 +16,10 @@ BUILT_IN = {
     "top": "subduct.cli.top:top",
     "kick": "subduct.cli.kick:kick",
     "doctor": "subduct.cli.doctor:doctor",
-    "pub": "subduct.cli.clients:pub",
-    "sub": "subduct.cli.clients:sub",
-    "request": "subduct.cli.clients:request",
-    "reply": "subduct.cli.clients:reply",
+    "pub": "subduct.cli.messaging.arguments:pub",
+    "sub": "subduct.cli.messaging.arguments:sub",
+    "request": "subduct.cli.messaging.arguments:request",
+    "reply": "subduct.cli.messaging.arguments:reply",
 }
 
 
@@ -37,7 +37,7 @@ def _usage() -> str:
     return "\n".join(lines)
 
 
-def _cure_for(name: str) -> str:
+def _hint_for(name: str) -> str:
     import difflib
 
     if name.startswith("-"):
@@ -50,7 +50,7 @@ def _cure_for(name: str) -> str:
 def _run(name: str, arguments: list[str]) -> int:
     target = BUILT_IN.get(name) or _all_commands().get(name)
     if target is None:
-        print(f"subduct: no command {name!r}; {_cure_for(name)}", file=sys.stderr)
+        print(f"subduct: no command {name!r}; {_hint_for(name)}", file=sys.stderr)
         return 2
     command: Command = pkgutil.resolve_name(target)
     try:

@@ -1,4 +1,4 @@
-"""``subduct offload``."""
+"""`subduct offload`: sets or shows the offload mode through the daemon's control socket."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ MODES_HELP = (
 )
 
 
-def _counts(counters: dict[str, Any]) -> str:
+def _format_counts(counters: dict[str, Any]) -> str:
     shown = [
         f"{name.replace('_', ' ')} {count:,}"
         for name, count in counters.items()
@@ -23,7 +23,7 @@ def _counts(counters: dict[str, Any]) -> str:
     return ", ".join(shown) or "none"
 
 
-def _batching(counters: dict[str, Any]) -> str:
+def _format_batching(counters: dict[str, Any]) -> str:
     shown = [
         f"{counters[messages] / counters[calls]:,.1f} a {calls.removesuffix('s')}"
         for messages, calls in (("messages_in", "reads"), ("messages_out", "writes"))
@@ -32,7 +32,7 @@ def _batching(counters: dict[str, Any]) -> str:
     return ", ".join(shown) or "none"
 
 
-def _interface(interface: dict[str, Any]) -> str:
+def _format_interface(interface: dict[str, Any]) -> str:
     hooks = {hook: f"{hook.upper()} {how}" for hook in ("xdp", "tc") if (how := interface[hook])}
     if interface.get("xdp_idle"):
         hooks["xdp"] += " (idle: it passes everything)"
@@ -43,26 +43,23 @@ def _interface(interface: dict[str, Any]) -> str:
 def _status_rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "mode", status["mode"]
     for interface in status["interfaces"]:
-        yield "interface", _interface(interface)
+        yield "interface", _format_interface(interface)
         if why := interface.get("why_generic"):
             yield "", f"XDP is not native, since {why}"
-    yield "clients", _counts({key: status[key] for key in ("connections", "subscriptions")})
+    yield "clients", _format_counts({key: status[key] for key in ("connections", "subscriptions")})
     yield "kernel deliveries", f"{status['kernel_deliveries']:,}"
     if kernel := status.get("kernel"):
-        yield "table", _counts(status["table"]) + ("" if status["settled"] else " (changing)")
+        changing = "" if status["settled"] else " (changing)"
+        yield "table", _format_counts(status["table"]) + changing
         yield "kernel hits", f"{kernel.pop('hits'):,}"
         if unseen := kernel.pop("unseen_frames", 0):
             yield "unseen frames", f"{unseen:,} reached userspace that the programs never saw"
-        yield "kernel served", _counts(kernel)
-        yield "kernel drops", _counts(kernel["drops"])
-        yield "kernel fallbacks", _counts(kernel["fallbacks"])
-    yield f"userspace ({status['io']})", _counts(status["userspace"])
-    yield "messages per call", _batching(status["userspace"])
-    yield "userspace drops", _counts(status["userspace"]["drops"])
-
-
-def _explanation_rows(answer: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    return ((name, str(value)) for name, value in answer.items() if value)
+        yield "kernel served", _format_counts(kernel)
+        yield "kernel drops", _format_counts(kernel["drops"])
+        yield "kernel fallbacks", _format_counts(kernel["fallbacks"])
+    yield f"userspace ({status['io']})", _format_counts(status["userspace"])
+    yield "messages per call", _format_batching(status["userspace"])
+    yield "userspace drops", _format_counts(status["userspace"]["drops"])
 
 
 def offload(argv: list[str]) -> int:
@@ -88,14 +85,15 @@ def offload(argv: list[str]) -> int:
         parser.error("--detach goes with a mode, as in `subduct offload off --detach`")
     control = Control(flags.control)
     if flags.action == "explain":
-        answer = control.explain(flags.subject)
+        result = control.explain(flags.subject)
     elif flags.action == "status":
-        answer = control.status()
+        result = control.status()
     else:
-        answer = control.set_offload(flags.action, detach=flags.detach)
+        result = control.set_offload(flags.action, detach=flags.detach)
     if flags.json:
-        print(json.dumps(answer, indent=2))
+        print(json.dumps(result, indent=2))
         return 0
-    for label, text in _explanation_rows(answer) if flags.subject else _status_rows(answer):
-        print(f"{label:<19}{text}")
+    explanation = (row for row in result.items() if row[1])
+    for label, value in explanation if flags.subject else _status_rows(result):
+        print(f"{label:<19}{value}")
     return 0

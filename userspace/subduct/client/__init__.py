@@ -1,9 +1,11 @@
 """An asyncio client for core NATS, and for Subduct's datagram leg (docs/guides/client.md).
 
-The names here are the whole public interface. The modules behind them may change.
+The names here are the whole public interface. Start reading at ``client``. A message goes out
+through ``sender``, and comes in through ``dispatcher`` to a ``subscription`` or the ``inbox``.
 """
 
 from subduct.client.client import Client, connect
+from subduct.client.datagram.sequences import Counts
 from subduct.client.errors import (
     ClosedError,
     ConnectError,
@@ -16,9 +18,7 @@ from subduct.client.errors import (
     TimedOutError,
     UnconfirmedError,
 )
-from subduct.client.message import Message
-from subduct.client.sequences import Counts
-from subduct.client.subscription import Subscription
+from subduct.client.subscription import Message, Subscription
 
 __all__ = [
     "Client",

@@ -1,4 +1,4 @@
-"""The connection as an application sees it."""
+"""``connect`` and ``Client``: the calls that an application makes."""
 
 import asyncio
 import contextlib
@@ -7,25 +7,21 @@ import ssl
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Literal, Self
 
-from subduct.client import subjects
-from subduct.client.address import parse_urls
+from subduct.client.connection.connection import Leg
+from subduct.client.connection.reconnector import Reconnector
+from subduct.client.connection.udp import DatagramLeg
+from subduct.client.connection.waiting import deadline
+from subduct.client.datagram.sequences import Counts, LossCounter
 from subduct.client.dispatcher import Dispatcher
-from subduct.client.errors import (
-    ClosedError,
-    DatagramError,
-    InvalidError,
-    TimedOutError,
-    no_responders,
-)
-from subduct.client.headers import NO_RESPONDERS
-from subduct.client.login import Login
-from subduct.client.message import Message
-from subduct.client.reconnector import Reconnector
+from subduct.client.errors import ClosedError, DatagramError, InvalidError, TimedOutError
+from subduct.client.inbox import no_reply, no_responders
+from subduct.client.protocol import subjects
+from subduct.client.protocol.headers import NO_RESPONDERS
+from subduct.client.protocol.login import Login
+from subduct.client.protocol.servers import parse_urls
+from subduct.client.protocol.settings import Settings, check_seconds
 from subduct.client.sender import Sender
-from subduct.client.sequences import Counts, Tally
-from subduct.client.settings import Settings
-from subduct.client.subscription import Backlog, Subscription
-from subduct.client.waiting import check_seconds, deadline
+from subduct.client.subscription import Message, PendingQueue, Subscription
 from subduct.errors import SubductError
 
 # Servers read UNSUB's count with the parser for sizes, which stops at nine digits.
@@ -62,20 +58,12 @@ async def connect(
     Replies come to subjects under ``inbox_prefix``.
     """
     login = Login(token, user, password, nkey_seed)
+    urls = parse_urls(url)
     settings = Settings(
-        parse_urls(url),
-        login,
-        tls,
-        datagram,
-        name,
-        echo,
-        timeout,
-        reconnect,
-        ping_interval,
-        inbox_prefix,
+        urls, login, tls, datagram, name, echo, timeout, reconnect, ping_interval, inbox_prefix
     )
     client = Client(settings)
-    await client._links.start(client._dispatcher)
+    await client._reconnector.start(client._dispatcher)
     return client
 
 
@@ -85,22 +73,22 @@ class Client:
     def __init__(self, settings: Settings) -> None:
         self._timeout_s = settings.timeout_s
         self._inbox_prefix = settings.inbox_prefix
-        self._links = Reconnector(settings)
-        self._sender = Sender(self._links)
+        self._reconnector = Reconnector(settings)
+        self._sender = Sender(self._reconnector)
         self._dispatcher = Dispatcher(self._sender, self.new_inbox)
 
     @property
     def max_payload(self) -> int:
         """The server's limit on a message's payload and headers, in bytes."""
-        return self._links.latest.stream.max_payload
+        return self._reconnector.latest.server.max_payload
 
     @property
     def leg(self) -> Literal["datagram", "stream"] | None:
         """What carries the messages that fit a frame: UDP, TCP or, with no connection, nothing."""
-        link = self._links.latest
-        if link.failure:
+        connection = self._reconnector.latest
+        if connection.failure:
             return None
-        return "datagram" if link.datagram else "stream"
+        return "datagram" if connection.datagram else "stream"
 
     @property
     def counts(self) -> Counts:
@@ -139,34 +127,34 @@ class Client:
         *,
         confirm: bool = False,
     ) -> Subscription:
-        """In force for this client's later messages at once, and for others' after ``flush``.
+        """Matches this client's later messages at once, and other clients' after a ``flush``.
 
-        With ``confirm``, it returns once it is in force for all, or raises RefusedError.
+        With ``confirm``, it returns once the server has the subscription, or raises RefusedError.
         """
         _check_count(max_messages)
-        await self._sender.take_stream()
-        backlog, tally = Backlog(subject), Tally(self._dispatcher.total)
-        sid = self._dispatcher.add(backlog, queue, max_messages, tally if queue is None else None)
+        await self._sender.switch_to_stream()
+        pending, counter = PendingQueue(subject), LossCounter(self._dispatcher.total)
+        sid = self._dispatcher.add(pending, queue, max_messages, None if queue else counter)
         if confirm:
-            await self._confirm_subscription(sid, backlog)
+            await self._confirm_subscription(sid, pending)
         return Subscription(
-            backlog, tally, lambda: self._dispatcher.cancel(sid), lambda: self._withdraw(sid)
+            pending, counter, lambda: self._dispatcher.cancel(sid), lambda: self._drain(sid)
         )
 
-    async def _confirm_subscription(self, sid: int, backlog: Backlog) -> None:
-        earlier = self._dispatcher.surplus
+    async def _confirm_subscription(self, sid: int, pending: PendingQueue) -> None:
+        earlier = self._dispatcher.max_subscriptions_error
         try:
             await self._round_trip(self._timeout_s)
-            if not backlog.finished:
-                backlog.watch.check()
-            if (refusal := self._dispatcher.surplus) and refusal is not earlier:
+            if not pending.finished:
+                pending.condition.check()
+            if (refusal := self._dispatcher.max_subscriptions_error) and refusal is not earlier:
                 raise copy.copy(refusal)
         except BaseException:
             self._dispatcher.cancel(sid)
             raise
 
-    async def _withdraw(self, sid: int) -> None:
-        if self._dispatcher.withdraw(sid):
+    async def _drain(self, sid: int) -> None:
+        if self._dispatcher.start_drain(sid):
             with contextlib.suppress(ClosedError, TimedOutError):
                 await self._round_trip(self._timeout_s)
 
@@ -180,16 +168,15 @@ class Client:
     ) -> Message:
         """Returns the first reply. Raises NoRespondersError at once if nobody subscribes."""
         seconds = self._timeout_s if timeout is None else timeout
-        silence = f"no reply on {subject!r} within {seconds:g} s; check the responder, or wait more"
-        with self._dispatcher.inbox().expect(subject) as (reply, outcome):
-            async with deadline(seconds, lambda: TimedOutError(silence)):
+        with self._dispatcher.inbox().expect(subject) as (reply, future):
+            async with deadline(seconds, lambda: no_reply(subject, seconds)):
                 await self._sender.publish(subject, payload, reply, headers)
-                answer = await outcome
-        if isinstance(answer, SubductError):
-            raise answer
-        if answer.status == NO_RESPONDERS:
+                response = await future
+        if isinstance(response, SubductError):
+            raise response
+        if response.status == NO_RESPONDERS:
             raise no_responders(subject)
-        return answer
+        return response
 
     async def survey(
         self,
@@ -208,14 +195,14 @@ class Client:
         check_seconds("timeout", seconds)
         _check_count(max_messages)
         unsent = f"could not send the survey on {subject!r} within {seconds:g} s; check the server"
-        reply, survey = self._dispatcher.inbox().gather(subject, seconds, max_messages)
+        reply, responses = self._dispatcher.inbox().expect_many(subject, seconds, max_messages)
         try:
             async with deadline(seconds, lambda: TimedOutError(unsent)):
                 await self._sender.publish(subject, payload, reply, headers)
         except BaseException:
-            survey.end(None)
+            responses.end(None)
             raise
-        return Subscription(survey, Tally(), lambda: survey.end(None))
+        return Subscription(responses, LossCounter(), lambda: responses.end(None))
 
     async def flush(self, timeout: float | None = None) -> None:
         """Returns once the server has handled all that was sent, and what it sent first is here.
@@ -224,19 +211,19 @@ class Client:
         last flush, and UnconfirmedError if the end of a connection or a leg left messages in doubt.
         With no ``timeout``, it waits for as long as the broker stalls this publisher.
         """
-        kinds = self._dispatcher.unconfirmed, self._dispatcher.refusals
-        marks = [(failures, failures.reported) for failures in kinds]
+        kinds = self._dispatcher.unconfirmed, self._dispatcher.refused
+        marks = [(errors, errors.reported) for errors in kinds]
         if timeout is None:
             await self._retry_while_stalled(lambda: self._round_trip(self._timeout_s))
         else:
             await self._round_trip(timeout)
-        for failures, reported in marks:
-            failures.raise_since(reported)
+        for errors, reported in marks:
+            errors.raise_since(reported)
 
     async def _retry_while_stalled(self, wait: Callable[[], Awaitable[None]]) -> None:
-        """Lets a TimeoutError stand unless the broker has shown that it holds the messages back."""
+        """Retries after a timeout if the broker's PINGs show that it stalls this publisher."""
         while True:
-            stream = self._links.latest.stream
+            stream = self._reconnector.latest.stream
             pings = stream.stall_pings
             try:
                 return await wait()
@@ -245,32 +232,30 @@ class Client:
                     raise
 
     async def _round_trip(self, seconds: float) -> None:
-        silence = mute = f"did not answer within {seconds:g} s; check that it runs"
-        async with deadline(
-            seconds, lambda: TimedOutError(f"{self._links.latest.stream.address} {silence}")
-        ):
+        """Sends what is held and confirms both legs, on the next connection if this one ends."""
+        leg: Leg | None = None
+        async with deadline(seconds, lambda: self._no_answer_error(leg, seconds)):
             await self._sender.drain()
             while True:
-                silence = mute
-                link = await self._links.current()
+                leg = None
+                connection = await self._reconnector.wait_connected()
                 try:
-                    await link.stream.confirm()
-                    # The echo goes second, to follow frames that the stream's messages caused.
-                    if link.datagram:
-                        silence = (
-                            "answers on TCP, but sent no datagram echo "
-                            f"within {seconds:g} s; check that UDP still gets through"
-                        )
-                        published = not link.datagram.confirmed
-                        await link.datagram.confirm()
-                        if published:  # The refusal of a frame comes on the stream.
-                            silence = mute
-                            await link.stream.confirm()
-                    break
+                    for leg in connection.legs_to_confirm():
+                        await leg.confirm()
+                    return
                 except DatagramError as error:
-                    link.abandon_datagram(str(error))
+                    connection.drop_datagram_leg(str(error))
                 except ClosedError:
                     continue  # The next connection must confirm the subscriptions.
+
+    def _no_answer_error(self, leg: Leg | None, seconds: float) -> TimedOutError:
+        address = self._reconnector.latest.server.address
+        if isinstance(leg, DatagramLeg):
+            return TimedOutError(
+                f"{address} answers on TCP, but sent no datagram echo "
+                f"within {seconds:g} s; check that UDP still gets through"
+            )
+        return TimedOutError(f"{address} did not answer within {seconds:g} s; check that it runs")
 
     async def close(self) -> None:
         """Flushes any unconfirmed messages, and disconnects. A failure is logged, not raised."""
@@ -282,17 +267,17 @@ class Client:
             with contextlib.suppress(SubductError, TimeoutError):
                 await confirmation
         finally:
-            await self._links.close()
-            await self._sender.finish()
+            await self._reconnector.close()
+            await self._sender.wait_closed()
 
     async def _confirm_last_messages(self) -> None:
         """Unlike ``flush``, waits for another connection only if it has something to send."""
         async with asyncio.timeout(self._timeout_s):
-            if self._sender.holding:
+            if self._sender.has_unsent:
                 await self._sender.drain()
-            link = self._links.latest
-            if not link.confirmed:
-                await link.confirm()
+            connection = self._reconnector.latest
+            if not connection.confirmed:
+                await connection.confirm()
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,10 +1,10 @@
-"""What can go wrong for a client, by what its caller might do about it."""
+"""The client's exceptions, told apart by what the caller can do about them."""
 
 from subduct.errors import SubductError
 
 
 class InvalidError(SubductError, ValueError):
-    """An argument is unfit for the wire. The connection is unharmed."""
+    """An argument is not valid. The connection is unharmed."""
 
 
 class ConnectError(SubductError):
@@ -16,7 +16,7 @@ class LoginError(ConnectError):
 
 
 class DatagramError(SubductError):
-    """The datagram leg is not to be had. A connection without it may work."""
+    """The datagram leg is not available. A connection without it may work."""
 
 
 class ClosedError(SubductError):
@@ -41,7 +41,3 @@ class NoRespondersError(SubductError):
 
 class TimedOutError(SubductError, TimeoutError):
     """An answer did not come in time."""
-
-
-def no_responders(subject: str) -> NoRespondersError:
-    return NoRespondersError(f"no responders on {subject!r}; start one, or check the subject")

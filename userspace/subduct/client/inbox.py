@@ -1,28 +1,56 @@
-"""The one wildcard subscription that takes the replies to a client's requests and surveys."""
+"""The one wildcard subscription that takes the responses to a client's requests and surveys."""
 
 import asyncio
 import contextlib
 import copy
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from subduct.client.errors import ClosedError
-from subduct.client.message import Message
-from subduct.client.survey import Survey
+from subduct.client.errors import ClosedError, NoRespondersError, TimedOutError
+from subduct.client.protocol.headers import NO_RESPONDERS
+from subduct.client.subscription import Message, PendingQueue
 from subduct.errors import SubductError
 
-# A failure is a result too, so that asyncio logs nothing when the caller has already left.
-Outcome = asyncio.Future[Message | SubductError]
+# An error is set as the result, so that asyncio logs nothing if the caller has already left.
+ResponseFuture = asyncio.Future[Message | SubductError]
+
+
+class ResponseQueue(PendingQueue):
+    """The responses to one ``Client.survey``. A timer ends it, even if nobody reads it."""
+
+    def __init__(
+        self, subject: str, seconds: float, limit: int | None, on_end: Callable[[], object]
+    ) -> None:
+        super().__init__(subject)
+        self._limit = limit
+        self._count = 0
+        self._on_end = on_end
+        self._timer = asyncio.get_running_loop().call_later(seconds, self.end, None)
+
+    def put(self, message: Message, size: int) -> None:
+        if message.status != NO_RESPONDERS:
+            super().put(message, size)
+            self._count += 1
+            if self._count == self._limit:
+                self.end(None)
+        elif not self._count:
+            self.end(no_responders(self.subject))
+
+    def end(self, error: SubductError | None) -> None:
+        if not self.condition.failure:
+            self._timer.cancel()
+            self._on_end()
+            super().end(error)
 
 
 class _Request(NamedTuple):
     subject: str
-    outcome: Outcome
+    future: ResponseFuture
 
 
 class Inbox:
-    """Holds an entry only while a caller waits for it, or a survey runs."""
+    """Routes each response by its subject. An entry lasts only as long as its request."""
 
     def __init__(self, root: str) -> None:
         self._prefix = f"{root}."
@@ -30,52 +58,64 @@ class Inbox:
         self.ended = False
         self._tokens = itertools.count(1)
         self._requests: dict[str, _Request] = {}
-        self._surveys: dict[str, Survey] = {}
+        self._queues: dict[str, ResponseQueue] = {}
 
     @contextlib.contextmanager
-    def expect(self, subject: str) -> Iterator[tuple[str, Outcome]]:
-        """Gives a new reply subject for a request on ``subject``, and the outcome to await."""
+    def expect(self, subject: str) -> Iterator[tuple[str, ResponseFuture]]:
+        """Gives a new reply subject for a request on ``subject``, and the future to await."""
         reply = f"{self._prefix}{next(self._tokens)}"
-        outcome: Outcome = asyncio.get_running_loop().create_future()
-        self._requests[reply] = _Request(subject, outcome)
+        future: ResponseFuture = asyncio.get_running_loop().create_future()
+        self._requests[reply] = _Request(subject, future)
         try:
-            yield reply, outcome
+            yield reply, future
         finally:
             del self._requests[reply]
 
-    def gather(self, subject: str, seconds: float, limit: int | None) -> tuple[str, Survey]:
-        """Gives a new reply subject for a survey on ``subject``, and where its answers go."""
+    def expect_many(
+        self, subject: str, seconds: float, limit: int | None
+    ) -> tuple[str, ResponseQueue]:
+        """Gives a new reply subject for a survey on ``subject``, and its responses' queue."""
         reply = f"{self._prefix}{next(self._tokens)}"
-        self._surveys[reply] = Survey(subject, seconds, limit, lambda: self._surveys.pop(reply))
-        return reply, self._surveys[reply]
+        queue = ResponseQueue(subject, seconds, limit, lambda: self._queues.pop(reply))
+        self._queues[reply] = queue
+        return reply, queue
 
     def put(self, message: Message, size: int) -> None:
         """A request's first reply wins. Later ones, and late ones, are discarded."""
         request = self._requests.get(message.subject)
-        if request and not request.outcome.done():
-            request.outcome.set_result(message)
-        elif (survey := self._surveys.get(message.subject)) is not None:
-            survey.put(message, size)
+        if request and not request.future.done():
+            request.future.set_result(message)
+        elif (queue := self._queues.get(message.subject)) is not None:
+            queue.put(message, size)
 
     def note_loss(self, cause: str) -> None:
-        """A request that has lost its reply times out, but a survey would seem complete."""
-        for survey in self._surveys.values():
-            survey.note_loss(cause)
+        """Tells only the surveys, which would seem complete. A request simply times out."""
+        for queue in self._queues.values():
+            queue.note_loss(cause)
 
     def fail(self, error: SubductError, subject: str | None = None) -> bool:
         """Fails the requests and surveys on ``subject``, or all. Returns whether there were any."""
-        outcomes = [
-            request.outcome
+        futures = [
+            request.future
             for request in self._requests.values()
-            if subject in (None, request.subject) and not request.outcome.done()
+            if subject in (None, request.subject) and not request.future.done()
         ]
-        surveys = [survey for survey in self._surveys.values() if subject in (None, survey.subject)]
-        for outcome in outcomes:
-            outcome.set_result(copy.copy(error))
-        for survey in surveys:
-            survey.end(error)
-        return bool(outcomes or surveys)
+        queues = [queue for queue in self._queues.values() if subject in (None, queue.subject)]
+        for future in futures:
+            future.set_result(copy.copy(error))
+        for queue in queues:
+            queue.end(error)
+        return bool(futures or queues)
 
     def end(self, error: SubductError | None) -> None:
         self.ended = True
         self.fail(error or ClosedError("the client was closed before the reply came"))
+
+
+def no_responders(subject: str) -> NoRespondersError:
+    return NoRespondersError(f"no responders on {subject!r}; start one, or check the subject")
+
+
+def no_reply(subject: str, seconds: float) -> TimedOutError:
+    hint = "check the responder, or wait more"
+    return TimedOutError(f"no reply on {subject!r} within {seconds:g} s; {hint}")

@@ -1,4 +1,4 @@
-"""Where the client tells of trouble that it deals with by itself."""
+"""The logger on which the client warns of trouble that it handles by itself."""
 
 import logging
 import math
@@ -9,8 +9,8 @@ log = logging.getLogger("subduct.client")
 REPEAT_AFTER_S = 10.0
 
 
-class RepeatedWarning:
-    """For trouble that may recur with every message, and must not fill the log."""
+class RateLimitedWarning:
+    """A warning about trouble that may recur with every message, and must not fill the log."""
 
     def __init__(self, line: str) -> None:
         self._line = line

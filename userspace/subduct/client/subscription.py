@@ -1,52 +1,77 @@
-"""A subscription: the bounded queue between the sockets and the application."""
+"""A subscription, its messages, and the bounded queue where they wait for the application."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Self
 
-from subduct.client.errors import ClosedError, LostError, TimedOutError
-from subduct.client.logs import RepeatedWarning
-from subduct.client.message import Message
-from subduct.client.sequences import Counts, Tally
-from subduct.client.waiting import Watch, deadline
+from subduct.client.connection.waiting import Condition, deadline
+from subduct.client.datagram.sequences import Counts, LossCounter
+from subduct.client.errors import ClosedError, InvalidError, LostError, TimedOutError
+from subduct.client.logs import RateLimitedWarning
+from subduct.client.sender import Sender
 from subduct.errors import SubductError
 
 MAX_PENDING_MESSAGES = 512 << 10
 MAX_PENDING_BYTES = 128 << 20
 
 
-class Backlog:
-    """The side of a subscription that the connection fills."""
+@dataclass(slots=True)
+class Message:
+    subject: str
+    data: bytes
+    reply: str | None
+    headers: Mapping[str, str]
+    """Empty if there are none. The values of a repeated name are joined with commas."""
+    status: int | None
+    """Set in a notice from the server: 503 says that nobody took a message with this reply."""
+    _sender: Sender = field(repr=False, compare=False)
+
+    async def respond(
+        self, payload: bytes = b"", *, headers: Mapping[str, str] | None = None
+    ) -> None:
+        """Publishes on the reply subject."""
+        if self.reply is None:
+            raise InvalidError(
+                f"the message on {self.subject!r} has no reply subject; check `reply` first"
+            )
+        await self._sender.publish(self.reply, payload, None, headers, is_response=True)
+
+
+class PendingQueue:
+    """The messages that have arrived for a subscription, and are not yet read."""
 
     def __init__(self, subject: str) -> None:
         self.subject = subject
         self.dropped = 0
-        self.watch = Watch()
+        self.condition = Condition()
         self.finished = False
         """Whether it ended as the application asked, rather than by a failure."""
-        self.pending: deque[tuple[Message, int]] = deque()
+        self.messages: deque[tuple[Message, int]] = deque()
         self.bytes = self._taken = 0
         self._first_gap: int | None = None
         """How many messages came before the first that is missing."""
         self._cause = ""
-        self._warning = RepeatedWarning("Dropping messages on %r (%d so far): too many are unread")
+        self._warning = RateLimitedWarning(
+            "Dropping messages on %r (%d so far): too many are unread"
+        )
 
     def __len__(self) -> int:
-        return len(self.pending)
+        return len(self.messages)
 
     def put(self, message: Message, size: int) -> None:
-        if len(self.pending) >= MAX_PENDING_MESSAGES or self.bytes + size > MAX_PENDING_BYTES:
+        if len(self.messages) >= MAX_PENDING_MESSAGES or self.bytes + size > MAX_PENDING_BYTES:
             self.dropped += 1
             self.note_loss("too many were unread; read faster")
             self._warning.log(self.subject, self.dropped)
         else:
-            self.pending.append((message, size))
+            self.messages.append((message, size))
             self.bytes += size
-            if len(self.pending) == 1:
-                self.watch.notify()
+            if len(self.messages) == 1:
+                self.condition.notify()
 
     def take(self) -> Message:
-        message, size = self.pending.popleft()
+        message, size = self.messages.popleft()
         self.bytes -= size
         self._taken += 1
         return message
@@ -67,7 +92,7 @@ class Backlog:
 
     def end(self, error: SubductError | None) -> None:
         self.finished = error is None
-        self.watch.fail(
+        self.condition.fail(
             error or ClosedError(f"the subscription to {self.subject!r} has ended; subscribe again")
         )
 
@@ -82,15 +107,15 @@ class Subscription:
 
     def __init__(
         self,
-        backlog: Backlog,
-        tally: Tally,
+        pending: PendingQueue,
+        counter: LossCounter,
         cancel: Callable[[], None],
-        withdraw: Callable[[], Awaitable[None]] | None = None,
+        drain: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        self._backlog = backlog
-        self._tally = tally
+        self._pending = pending
+        self._tally = counter
         self._cancel = cancel
-        self._withdraw = withdraw
+        self._drain = drain
 
     @property
     def counts(self) -> Counts:
@@ -100,23 +125,23 @@ class Subscription:
     @property
     def dropped(self) -> int:
         """How many messages arrived and were discarded because too many were waiting."""
-        return self._backlog.dropped
+        return self._pending.dropped
 
     def check(self, *, so_far: bool = False) -> None:
         """Raises LostError if this subscription, the UDP socket or the server dropped messages.
 
         With ``so_far``, it leaves out drops that came after the last message that was read.
         """
-        self._backlog.check(so_far=so_far)
+        self._pending.check(so_far=so_far)
 
     async def next(self, timeout: float | None = None) -> Message:
         """Raises TimedOutError after ``timeout`` seconds, and ClosedError at the end."""
-        backlog = self._backlog
-        if not backlog.pending:
-            silence = f"no message on {backlog.subject!r} within {timeout} s"
-            async with deadline(timeout, lambda: TimedOutError(silence)):
-                await backlog.watch.until(lambda: backlog.pending)
-        return backlog.take()
+        pending = self._pending
+        if not pending.messages:
+            timeout_text = f"no message on {pending.subject!r} within {timeout} s"
+            async with deadline(timeout, lambda: TimedOutError(timeout_text)):
+                await pending.condition.wait_for(lambda: pending.messages)
+        return pending.take()
 
     async def unsubscribe(self) -> None:
         """Does nothing if the subscription has already ended."""
@@ -125,8 +150,8 @@ class Subscription:
     async def drain(self) -> None:
         """Unsubscribes, but first takes in the messages that the server has already sent."""
         try:
-            if self._withdraw:
-                await self._withdraw()
+            if self._drain:
+                await self._drain()
         finally:
             self._cancel()
 
@@ -134,9 +159,9 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Message:
-        backlog = self._backlog
-        if not backlog.pending:
-            await backlog.watch.until(lambda: backlog.pending or backlog.finished)
-            if not backlog.pending:
+        pending = self._pending
+        if not pending.messages:
+            await pending.condition.wait_for(lambda: pending.messages or pending.finished)
+            if not pending.messages:
                 raise StopAsyncIteration
-        return backlog.take()
+        return pending.take()

@@ -1,1 +1,1 @@
-"""The parts of ``subduct top``."""
+"""The data and layout of `subduct top`. Read ``sources``, then ``sample``, then ``screen``."""

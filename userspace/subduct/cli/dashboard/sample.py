@@ -1,4 +1,4 @@
-"""One reading of a broker, and what changed between two."""
+"""One sample of a broker's monitoring pages, and the rates between two samples."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -48,7 +48,7 @@ def _counts(fields: Mapping[str, Any], *names: str) -> Counts:
     return {name: int(fields[name]) for name in names}
 
 
-def _connection(fields: Mapping[str, Any]) -> Connection:
+def _parse_connection(fields: Mapping[str, Any]) -> Connection:
     ip = str(fields["ip"])
     return Connection(
         int(fields["cid"]),
@@ -71,7 +71,7 @@ def _work(offloadz: Mapping[str, Any] | None) -> Counts:
     return work | ({"syscalls": int(own["syscalls"])} if "syscalls" in own else {})
 
 
-def _read(varz: Any, offloadz: Any, connz: Any, sort: str) -> Sample:
+def _parse_sample(varz: Any, offloadz: Any, connz: Any, sort: str) -> Sample:
     version = varz.get("subduct_version")
     product = f"Subduct {version}" if version else f"nats-server {varz['version']}"
     # A restart between two of the requests would mix the figures of two brokers.
@@ -88,7 +88,7 @@ def _read(varz: Any, offloadz: Any, connz: Any, sort: str) -> Sample:
         _work(offloadz),
         str(offloadz["mode"]) if offloadz else "",
         sort,
-        [_connection(each) for each in connz["connections"]],
+        [_parse_connection(each) for each in connz["connections"]],
     )
 
 
@@ -97,20 +97,20 @@ def take_sample(source: Source, sort: str, limit: int) -> Sample:
         raise SubductError("there is no /varz at that address: add any http_base_path to the URL")
     offloadz, connz = source.page("offloadz"), source.page("connz", sort=sort, limit=str(limit))
     try:
-        return _read(varz, offloadz, connz, sort)
+        return _parse_sample(varz, offloadz, connz, sort)
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
         raise SubductError("the pages at that address are not a NATS broker's") from None
 
 
-def growth(before: Counts | None, after: Counts) -> Counts:
+def deltas(before: Counts | None, after: Counts) -> Counts:
     """Empty if there is nothing to compare with, or a counter has been reset."""
     if before is None or before.keys() != after.keys():
         return {}
-    grown = {name: after[name] - before[name] for name in after}
-    return grown if all(count >= 0 for count in grown.values()) else {}
+    changes = {name: after[name] - before[name] for name in after}
+    return changes if all(count >= 0 for count in changes.values()) else {}
 
 
 def rates(before: Counts | None, after: Counts, elapsed_s: float) -> dict[str, float]:
     if elapsed_s <= 0:
         return {}
-    return {name: count / elapsed_s for name, count in growth(before, after).items()}
+    return {name: count / elapsed_s for name, count in deltas(before, after).items()}

@@ -1,4 +1,4 @@
-"""Where the pages come from: the control socket, or a monitoring port."""
+"""Fetches monitoring pages, through the control socket or from a monitoring port."""
 
 import http.client
 import json
@@ -25,7 +25,7 @@ class ControlSource:
         self._control: Control | None = None
 
     def page(self, name: str, **options: str) -> Any:
-        # After a failure it looks again, since the default path changes with the daemon's pid.
+        # After a failure the socket is looked up again, as its default path has the daemon's pid.
         control, self._control = self._control or Control(self._path), None
         page = control.page(name, **options)
         self._control = control
@@ -64,11 +64,11 @@ class HttpSource:
                 self._context.check_hostname, self._context.verify_mode = False, ssl.CERT_NONE
 
     def _get(self, target: str) -> tuple[int, bytes]:
-        place = self._url.netloc
+        netloc = self._url.netloc
         connection = (
-            http.client.HTTPSConnection(place, timeout=TIMEOUT_S, context=self._context)
+            http.client.HTTPSConnection(netloc, timeout=TIMEOUT_S, context=self._context)
             if self._context
-            else http.client.HTTPConnection(place, timeout=TIMEOUT_S)
+            else http.client.HTTPConnection(netloc, timeout=TIMEOUT_S)
         )
         try:
             connection.request("GET", target)

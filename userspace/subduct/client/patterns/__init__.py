@@ -1,17 +1,15 @@
 """Messaging patterns on plain subjects, which stock clients can join (docs/guides/patterns.md).
 
-The names here are the whole public interface. The modules behind them may change.
+The names here are the whole public interface. Start reading at ``calls`` and ``service``.
 """
 
 from subduct.client.patterns.bus import Bus, join_bus
 from subduct.client.patterns.calls import ServiceError, broadcast, call
-from subduct.client.patterns.dialling import open_tunnel
-from subduct.client.patterns.discovery import Directory, discover, watch
-from subduct.client.patterns.members import Member
+from subduct.client.patterns.discovery import Directory, Member, discover, watch
 from subduct.client.patterns.pairing import pair
 from subduct.client.patterns.pipeline import Worker, pull, push
 from subduct.client.patterns.service import Service, serve
-from subduct.client.patterns.tunnel import Tunnel, TunnelError
+from subduct.client.patterns.tunnel import Tunnel, TunnelError, open_tunnel
 
 __all__ = [
     "Bus",

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Self
 
-from subduct.client import Client, Counts, Message, Subscription, subjects
-from subduct.client.patterns.lifetime import Closable
+from subduct.client import Client, Counts, Message, Subscription
+from subduct.client.patterns.closable import Closable
+from subduct.client.protocol import subjects
 
 
 async def join_bus(client: Client, name: str) -> "Bus":

@@ -1,27 +1,31 @@
-"""Calling a service by name, with priority routing, and how a failure travels back."""
+"""The caller's side of a service: its subjects, priority routing, and error responses."""
 
 import asyncio
 import contextlib
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
-from subduct.client import (
-    Client,
-    InvalidError,
-    Message,
-    NoRespondersError,
-    TimedOutError,
-    subjects,
-)
-from subduct.client.patterns.names import service_subject
-from subduct.client.waiting import cancel, check_seconds
+from subduct.client import Client, InvalidError, Message, NoRespondersError, TimedOutError
+from subduct.client.connection.waiting import cancel
+from subduct.client.protocol import subjects
+from subduct.client.protocol.settings import check_seconds
 from subduct.errors import SubductError
 
+# The default of NATS's own service libraries, so that their members share the load with ours.
+QUEUE = "q"
 # The headers of NATS's own service libraries.
 TEXT_HEADER = "Nats-Service-Error"
 CODE_HEADER = "Nats-Service-Error-Code"
 FAILED = 500
 BUSY = 429
 MAX_TEXT_CHARACTERS = 500
+
+
+def service_subject(purpose: Literal["all", "tunnel", "ping", "alive"], name: str | None) -> str:
+    if name is None:
+        return f"_SVC.{purpose}"
+    subjects.encode_literal(name)
+    return f"_SVC.{purpose}.{name}"
 
 
 class ServiceError(SubductError):
@@ -32,16 +36,16 @@ class ServiceError(SubductError):
         self.code = code
 
 
-def check_answer(answer: Message) -> Message:
-    """Raises the failure that an answer reports."""
-    if TEXT_HEADER not in answer.headers and CODE_HEADER not in answer.headers:
-        return answer
-    text, code = answer.headers.get(TEXT_HEADER), answer.headers.get(CODE_HEADER, "")
+def check_response(response: Message) -> Message:
+    """Raises ServiceError if the response reports one."""
+    if TEXT_HEADER not in response.headers and CODE_HEADER not in response.headers:
+        return response
+    text, code = response.headers.get(TEXT_HEADER), response.headers.get(CODE_HEADER, "")
     number = int(code) if code.isdecimal() and len(code) < 10 else FAILED
     raise ServiceError(text or f"the service failed with code {number}", number)
 
 
-async def answer_with_failure(request: Message, error: ServiceError) -> None:
+async def respond_error(request: Message, error: ServiceError) -> None:
     text = "".join(c if c.isprintable() else " " for c in str(error)[:MAX_TEXT_CHARACTERS])
     # The sender chose the reply subject, and may have given none or a bad one.
     with contextlib.suppress(InvalidError):
@@ -69,32 +73,32 @@ async def call(
         subjects.encode_literal(each)
     check_seconds("fall_back_after", fall_back_after)
     if len(names) == 1:
-        return check_answer(await client.request(names[0], payload, timeout, headers=headers))
+        return check_response(await client.request(names[0], payload, timeout, headers=headers))
 
     untried = names[::-1]
-    asked: list[asyncio.Task[Message]] = []
-    silence: TimedOutError | None = None
+    requests: list[asyncio.Task[Message]] = []
+    timeout_error: TimedOutError | None = None
     try:
-        while untried or asked:
+        while untried or requests:
             if untried:
                 request = client.request(untried.pop(), payload, timeout, headers=headers)
-                asked.append(asyncio.create_task(request))
-            patience = fall_back_after if untried else None
-            await asyncio.wait(asked, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
-            for task in [task for task in asked if task.done()]:
-                asked.remove(task)
+                requests.append(asyncio.create_task(request))
+            wait_s = fall_back_after if untried else None
+            await asyncio.wait(requests, timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
+            for task in [task for task in requests if task.done()]:
+                requests.remove(task)
                 try:
-                    return check_answer(task.result())
+                    return check_response(task.result())
                 except NoRespondersError:
                     continue
                 except TimedOutError as error:
-                    # The request may have been carried out, and only the caller can allow another.
+                    # The request may have been carried out, so only the caller can allow a retry.
                     if fall_back_after is None:
                         raise
-                    silence = error
+                    timeout_error = error
     finally:
-        await cancel(asked)
-    raise silence or NoRespondersError(
+        await cancel(requests)
+    raise timeout_error or NoRespondersError(
         f"no responders on any of {', '.join(map(repr, names))}; start one, or check the names"
     )
 

@@ -15,19 +15,19 @@ from subduct.client import (
     NoRespondersError,
     Subscription,
     TimedOutError,
-    subjects,
 )
-from subduct.client.patterns.calls import BUSY, ServiceError, answer_with_failure, call
-from subduct.client.patterns.lifetime import Closable
-from subduct.client.patterns.names import QUEUE
-from subduct.client.sequences import Tally
-from subduct.client.subscription import MAX_PENDING_BYTES, Backlog
-from subduct.client.waiting import cancel, check_seconds
+from subduct.client.connection.waiting import cancel
+from subduct.client.datagram.sequences import LossCounter
+from subduct.client.patterns.calls import BUSY, QUEUE, ServiceError, call, respond_error
+from subduct.client.patterns.closable import Closable
+from subduct.client.protocol import subjects
+from subduct.client.protocol.settings import check_seconds
+from subduct.client.subscription import MAX_PENDING_BYTES, PendingQueue
 from subduct.errors import SubductError
 
-FIRST_PAUSE_S = 0.001
-LONGEST_PAUSE_S = 0.1
-LAST_RECEIPTS_S = 5.0
+MIN_BACKOFF_S = 0.001
+MAX_BACKOFF_S = 0.1
+CLOSE_TIMEOUT_S = 5.0
 
 
 async def push(
@@ -43,27 +43,27 @@ async def push(
     After NoRespondersError no worker has the item. After TimedOutError one may have it.
     """
     check_seconds("timeout", timeout)
-    give_up_at, pause_s = time.monotonic() + (timeout or math.inf), FIRST_PAUSE_S
+    give_up_at, backoff_s = time.monotonic() + (timeout or math.inf), MIN_BACKOFF_S
     while True:
         try:
             await call(client, name, payload, headers=headers)
             return
         except NoRespondersError:
-            obstacle = "there is none; start one"
+            reason = "there is none; start one"
         except ServiceError as error:
             if error.code != BUSY:
                 raise
-            obstacle = "all are busy; start more, or wait longer"
+            reason = "all are busy; start more, or wait longer"
         except TimedOutError:
             raise TimedOutError(
                 f"no receipt came from the workers on {name!r}; one may or may not have the item"
             ) from None
         if time.monotonic() >= give_up_at:
             raise NoRespondersError(
-                f"no worker on {name!r} took the item within {timeout:g} s: {obstacle}"
+                f"no worker on {name!r} took the item within {timeout:g} s: {reason}"
             )
-        await asyncio.sleep(random.uniform(pause_s / 2, pause_s))
-        pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+        await asyncio.sleep(random.uniform(backoff_s / 2, backoff_s))
+        backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
 
 
 async def pull(client: Client, name: str, *, prefetch: int = 8) -> "Worker":
@@ -77,47 +77,47 @@ async def pull(client: Client, name: str, *, prefetch: int = 8) -> "Worker":
 class Worker(Closable):
     """An async iterator of items, made by ``pull``. After ``close`` it yields those it holds."""
 
-    def __init__(self, name: str, offers: Subscription, prefetch: int) -> None:
-        self._offers = offers
+    def __init__(self, name: str, subscription: Subscription, prefetch: int) -> None:
+        self._subscription = subscription
         self._prefetch = prefetch
         self._leaving = False
-        self._held = Backlog(name)
-        self._items = Subscription(self._held, Tally(), lambda: None)
+        self._held = PendingQueue(name)
+        self._items = Subscription(self._held, LossCounter(), lambda: None)
         self._task = asyncio.create_task(self._run())
 
     @property
     def dropped(self) -> int:
         """How many items were discarded because too many waited, and none could be turned away."""
-        return self._held.dropped + self._offers.dropped
+        return self._held.dropped + self._subscription.dropped
 
     async def close(self) -> None:
         """Takes no more items. Those on their way here go back to their pushers."""
         self._leaving = True
         try:
-            await self._offers.drain()
-            await asyncio.wait([self._task], timeout=LAST_RECEIPTS_S)
+            await self._subscription.drain()
+            await asyncio.wait([self._task], timeout=CLOSE_TIMEOUT_S)
         finally:
             await cancel([self._task])
 
     async def _run(self) -> None:
         failure = None
         try:
-            async for offer in self._offers:
-                await self._consider(offer)
+            async for item in self._subscription:
+                await self._accept_or_refuse(item)
         except SubductError as error:
             failure = error
         finally:
             self._held.end(failure)
 
-    async def _consider(self, offer: Message) -> None:
-        size = len(offer.data) + sum(len(k) + len(v) for k, v in offer.headers.items())
+    async def _accept_or_refuse(self, item: Message) -> None:
+        size = len(item.data) + sum(len(k) + len(v) for k, v in item.headers.items())
         full = len(self._held) >= self._prefetch or self._held.bytes + size > MAX_PENDING_BYTES
-        if offer.reply and (full or self._leaving):
-            await answer_with_failure(offer, ServiceError("the worker is busy", BUSY))
+        if item.reply and (full or self._leaving):
+            await respond_error(item, ServiceError("the worker is busy", BUSY))
             return
-        self._held.put(offer, size)
+        self._held.put(item, size)
         with contextlib.suppress(InvalidError):  # A plain publisher wants no receipt.
-            await offer.respond()
+            await item.respond()
 
     def __aiter__(self) -> Self:
         return self

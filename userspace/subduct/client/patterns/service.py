@@ -1,30 +1,32 @@
-"""One member of a service: what it subscribes to, its heartbeat, and how it leaves."""
+"""The serving side of a service: one member's subscriptions, its handlers, and how it leaves."""
 
 import asyncio
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import NamedTuple
 
-from subduct.client import Client, InvalidError, Subscription, subjects
+from subduct.client import Client, ClosedError, InvalidError, Message, Subscription
+from subduct.client.connection.waiting import cancel
 from subduct.client.logs import log
-from subduct.client.patterns.handlers import Handlers, OnBroadcast, OnRequest, OnTunnel
-from subduct.client.patterns.lifetime import Closable
-from subduct.client.patterns.members import MAX_TTL_S, Member, encode_record
-from subduct.client.patterns.names import QUEUE, service_subject
-from subduct.client.waiting import cancel, check_seconds
-from subduct.errors import SubductError
+from subduct.client.patterns.calls import BUSY, QUEUE, ServiceError, respond_error, service_subject
+from subduct.client.patterns.closable import Closable
+from subduct.client.patterns.discovery import HEARTBEATS_PER_TTL, MAX_TTL_S, Announcer, Member
+from subduct.client.patterns.tunnel import Tunnel, TunnelError, accept
+from subduct.client.protocol import subjects
+from subduct.client.protocol.settings import check_seconds
 
-# A member outlives two lost heartbeats, and a third that is late.
-HEARTBEATS_PER_TTL = 3.5
-GOODBYE_S = 1.0
+OnRequest = Callable[[Message], Awaitable[bytes | None]]
+OnBroadcast = Callable[[Message], Awaitable[object]]
+OnTunnel = Callable[[Tunnel], Awaitable[object]]
+_Job = Callable[[Message], Awaitable[object]]
 
 
-class _Duty(NamedTuple):
+class _Endpoint(NamedTuple):
     subject: str
     queue: str | None
-    perform: Callable[[Subscription], Coroutine[None, None, None]]
+    consume: Callable[[Subscription], Coroutine[None, None, None]]
 
 
 async def serve(
@@ -48,63 +50,113 @@ async def serve(
         raise InvalidError(f"concurrency cannot be {concurrency!r}; give 1 or more")
     check_seconds("heartbeat", heartbeat)
     if heartbeat and heartbeat * HEARTBEATS_PER_TTL > MAX_TTL_S:
-        longest = int(MAX_TTL_S / HEARTBEATS_PER_TTL)
-        raise InvalidError(f"heartbeat cannot be {heartbeat!r}; give at most {longest} seconds")
-    handlers, duties = Handlers(client, name, concurrency), []
+        max_s = int(MAX_TTL_S / HEARTBEATS_PER_TTL)
+        raise InvalidError(f"heartbeat cannot be {heartbeat!r}; give at most {max_s} seconds")
+    handlers, endpoints = _HandlerPool(client, name, concurrency), []
     if on_request:
-        duties.append(_Duty(name, QUEUE, functools.partial(handlers.take_requests, on_request)))
+        consume = functools.partial(handlers.consume_requests, on_request)
+        endpoints.append(_Endpoint(name, QUEUE, consume))
     if on_broadcast:
-        perform = functools.partial(handlers.take_broadcasts, on_broadcast)
-        duties.append(_Duty(service_subject("all", name), None, perform))
+        consume = functools.partial(handlers.consume_broadcasts, on_broadcast)
+        endpoints.append(_Endpoint(service_subject("all", name), None, consume))
     if on_tunnel:
-        perform = functools.partial(handlers.take_tunnels, on_tunnel)
-        duties.append(_Duty(service_subject("tunnel", name), QUEUE, perform))
+        consume = functools.partial(handlers.consume_tunnels, on_tunnel)
+        endpoints.append(_Endpoint(service_subject("tunnel", name), QUEUE, consume))
     member = Member(name, subjects.new_token(), dict(metadata or {}))
-    presence = _Presence(client, member, heartbeat) if heartbeat else None
-    if presence:
-        duties += [_Duty(service_subject("ping", to), None, presence.answer) for to in (name, None)]
-    if not duties:
+    announcer = Announcer(client, member, heartbeat) if heartbeat else None
+    if announcer:
+        for scope in name, None:
+            endpoints.append(_Endpoint(service_subject("ping", scope), None, announcer.on_pings))
+    if not endpoints:
         raise InvalidError(f"the service {name!r} would do nothing; give a handler or a heartbeat")
-    service = Service(member, handlers, presence)
-    await service._start(client, duties)
+    service = Service(member, handlers, announcer)
+    await service._start(client, endpoints)
     return service
 
 
-class _Presence:
-    def __init__(self, client: Client, member: Member, interval_s: float) -> None:
+class _HandlerPool:
+    """Runs a service's handlers: a bounded number at a time, and none able to end the service."""
+
+    def __init__(self, client: Client, name: str, concurrency: int) -> None:
+        self.running: set[asyncio.Task[None]] = set()
         self._client = client
-        self._interval_s = interval_s
-        self._subject = service_subject("alive", member.name)
-        self._record = encode_record(member, interval_s * HEARTBEATS_PER_TTL)
-        self._goodbye = encode_record(member, 0)
+        self._name = name
+        self._concurrency = concurrency
 
-    async def beat(self) -> None:
-        while True:
-            await self._client.publish(self._subject, self._record)
-            await asyncio.sleep(self._interval_s)
+    async def consume_requests(self, handler: OnRequest, requests: Subscription) -> None:
+        slots = asyncio.Semaphore(self._concurrency)
+        job = functools.partial(self._handle_request, handler)
+        async for request in requests:
+            await self._start(job, request, slots)
 
-    async def answer(self, pings: Subscription) -> None:
-        async for ping in pings:
-            with contextlib.suppress(InvalidError):  # The sender chose the reply subject.
-                if ping.reply:
-                    await ping.respond(self._record)
-                else:
-                    await self._client.publish(self._subject, self._record)
+    async def consume_broadcasts(self, handler: OnBroadcast, broadcasts: Subscription) -> None:
+        one_by_one = asyncio.Semaphore()
+        async for message in broadcasts:
+            await self._start(handler, message, one_by_one)
 
-    async def say_goodbye(self) -> None:
-        self._record = self._goodbye
-        with contextlib.suppress(SubductError, TimeoutError):
-            async with asyncio.timeout(GOODBYE_S):
-                await self._client.publish(self._subject, self._goodbye)
+    async def consume_tunnels(self, handler: OnTunnel, requests: Subscription) -> None:
+        slots = asyncio.Semaphore(self._concurrency)
+        async for request in requests:
+            # A tunnel may last for days, so there is no sense in queueing behind one.
+            if slots.locked():
+                refusal = ServiceError(f"a member of {self._name!r} has too many tunnels", BUSY)
+                await respond_error(request, refusal)
+            else:
+                await self._start(functools.partial(self._handle_tunnel, handler), request, slots)
+
+    async def _start(self, job: _Job, message: Message, slots: asyncio.Semaphore) -> None:
+        await slots.acquire()
+        task = asyncio.create_task(self._log_failure(job, message))
+        self.running.add(task)
+        task.add_done_callback(self.running.discard)
+        task.add_done_callback(lambda _: slots.release())
+
+    async def _log_failure(self, job: _Job, message: Message) -> None:
+        try:
+            await job(message)
+        except (TunnelError, ClosedError) as error:
+            log.warning("A handler of %r was cut short: %s", self._name, error)
+        except Exception:
+            log.exception("A handler of %r failed", self._name)
+
+    async def _handle_request(self, handler: OnRequest, request: Message) -> None:
+        try:
+            result = await handler(request)
+            if not isinstance(result, bytes | bytearray | None):
+                raise TypeError(f"the handler returned {type(result).__name__}, not bytes or None")
+        except ServiceError as error:
+            await respond_error(request, error)
+            return
+        except asyncio.CancelledError:
+            if self._client.leg:  # With no connection, this would hold the cancellation up.
+                with contextlib.suppress(ClosedError, TimeoutError):
+                    async with asyncio.timeout(1):
+                        await respond_error(request, ServiceError("the handler was stopped"))
+            raise
+        except Exception as error:
+            log.exception("A handler of %r failed", self._name)
+            # The exception's text may hold what the caller should not see.
+            failure = ServiceError(f"the handler of {self._name!r} raised {type(error).__name__}")
+            await respond_error(request, failure)
+            return
+        try:
+            await request.respond(result or b"")
+        except InvalidError as error:
+            await respond_error(request, ServiceError(f"cannot send the answer: {error}"))
+
+    async def _handle_tunnel(self, handler: OnTunnel, request: Message) -> None:
+        if tunnel := await accept(self._client, request):
+            async with tunnel:
+                await handler(tunnel)
 
 
 class Service(Closable):
-    """Made by ``serve``. It runs until it is closed, its client ends, or a permission does."""
+    """Made by ``serve``. It runs until it or its client is closed, or a permission is revoked."""
 
-    def __init__(self, member: Member, handlers: Handlers, presence: _Presence | None) -> None:
+    def __init__(self, member: Member, handlers: _HandlerPool, announcer: Announcer | None) -> None:
         self._member = member
         self._handlers = handlers
-        self._presence = presence
+        self._announcer = announcer
         self._subscriptions: list[Subscription] = []
         self._grace_s: asyncio.Future[float] = asyncio.get_running_loop().create_future()
         """Set by ``close``."""
@@ -127,7 +179,7 @@ class Service(Closable):
             raise copy.copy(self._failure)
 
     async def close(self, timeout: float = 5.0) -> None:
-        """Leaves the service. What it has taken on gets ``timeout`` seconds, then is cancelled."""
+        """Leaves the service. Handlers get ``timeout`` seconds to finish, then are cancelled."""
         if not self._grace_s.done():
             self._grace_s.set_result(timeout)
         if asyncio.current_task() in self._handlers.running:
@@ -137,29 +189,31 @@ class Service(Closable):
         finally:
             await cancel([self._task])
 
-    async def _start(self, client: Client, duties: list[_Duty]) -> None:
+    async def _start(self, client: Client, endpoints: list[_Endpoint]) -> None:
         try:
-            for subject, queue, _ in duties:
+            for subject, queue, _ in endpoints:
                 self._subscriptions.append(await client.subscribe(subject, queue, confirm=True))
         except BaseException:
             await self._unsubscribe()
             raise
-        self._task = asyncio.create_task(self._run(duties))
+        self._task = asyncio.create_task(self._run(endpoints))
 
-    async def _run(self, duties: list[_Duty]) -> None:
-        pumps = [
-            asyncio.create_task(duty.perform(subscription))
-            for duty, subscription in zip(duties, self._subscriptions, strict=True)
+    async def _run(self, endpoints: list[_Endpoint]) -> None:
+        consumers = [
+            asyncio.create_task(endpoint.consume(subscription))
+            for endpoint, subscription in zip(endpoints, self._subscriptions, strict=True)
         ]
-        tasks = [*pumps, asyncio.create_task(self._presence.beat())] if self._presence else pumps
+        tasks = list(consumers)
+        if self._announcer:
+            tasks.append(asyncio.create_task(self._announcer.send_heartbeats()))
         try:
             ends: list[asyncio.Future[None] | asyncio.Future[float]] = [*tasks, self._grace_s]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             self._note_end([task for task in tasks if task.done()])
-            if self._presence:
-                await self._presence.say_goodbye()
+            if self._announcer:
+                await self._announcer.deregister()
             if self._grace_s.done():
-                await self._wind_down(pumps, self._grace_s.result())
+                await self._drain(consumers, self._grace_s.result())
         finally:
             await self._unsubscribe()
             await cancel([*tasks, *self._handlers.running])
@@ -171,11 +225,11 @@ class Service(Closable):
             self._failure = failures[0]
             log.warning("The service %r has ended: %s", self._member.name, self._failure)
 
-    async def _wind_down(self, pumps: list[asyncio.Task[None]], seconds: float) -> None:
+    async def _drain(self, consumers: list[asyncio.Task[None]], seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await asyncio.gather(*(each.drain() for each in self._subscriptions))
-                await asyncio.wait(pumps)
+                await asyncio.wait(consumers)
                 if self._handlers.running:
                     await asyncio.wait(self._handlers.running)
 

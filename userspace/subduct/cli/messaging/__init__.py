@@ -1,0 +1,1 @@
+"""`subduct pub`, `sub`, `request` and `reply`. Start at ``arguments``, then read ``commands``."""

@@ -1,0 +1,120 @@
+"""Opens a connection: the socket, any TLS, the login and, if asked for, the datagram leg."""
+
+import asyncio
+import os
+import socket
+import ssl
+
+from subduct.client.connection import health
+from subduct.client.connection.connection import Connection, ConnectionHandler, warn_of_fallback
+from subduct.client.connection.stream import Stream, describe_loss
+from subduct.client.connection.udp import DatagramLeg
+from subduct.client.connection.waiting import deadline
+from subduct.client.datagram.framing import Session
+from subduct.client.errors import ClosedError, ConnectError, DatagramError
+from subduct.client.protocol import handshake, operations
+from subduct.client.protocol.servers import Address
+from subduct.client.protocol.settings import Settings
+
+
+async def open_connection(
+    address: Address, settings: Settings, handler: ConnectionHandler
+) -> Connection:
+    """Raises ConnectError, or DatagramError if a fallback to TCP is not allowed."""
+    seconds = settings.timeout_s
+    no_answer = f"no NATS server answered at {address} within {seconds:g} s; check the URL"
+    stream = None
+    try:
+        async with deadline(seconds, lambda: ConnectError(no_answer)):
+            stream = await _open_stream(address)
+            await _log_in(stream, settings)
+        leg = await _try_datagram_leg(stream, settings) if settings.datagram else None
+        stream.check()
+    except BaseException as error:
+        if stream:
+            await stream.close()
+            if isinstance(error, ClosedError):
+                raise handshake.explain_close(stream.server, error, settings) from None
+        raise
+    return Connection(stream, leg, handler, strict=settings.needs_datagram)
+
+
+async def _open_stream(address: Address) -> Stream:
+    loop, stream = asyncio.get_running_loop(), Stream(address)
+    try:
+        if address.port is None:
+            await loop.create_unix_connection(lambda: stream, address.host)
+        else:
+            await loop.create_connection(lambda: stream, address.host, address.port)
+    except (socket.gaierror, ValueError):
+        raise ConnectError(f"cannot find the host {address.host!r}; check the URL") from None
+    except OSError as error:
+        # With no errno, a path is too long, or each of the host's several addresses has failed.
+        other_cause = str(error) if address.is_unix else "no address of it accepts"
+        cause = os.strerror(error.errno) if error.errno else other_cause
+        raise ConnectError(
+            f"cannot connect to {address}: {cause}; start `subduct serve` there, or check the URL"
+        ) from None
+    return stream
+
+
+async def _log_in(stream: Stream, settings: Settings) -> None:
+    await stream.wait_for_info()
+    # TLS comes before CONNECT, which holds the login.
+    if handshake.should_start_tls(stream.server, settings):
+        await _start_tls(stream, settings)
+    if settings.datagram:
+        handshake.check_datagrams_allowed(stream.server)
+    stream.write(operations.encode_connect(handshake.connect_options(stream.server, settings)))
+    await stream.confirm()
+
+
+async def _start_tls(stream: Stream, settings: Settings) -> None:
+    address = stream.server.address
+    name = "localhost" if address.is_unix else address.certificate_name or address.host
+    try:
+        await stream.start_tls(settings.tls_context, name)
+    except ssl.SSLCertVerificationError as error:
+        raise ConnectError(
+            f"the certificate of {address} is not trusted: {error.verify_message.rstrip('.')}; "
+            "give the CA that signed it, and use a host name that it lists"
+        ) from None
+    except OSError as error:
+        raise ConnectError(f"TLS with {address} failed: {describe_loss(error)}") from None
+
+
+async def _try_datagram_leg(stream: Stream, settings: Settings) -> DatagramLeg | None:
+    try:
+        leg = _open_datagram_leg(stream)
+        await _prove_address(stream, leg, settings.timeout_s)
+    except DatagramError as error:
+        if settings.needs_datagram:
+            raise
+        warn_of_fallback(str(error))
+        return None
+    return leg
+
+
+def _open_datagram_leg(stream: Stream) -> DatagramLeg:
+    server = stream.server
+    if reason := handshake.why_no_datagram_leg(server):
+        raise DatagramError(f"{server.address} {reason}")
+    try:
+        return DatagramLeg(Session.from_info(server.info), stream.transport)
+    except ValueError:
+        raise DatagramError(f"{server.address} granted no datagram session; see its log") from None
+    except OSError as error:
+        raise DatagramError(f"cannot open a UDP socket: {error.strerror}") from None
+
+
+async def _prove_address(stream: Stream, leg: DatagramLeg, timeout_s: float) -> None:
+    host, port = stream.server.address.host, stream.server.info["subduct_datagram"]["port"]
+    error = DatagramError(f"UDP port {port} of {host} did not answer; let it through the firewall")
+    try:
+        async with deadline(timeout_s, lambda: error):
+            if not await health.udp_answers(stream, leg.prove_address, health.UDP_ATTEMPTS):
+                raise error
+        stream.check()
+    except BaseException:
+        leg.close(error)
+        raise

@@ -1,0 +1,57 @@
+"""Waits for state that callbacks change, until a failure or a deadline ends the wait."""
+
+import asyncio
+import contextlib
+import copy
+from collections.abc import AsyncIterator, Callable, Iterable
+
+from subduct.errors import SubductError
+
+
+class Condition:
+    """Like ``asyncio.Condition``, but with no lock, and a failure ends every wait.
+
+    A waiter that gives up leaves nothing behind.
+    """
+
+    def __init__(self) -> None:
+        self.failure: SubductError | None = None
+        self._event = asyncio.Event()
+
+    def notify(self) -> None:
+        self._event.set()
+        self._event.clear()
+
+    def fail(self, error: SubductError) -> None:
+        """Ends every wait, now and later. Only the first error is kept."""
+        self.failure = self.failure or error
+        self.notify()
+
+    def check(self) -> None:
+        if self.failure:
+            # A copy, because an exception's traceback grows each time that it is raised.
+            raise copy.copy(self.failure)
+
+    async def wait_for(self, predicate: Callable[[], object]) -> None:
+        while not predicate():
+            self.check()
+            await self._event.wait()
+
+
+@contextlib.asynccontextmanager
+async def deadline(seconds: float | None, error: Callable[[], SubductError]) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds) as scope:
+            yield
+    except TimeoutError:
+        if scope.expired():
+            raise error() from None
+        raise
+
+
+async def cancel(tasks: Iterable[asyncio.Task[object]]) -> None:
+    """Returns when the tasks have ended, however they do."""
+    cancelled = list(tasks)
+    for task in cancelled:
+        task.cancel()
+    await asyncio.gather(*cancelled, return_exceptions=True)
