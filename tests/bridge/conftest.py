@@ -14,7 +14,7 @@ from harness.certificates import Authority
 from harness.wire import TIMEOUT_S
 from subduct.config.settings import Tls, WebSocket
 from subduct.config.tls_context import server_context
-from subduct.server.bridge import Bridge
+from subduct.server.net.bridge import Bridge
 
 
 class Rig:

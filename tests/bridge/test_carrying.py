@@ -19,7 +19,7 @@ from harness import raw_websocket as ws
 from harness.raw_websocket import exactly
 from harness.waiting import eventually
 from subduct.config.tls_context import server_context
-from subduct.server.bridge import HandshakeError, tunnel
+from subduct.server.net.bridge import HandshakeError, tunnel
 
 BLOCK = random.Random(0).randbytes(1 << 16)
 MOST_BUFFERED = 64 << 20
@@ -182,7 +182,7 @@ def test_a_peer_that_has_only_stopped_sending_gets_its_answer(connect):
 
 
 def test_a_peer_that_never_reads_is_given_up_after_the_core_has_closed(connect, monkeypatch):
-    monkeypatch.setattr(tunnel, "PATIENCE_S", 0.05)
+    monkeypatch.setattr(tunnel, "LINGER_S", 0.05)
     before, peer = descriptors(), connect()
     fill(peer.core)
     peer.core.close()

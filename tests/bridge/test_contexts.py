@@ -19,8 +19,8 @@ from subduct.config import tls_context
 from subduct.config.settings import Tls
 from subduct.config.tls_context import client_context, server_context
 from subduct.errors import SubductError
-from subduct.server.bridge import HandshakeError
-from subduct.server.identities import match_keys
+from subduct.server.auth.distinguished_names import match_keys
+from subduct.server.net.bridge import HandshakeError
 
 OLD = ssl.TLSVersion.TLSv1_2
 

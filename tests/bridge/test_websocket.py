@@ -29,9 +29,9 @@ from harness.raw_websocket import (
 )
 from harness.wire import TIMEOUT_S
 from subduct.config.settings import WebSocket
-from subduct.server.bridge import HandshakeError
-from subduct.server.bridge.frames import Frames
-from subduct.server.bridge.layer import CHUNK_BYTES
+from subduct.server.net.bridge import HandshakeError
+from subduct.server.net.bridge.layer import CHUNK_BYTES
+from subduct.server.net.bridge.websocket import WebSocketLayer
 
 OFFER = {"Sec-WebSocket-Extensions": "permessage-deflate; client_max_window_bits"}
 ORIGINS = [
@@ -154,7 +154,7 @@ def test_frames_cut_at_any_byte_give_the_same_stream(seed):
             wire += frame(payload[:cut], flags) + frame(b"hi", FINAL | PING) + frame(b"", 0x8A)
             flags, payload, pongs = CONTINUATION, payload[cut:], pongs + b"\x8a\x02hi"
         wire += frame(payload, flags | FINAL)
-    layer, heard, at = Frames(WebSocket(0, compression=True), secure=False), bytearray(), 0
+    layer, heard, at = WebSocketLayer(WebSocket(0, compression=True), secure=False), bytearray(), 0
     while at < len(wire) or layer.has_more:
         size = 0 if layer.has_more else chance.choice([1, 1, 2, 5, 13, 200, 20_000])
         heard += layer.unwrap(memoryview(wire)[at : at + size])
@@ -164,7 +164,7 @@ def test_frames_cut_at_any_byte_give_the_same_stream(seed):
 
 
 def test_a_turn_inflates_no_more_than_a_chunk():
-    layer = Frames(WebSocket(0, compression=True), secure=False)
+    layer = WebSocketLayer(WebSocket(0, compression=True), secure=False)
     small = frame(deflated(bytes(100_000)), FINAL | BINARY | DEFLATED)
     large = frame(deflated(bytes(20_000_000)), FINAL | BINARY | DEFLATED)
     sizes = [len(layer.unwrap(request(OFFER) + large + small * 100))]
@@ -237,14 +237,14 @@ def test_no_bytes_make_the_layer_raise():
         wire = bytearray(good)
         for _ in range(3):
             wire[chance.randrange(len(wire))] = chance.randrange(256)
-        layer = Frames(WebSocket(0, compression=True, same_origin=True), secure=False)
+        layer = WebSocketLayer(WebSocket(0, compression=True, same_origin=True), secure=False)
         layer.unwrap(wire)
-        layer.farewell()
+        layer.close_bytes()
         assert layer.fault.isprintable()
         faults.add(layer.fault)
     assert len(faults) > 12
 
 
 def test_the_library_is_not_imported_until_a_client_needs_it():
-    code = "import sys, subduct.server.bridge; print({'websockets'} & {*sys.modules})"
+    code = "import sys, subduct.server.net.bridge; print({'websockets'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code]) == b"set()\n"

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from harness.certificates import Authority
-from subduct.config.command_line import parse_command_line
+from subduct.config.flags import parse_command_line
 from subduct.config.load import load
 from subduct.errors import SubductError
 

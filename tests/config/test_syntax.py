@@ -5,7 +5,7 @@ import random
 import pytest
 
 from subduct.config.settings import Authorization, Settings, User
-from subduct.config.syntax import sources
+from subduct.config.syntax import parser
 from subduct.core.policy import Limits
 from subduct.errors import SubductError
 
@@ -224,7 +224,7 @@ def test_includes_are_bounded_in_depth(refusal):
 
 
 def test_the_files_are_bounded_in_size_together(refusal):
-    files = {"half": "#" * (sources.MAX_BYTES // 2)}
+    files = {"half": "#" * (parser.MAX_BYTES // 2)}
     assert "a.conf:2: cannot include half" in refusal("include half\ninclude half", files=files)
 
 

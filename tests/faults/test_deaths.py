@@ -19,12 +19,12 @@ os.write(2, b"The harm is done\\n")
 """
 HASHED = {"user": "u", "password": "$2a$04$" + "." * 53}
 PARTS = {
-    "event loop": ("subduct.server.clients:Clients", "register", "tcp"),
-    "login task": ("subduct.server.gate:Gate", "identify", "tcp"),
-    "reload task": ("subduct.server.broker:Broker", "reconfigure", None),
-    "offload thread": ("subduct.server.offloader:Offloader", "_sync", None),
-    "bridge thread": ("subduct.server.bridge.pump:Pump", "_admit", "websocket"),
-    "bcrypt thread": ("subduct.server.passwords", "_fits", "tcp"),
+    "event loop": ("subduct.server.clients.client:Clients", "register", "tcp"),
+    "login task": ("subduct.server.auth.authenticator:Authenticator", "authenticate", "tcp"),
+    "reload task": ("subduct.server.broker:Broker", "reload", None),
+    "offload thread": ("subduct.server.datagram.offloader:Offloader", "_sync", None),
+    "bridge thread": ("subduct.server.net.bridge.loop:BridgeLoop", "_add_new_tunnels", "websocket"),
+    "bcrypt thread": ("subduct.server.auth.authenticator", "_bcrypt_matches", "tcp"),
 }
 
 

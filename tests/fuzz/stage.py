@@ -16,8 +16,8 @@ from subduct.core.rights import Grant
 from subduct.core.router import Router
 from subduct.core.survey import read_connections, read_subscriptions
 from subduct.core.tuning import Tuning
-from subduct.server import greeting
-from subduct.server.client import Door
+from subduct.server.base.protocol import Refusal, Transport, json_line
+from subduct.server.clients.client import NO_CONNECT
 from subduct.server.cluster.node import Node
 
 NO_SOCKET = -1
@@ -47,11 +47,11 @@ class Role(NamedTuple):
     """0 for no datagram leg."""
 
 
-def check_script(data, cast):
+def check_script(data, roles):
     """Plays it twice: whole, and then cut into pieces with other techniques switched on."""
     script = Script.read(data)
-    whole = Play(stage(Tuning(), script.workers), script._replace(cuts=b""), cast)
-    cut = Play(stage(script.tuning, script.workers), script, cast)
+    whole = Play(cached_core(Tuning(), script.workers), script._replace(cuts=b""), roles)
+    cut = Play(cached_core(script.tuning, script.workers), script, roles)
     if whole.is_repeatable and cut.is_repeatable:
         for place, (one, other) in enumerate(zip(whole.transcripts, cut.transcripts, strict=True)):
             assert one.summary() == other.summary(), (place, one.summary(), other.summary())
@@ -59,7 +59,7 @@ def check_script(data, cast):
     return whole
 
 
-class Stage:
+class SteppedCore:
     """Outlasts an input, since its caches take longer to allocate than most scripts to play."""
 
     def __init__(self, tuning, workers):
@@ -73,23 +73,23 @@ class Stage:
         self.first_client = 0
 
 
-stage = functools.cache(Stage)
+cached_core = functools.cache(SteppedCore)
 
 
 class Play:
-    def __init__(self, stage, script, cast):
-        self.router, self.workers = stage.router, stage.workers
-        self.script, self.cast = script, cast
-        stage.first_client += PLACES
-        self.first = stage.first_client
-        self.transcripts = [Transcript() for _ in cast]
-        self.hellos, self.endings, self.room = {}, {}, {}
+    def __init__(self, core, script, roles):
+        self.router, self.workers = core.router, core.workers
+        self.script, self.roles = script, roles
+        core.first_client += PLACES
+        self.first = core.first_client
+        self.transcripts = [Transcript() for _ in roles]
+        self.connects, self.endings, self.room = {}, {}, {}
         self.was_slow = False
         dice = [worker.dice for worker in self.workers]
         try:
             self.begin()
             for who, what, data in script.steps:
-                ACTIONS.get(what, Play.write)(self, self.first + who % len(cast), data)
+                ACTIONS.get(what, Play.write)(self, self.first + who % len(roles), data)
                 self.settle()
         finally:
             self.end()
@@ -101,7 +101,7 @@ class Play:
         return self.workers[client % len(self.workers)]
 
     def role(self, client):
-        return self.cast[client - self.first]
+        return self.roles[client - self.first]
 
     def grant_of(self, client):
         return GRANTS[0] if self.role(client).is_restricted else None
@@ -112,7 +112,7 @@ class Play:
             worker.sent.clear()
             worker.frames.clear()
             worker.configure(limits, self.script.tracing)
-        for client, role in enumerate(self.cast, self.first):
+        for client, role in enumerate(self.roles, self.first):
             worker = self.worker(client)
             if role.is_route:
                 worker.adopt_route(client, NO_SOCKET, role.options.headers)
@@ -124,7 +124,7 @@ class Play:
                 worker.open_session(client, SECRET, False, b"")
                 worker.bind_session(client, address_of(client), b"", role.max_frame)
         self.settle(10_000)
-        for client, role in enumerate(self.cast, self.first):
+        for client, role in enumerate(self.roles, self.first):
             if role.is_route:
                 self.worker(client).limit_route(client, limits.max_control_line, limits.max_payload)
 
@@ -145,36 +145,39 @@ class Play:
             if len(self.workers) > 1:
                 for worker in self.workers:
                     worker.turn(0, self.room)
-            elapsed_ms, heard = 0, self.router.take_client_events()
-            for event in heard:
-                self.hear(event)
-            if not any(type(event) is events.Greeting for event in heard):
+            elapsed_ms, taken = 0, self.router.take_client_events()
+            for event in taken:
+                self.on_event(event)
+            if not any(type(event) is events.Greeting for event in taken):
                 return
 
-    def hear(self, event):
+    def on_event(self, event):
         if type(event) is events.Closed:
             self.endings[event.client - self.first] = event.reason
             if event.reason != events.Reason.CONTROL_PLANE:
                 for figures in read_connections(event.figures):
                     read_subscriptions(figures.listing)
         elif type(event) is events.Greeting:
-            greet = self.greet_node if self.role(event.client).is_route else self.greet_client
+            handle = self.on_route_info if self.role(event.client).is_route else self.on_connect
             try:
-                greet(event.client, event.json)
-            except greeting.Refusal as refusal:
-                self.worker(event.client).close(event.client, refusal.farewell)
+                handle(event.client, event.json)
+            except Refusal as refusal:
+                self.worker(event.client).close(event.client, refusal.error_line)
 
-    def greet_client(self, client, text):
-        hello = greeting.read_connect(text, self.hellos.get(client, greeting.Hello()))
-        greeting.check_wishes(hello, has_datagrams=True)
-        (hello.name + hello.user + hello.password + hello.token).encode()
-        self.hellos[client] = hello
-        self.worker(client).admit(client, hello.options, b"", self.grant_of(client))
+    def on_connect(self, client, text):
+        connect = self.connects.get(client, NO_CONNECT).updated(text)
+        connect.check(has_datagrams=True)
+        (connect.name + connect.user + connect.password + connect.token).encode()
+        self.connects[client] = connect
+        self.worker(client).admit(client, connect.options, b"", self.grant_of(client))
 
-    def greet_node(self, client, text):
+    def on_route_info(self, client, text):
         node = Node.read(text)
         # The addresses are passed on to clients, and the rest is logged.
-        greeting.json_line("INFO", {"urls": node.urls(Door.TCP) + node.urls(Door.WEBSOCKET)})
+        json_line(
+            "INFO",
+            {"urls": node.connect_urls(Transport.TCP) + node.connect_urls(Transport.WEBSOCKET)},
+        )
         "".join([node.id, node.name, node.cluster, str(node.address)]).encode()
         self.worker(client).resume(client)
 
@@ -192,7 +195,7 @@ class Play:
     def ping(self, client, _):
         self.worker(client).ping(client, 2)
 
-    def change_rights(self, client, data):
+    def change_permissions(self, client, data):
         if self.role(client).is_restricted:
             self.worker(client).grant(client, GRANTS[len(data) % len(GRANTS)])
 
@@ -203,7 +206,7 @@ class Play:
         self.settle(1 + 100 * len(data))
 
     def send_frame(self, client, data):
-        """The publisher is given as a place in the cast, since no id is used twice."""
+        """The publisher is given as an index into the roles, since no id is used twice."""
         if len(data) >= 20 and (place := struct.unpack_from("<I", data, 16)[0]) < PLACES:
             data = data[:16] + struct.pack("<I", self.first + place) + data[20:]
         worker = self.worker(int.from_bytes(data[16:20], "little"))
@@ -228,12 +231,12 @@ class Play:
                 streams[client - self.first].append(text)
             for address, data in worker.frames:
                 place = int.from_bytes(address, "little") - self.first
-                assert len(data) <= self.cast[place].max_frame
+                assert len(data) <= self.roles[place].max_frame
                 self.transcripts[place].read_frame(data)
-        for place, (role, transcript) in enumerate(zip(self.cast, self.transcripts, strict=True)):
+        for place, (role, transcript) in enumerate(zip(self.roles, self.transcripts, strict=True)):
             stream = b"".join(streams[place])
             transcript.read_stream(stream, is_route=role.is_route, may_be_cut=self.was_slow)
-            if role.options is None and self.first + place not in self.hellos:
+            if role.options is None and self.first + place not in self.connects:
                 assert not transcript.messages, "a client that has not logged in got messages"
             for messages in transcript.messages.values() if role.is_restricted else ():
                 for message in messages:
@@ -245,7 +248,7 @@ ACTIONS = {
     "r": Play.repeat,
     "h": Play.hang_up,
     "p": Play.ping,
-    "g": Play.change_rights,
+    "g": Play.change_permissions,
     "s": Play.slow_down,
     "t": Play.wait,
     "f": Play.send_frame,

@@ -13,7 +13,7 @@ from harness.certificates import Authority
 from harness.daemon import SUBDUCT, Daemon
 from harness.wire import TIMEOUT_S
 from monitoring.watched import Watched
-from subduct.server.monitoring.port import MOST_CONNECTIONS
+from subduct.server.monitoring.http_server import MAX_CONNECTIONS
 
 
 def dial(broker):
@@ -52,7 +52,7 @@ def test_malformed_http_is_refused_without_a_word_in_the_log(broker, request_byt
 
 
 def test_idle_connections_make_way_for_a_probe(broker):
-    idle = [broker.enter_context(dial(broker)) for _ in range(MOST_CONNECTIONS + 5)]
+    idle = [broker.enter_context(dial(broker)) for _ in range(MAX_CONNECTIONS + 5)]
     assert broker.get("/healthz") == {"status": "ok"}
     assert [each.recv(1) for each in idle[:6]] == [b""] * 6
 

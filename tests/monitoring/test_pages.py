@@ -8,9 +8,9 @@ from harness.wire import DatagramWire
 from monitoring.watched import Watched, start
 from subduct.control import Control
 from subduct.errors import SubductError
-from subduct.server.monitoring.listings import CLIENTS_AT_ONCE, SUBSCRIPTIONS_AT_ONCE
-from subduct.server.monitoring.notation import age, round_trip
+from subduct.server.monitoring.formats import rtt_text, uptime
 from subduct.server.monitoring.pages import PAGES
+from subduct.server.monitoring.subscriptions import CLIENTS_AT_ONCE, SUBSCRIPTIONS_AT_ONCE
 
 
 def names(connections):
@@ -133,6 +133,6 @@ def test_a_lame_duck_is_not_healthy():
 
 def test_durations_are_written_as_nats_server_writes_them():
     ages = {-1: "0s", 59.9: "59s", 3600: "1h0m0s", 366 * 86400 + 61: "1y1d0h1m1s"}
-    assert {seconds: age(seconds) for seconds in ages} == ages
+    assert {seconds: uptime(seconds) for seconds in ages} == ages
     trips = {0: "", 0.0002505: "250µs", 0.01: "10ms", 0.0015: "1.5ms", 20: "20s"}
-    assert {seconds: round_trip(seconds) for seconds in trips} == trips
+    assert {seconds: rtt_text(seconds) for seconds in trips} == trips

@@ -15,7 +15,7 @@ from harness.configured import Configured
 from harness.waiting import eventually
 from harness.wire import DatagramWire
 from subduct.control import Control
-from subduct.server.passwords import MOST_WAITING
+from subduct.server.auth.authenticator import MAX_WAITING
 
 PONG, REFUSED = b"PONG\r\n", b"-ERR 'Authorization Violation'\r\n"
 KEY = Ed25519PrivateKey.generate()
@@ -147,14 +147,14 @@ def test_a_client_with_no_credentials_is_the_no_auth_user_and_held_to_its_rights
 def test_hashing_stalls_neither_traffic_nor_other_logins_nor_the_exit(start):
     slow = {"user": "slow", "password": ENDLESS}
     broker = start({"authorization": {"users": [slow, USERS[0]], "timeout": 30}})
-    waiting = [broker.dial(greet=False) for _ in range(MOST_WAITING + 1)]
+    waiting = [broker.dial(greet=False) for _ in range(MAX_WAITING + 1)]
     for number, client in enumerate(waiting):
         client.send(b'CONNECT {"user":"slow","pass":"%d"}\r\n' % number)
     broker.daemon.wait_for_log("passwords are waiting to be checked")
     client = broker.dial(user="plain", password="pläin")
     assert client.ask(b"SUB a 1\r\nPUB a 0\r\n\r\n") == b"MSG a 1 0\r\n\r\n"
     control = Control(broker.daemon.control)
-    eventually(lambda: control.status()["connections"] == MOST_WAITING + 1)
+    eventually(lambda: control.status()["connections"] == MAX_WAITING + 1)
     threads = Path(f"/proc/{broker.daemon.process.pid}/task").iterdir()
     assert max(os.getpriority(os.PRIO_PROCESS, int(each.name)) for each in threads) >= 10
     assert broker.daemon.stop() == 0

@@ -7,7 +7,7 @@ import bcrypt
 import pytest
 
 from harness.configured import users
-from subduct.server.passwords import MOST_WAITING
+from subduct.server.auth.authenticator import MAX_WAITING
 
 REFUSED = b"-ERR 'Authorization Violation'\r\n"
 PUB = b"PUB %b 0\r\n\r\n"
@@ -102,10 +102,10 @@ def test_reloads_under_load_lose_nothing_and_leak_nothing(start):
 
 def test_a_reload_that_hashes_many_passwords_anew_keeps_their_clients(start):
     def config(stored):
-        listed = [{"user": f"u{n}", "password": stored()} for n in range(MOST_WAITING + 40)]
+        listed = [{"user": f"u{n}", "password": stored()} for n in range(MAX_WAITING + 40)]
         return {"authorization": {"users": listed, "timeout": 30}}
 
     broker = start(config(lambda: "p"))
-    clients = [broker.log_in(f"u{n}") for n in range(MOST_WAITING + 40)]
+    clients = [broker.log_in(f"u{n}") for n in range(MAX_WAITING + 40)]
     assert broker.reload(config(lambda: bcrypt.hashpw(b"p", bcrypt.gensalt(4)).decode())) is None
     assert {client.ask() for client in clients} == {b""}

@@ -5,7 +5,7 @@ import sys
 
 CHURN = """
 import contextlib, gc, sys
-from subduct.server.garbage import rare_full_collections
+from subduct.server.base.garbage_collection import rare_full_collections
 
 def new():
     made = []

@@ -6,7 +6,6 @@ import json
 import os
 import socket
 import stat
-import struct
 import tempfile
 import zlib
 from pathlib import Path
@@ -91,9 +90,13 @@ def only_daemon() -> Path:
             raise SubductError(f"several daemons are running: give --control one of {listed}")
 
 
+def peer_pid(connection: socket.socket) -> int:
+    """The process at the other end of a Unix socket, or 0 if it is in another pid namespace."""
+    return connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # The first int of three.
+
+
 def _refuse_if_stopped(connection: socket.socket) -> None:
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    (pid,) = struct.unpack_from("i", credentials)
+    pid = peer_pid(connection)
     with contextlib.suppress(OSError):  # It may be in another pid namespace.
         if Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("T"):
             raise SubductError(f"the daemon is stopped: resume it with `kill -CONT {pid}`")

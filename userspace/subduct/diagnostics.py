@@ -15,7 +15,7 @@ from subduct.core.policy import Limits
 from subduct.core.router import Router
 from subduct.core.tuning import Tuning
 from subduct.frame import new_secret
-from subduct.server.sockets import UDP_BUFFER_BYTES
+from subduct.server.net.listeners import UDP_BUFFER_BYTES
 from subduct_kernel.errors import KernelError
 from subduct_kernel.layout import Capacity
 from subduct_kernel.loader.hooks import has_tcx

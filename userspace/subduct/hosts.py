@@ -1,6 +1,8 @@
-"""Host names and IP addresses as text."""
+"""Host names and IP addresses."""
 
 import ipaddress
+
+IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 def host_and_port(host: str, port: int) -> str:
@@ -17,3 +19,8 @@ def is_ip(text: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def unmapped(address: IpAddress) -> IpAddress:
+    """A dual-stack socket shows an IPv4 peer as ::ffff:a.b.c.d. This gives back a.b.c.d."""
+    return getattr(address, "ipv4_mapped", None) or address

@@ -4,18 +4,12 @@ import contextlib
 import errno
 import grp
 import os
-import pwd
 import stat
 from pathlib import Path
 
+from subduct.errors import user_name
+
 MAX_LINKS = 40
-
-
-def _name(user: int) -> str:
-    try:
-        return pwd.getpwuid(user).pw_name
-    except KeyError:
-        return str(user)
 
 
 def _is_trusted(user: int) -> bool:
@@ -31,13 +25,15 @@ def _is_private(path: Path, status: os.stat_result) -> bool:
         group = grp.getgrgid(status.st_gid)
     except KeyError:
         return False
-    return group.gr_name in ("root", _name(status.st_uid)) and set(group.gr_mem) <= {group.gr_name}
+    return group.gr_name in ("root", user_name(status.st_uid)) and set(group.gr_mem) <= {
+        group.gr_name
+    }
 
 
 def _check(path: Path, status: os.stat_result) -> None:
     mode = status.st_mode
     if not _is_trusted(status.st_uid):
-        why = f"{path} belongs to the user {_name(status.st_uid)}, so root does not trust it"
+        why = f"{path} belongs to the user {user_name(status.st_uid)}, so root does not trust it"
         raise PermissionError(errno.EACCES, f"{why} (`chown root` mends that)")
     is_shared = mode & stat.S_IWOTH or (mode & stat.S_IWGRP and not _is_private(path, status))
     if is_shared and (stat.S_ISREG(mode) or (stat.S_ISDIR(mode) and not mode & stat.S_ISVTX)):

@@ -11,7 +11,7 @@ from subduct.config.keys import authorization, cluster, permissions, subduct_blo
 from subduct.config.keys import websocket as websocket_block
 from subduct.config.load import load
 from subduct.config.syntax import parser
-from subduct.config.syntax.sources import included_path
+from subduct.config.syntax.parser import included_path
 from subduct.core.policy import Limits
 from subduct.core.replay import SteppedWorker
 from subduct.core.rights import Grant

@@ -4,7 +4,7 @@ import re
 import zlib
 
 from subduct.config.settings import WebSocket
-from subduct.server.bridge.frames import Frames
+from subduct.server.net.bridge.websocket import WebSocketLayer
 
 REQUEST = (
     b"GET / HTTP/1.1\r\nHost: a.example\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
@@ -52,7 +52,7 @@ def invent(random):
 
 
 def feed(settings, pieces):
-    layer, plain, replies = Frames(settings, secure=False), [], []
+    layer, plain, replies = WebSocketLayer(settings, secure=False), [], []
     for piece in pieces:
         plain.append(bytes(layer.unwrap(piece)))
         while layer.has_more:
@@ -60,7 +60,7 @@ def feed(settings, pieces):
         replies.append(layer.replies())
         if layer.ended:
             break
-    return b"".join(plain), b"".join(replies), layer.farewell(), layer.fault
+    return b"".join(plain), b"".join(replies), layer.close_bytes(), layer.fault
 
 
 def check(data):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from subduct import __version__
 from subduct.config import flags
-from subduct.config.command_line import CommandLine, UsageError, parse_command_line
+from subduct.config.flags import CommandLine, UsageError, parse_command_line
 from subduct.config.keys import tls
 from subduct.config.settings import Settings
 from subduct.config.syntax import values
@@ -58,11 +58,11 @@ def _check_or_run(line: CommandLine) -> int:
         return 0
     from subduct.server import daemon
 
-    daemon.run(settings, partial(_read_again, file, line) if file else None)
+    daemon.run(settings, partial(_reload_settings, file, line) if file else None)
     return 0
 
 
-def _read_again(file: Path, line: CommandLine) -> Settings:
+def _reload_settings(file: Path, line: CommandLine) -> Settings:
     from subduct.config.load import load
 
     if file.is_fifo() or file.is_char_device():  # It would now be empty, and so drop every login.

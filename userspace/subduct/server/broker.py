@@ -1,62 +1,51 @@
-"""The parts of a running broker, and what can be asked of it as a whole."""
+"""Joins the parts of a running broker, reloads them together, and reports their status."""
 
 import asyncio
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from subduct.config.checks import check_reload
 from subduct.config.settings import Settings
 from subduct.errors import SubductError
-from subduct.server.clients import Clients
-from subduct.server.datagrams import Datagrams
-from subduct.server.footing import Footing
-from subduct.server.logs import open_log, use_log
-from subduct.server.passwords import Passwords
-from subduct.server.ports import port_of
-from subduct.server.profile import Profile
-from subduct.server.switchboard import Switchboard
-from subduct.server.team import Team
-from subduct.server.threads import OnFailure
-from subduct.server.wrapping import Contexts, Wrapping
-
-if TYPE_CHECKING:
-    from subduct.server.cluster.mesh import Mesh
+from subduct.server.auth.authenticator import PasswordChecker
+from subduct.server.base.logs import open_log, use_log
+from subduct.server.base.server_info import ServerInfo
+from subduct.server.base.threads import OnFailure
+from subduct.server.bootstrap import Resources
+from subduct.server.clients.client import Clients
+from subduct.server.datagram.sessions import Sessions
+from subduct.server.net.listeners import port_of
+from subduct.server.net.tls_termination import TlsContexts, TlsTermination
+from subduct.server.workers.dispatcher import EventDispatcher
+from subduct.server.workers.pool import WorkerPool
 
 
 class Broker:
-    def __init__(self, settings: Settings, footing: Footing, on_failure: OnFailure) -> None:
-        ports, contexts, self.router, self.offloader = footing
-        sockets, self.ports = ports.clients, ports
-        self.profile = Profile(settings, sockets.port, port_of(ports.websocket))
-        self.wrapping = Wrapping(contexts, on_failure)
-        self.team = Team(settings, self.router, sockets)
-        self.team.configure(settings)
-        self.switchboard = Switchboard(self.router, self.team, self.offloader.lower)
-        self.passwords = Passwords(on_failure)
-        self._datagrams = Datagrams(self.profile, self.team, sockets.udp[0], self.offloader)
-        self.clients = Clients(
-            self.profile, self.team, self.switchboard, self._datagrams, self.passwords
-        )
-        self.mesh = self._make_mesh() if ports.cluster else None
+    def __init__(self, settings: Settings, resources: Resources, on_failure: OnFailure) -> None:
+        listeners, contexts, self.router, self.offloader = resources
+        client_port, self.listeners = listeners.client_port, listeners
+        server = self.server = ServerInfo(settings, client_port.port, port_of(listeners.websocket))
+        self.termination = TlsTermination(contexts, on_failure)
+        pool = self.pool = WorkerPool(settings, self.router, client_port)
+        pool.configure(settings)
+        self.dispatcher = EventDispatcher(self.router, pool, self.offloader.lower_fence)
+        self._sessions = Sessions(server, pool, client_port.udp[0], self.offloader)
+        passwords = PasswordChecker(on_failure)
+        self.clients = Clients(server, self.dispatcher, self._sessions, passwords)
+        self.cluster = None
+        if listeners.cluster:
+            from subduct.server.cluster.membership import Membership  # Most daemons never need it.
 
-    def _make_mesh(self) -> "Mesh":
-        from subduct.server.cluster.mesh import Mesh
+            port, send_info = port_of(listeners.cluster), self.clients.send_info
+            self.cluster = Membership(
+                server, port, self.dispatcher, self.termination, passwords, send_info
+            )
 
-        return Mesh(
-            self.profile,
-            port_of(self.ports.cluster),
-            self.team,
-            self.switchboard,
-            self.wrapping,
-            self.passwords,
-            self.clients.inform,
-        )
-
-    async def reconfigure(self, settings: Settings) -> None:
-        """All that can fail comes first, and leaves the old settings in force."""
-        old = self.profile.settings
+    async def reload(self, settings: Settings) -> None:
+        """Every step that can fail comes first, so a failure leaves the old settings in force."""
+        old = self.server.settings
         check_reload(old, settings)
-        contexts, handler = Contexts.of(settings), open_log(settings.logging)
+        contexts, handler = TlsContexts.of(settings), open_log(settings.logging)
         if settings.offload != old.offload:
             try:
                 await asyncio.wrap_future(self.offloader.switch(settings.offload))
@@ -64,35 +53,36 @@ class Broker:
                 handler.close()
                 raise
         use_log(handler, settings.logging)
-        self.profile.settings, self.profile.configured = settings, time.time()
-        self.wrapping.contexts = contexts
-        self.team.configure(settings)
-        await self.clients.reconsider()
-        if self.mesh:
-            await self.mesh.reconsider()
+        self.server.settings, self.server.config_loaded = settings, time.time()
+        self.termination.contexts = contexts
+        self.pool.configure(settings)
+        await self.clients.reload()
+        if self.cluster:
+            await self.cluster.reload()
         if settings.limits.max_payload != old.limits.max_payload:
-            self.clients.inform()
+            self.clients.send_info()
             for client in self.clients.by_id.values():
-                self._datagrams.update(client)
+                if client.session:
+                    self._sessions.update(client.session)
         await asyncio.wrap_future(self.offloader.sync())
 
     def count_frames_read(self) -> int:
-        """From any thread."""
-        return sum(worker.counters["frames_in"] for worker in self.team.workers)
+        """May be called from any thread."""
+        return sum(worker.counters["frames_in"] for worker in self.pool.workers)
 
     async def status(self) -> dict[str, Any]:
-        self.switchboard.read_journal()
+        self.dispatcher.dispatch()
         kernel = await asyncio.wrap_future(self.offloader.status())
-        settings = self.profile.settings
-        drops = self.team.total(lambda worker: worker.drops) | {
-            "failed_handshake": self._datagrams.failed_handshakes,
-            "socket_full": self.ports.clients.overflows,
+        settings = self.server.settings
+        drops = self.pool.total(lambda worker: worker.drops) | {
+            "failed_handshake": self._sessions.failed_handshakes,
+            "socket_full": self.listeners.client_port.overflows,
         }
         return kernel | {
-            "io": self.team.engine,
+            "io": self.pool.engine,
             "workers": settings.workers,
             "tuning": settings.tuning.switches,
             "connections": len(self.clients),
             "subscriptions": self.router.subscriptions,
-            "userspace": self.team.total(lambda worker: worker.counters) | {"drops": drops},
+            "userspace": self.pool.total(lambda worker: worker.counters) | {"drops": drops},
         }

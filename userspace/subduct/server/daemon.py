@@ -1,8 +1,7 @@
-"""A broker's life: it starts the parts, obeys signals, and takes the parts down in reverse."""
+"""The daemon: it starts the broker's parts, obeys signals, and stops the parts in reverse."""
 
 import asyncio
 import contextlib
-import functools
 import signal
 import socket
 from collections.abc import Callable, Coroutine
@@ -10,21 +9,24 @@ from typing import Any
 
 from subduct.config.settings import Settings
 from subduct.errors import SubductError
-from subduct.server import commands, lame_duck, process
-from subduct.server.announcement import announce
+from subduct.server import readiness
+from subduct.server.base.garbage_collection import rare_full_collections
+from subduct.server.base.logs import keep_standard_error, log, open_log, use_log
+from subduct.server.base.protocol import Refusal
+from subduct.server.base.threads import STOP_SIGNALS
+from subduct.server.bootstrap import Resources, bootstrap
 from subduct.server.broker import Broker
+from subduct.server.clients.accept import ClientAcceptor
+from subduct.server.clients.client import Clients
 from subduct.server.control_socket import serve_control
-from subduct.server.descriptors import files_for_clients
-from subduct.server.doors import Doors
-from subduct.server.footing import Footing, gain_footing
-from subduct.server.garbage import rare_full_collections
-from subduct.server.logs import keep_standard_error, log, open_log, use_log
-from subduct.server.threads import STOPS
 
-# A shutdown waits for pending output as long as some of it moves, and a connection may linger.
+# A shutdown waits for pending output until none has moved for this long, or `linger_s` has passed.
 SHUTDOWN_IDLE_S = 1.0
+SHUTDOWN = Refusal("", "Server Shutdown")
+LAME_DUCK_MAX_GAP_S = 1
+LAME_DUCK_POLL_S = 0.1
 
-ReadAgain = Callable[[], Settings]
+Loader = Callable[[], Settings]
 
 
 def _check_interfaces(names: tuple[str, ...]) -> None:
@@ -34,63 +36,80 @@ def _check_interfaces(names: tuple[str, ...]) -> None:
             raise SubductError(f"no interface {name!r}: give --iface one of {', '.join(present)}")
 
 
+async def _close_gradually(clients: Clients, settings: Settings) -> None:
+    """Closes the clients one by one, so that they do not all land on another node at once."""
+    loop = asyncio.get_running_loop()
+    due = loop.time() + settings.lame_duck_grace_s
+    while clients and loop.time() < due:
+        await asyncio.sleep(min(LAME_DUCK_POLL_S, due - loop.time()))
+    if not clients:
+        return
+    log.info("Closing existing clients")
+    spread_s = settings.lame_duck_s - settings.lame_duck_grace_s
+    gap_s = min(LAME_DUCK_MAX_GAP_S, spread_s / len(clients))
+    for client in list(clients.by_id.values()):
+        if not client.close_reason:
+            await asyncio.sleep(due - loop.time())
+            clients.close(client, SHUTDOWN)
+            due += gap_s
+
+
 class Daemon:
-    def __init__(self, settings: Settings, footing: Footing, read_again: ReadAgain | None) -> None:
-        self._ports, self._read_again = footing.ports, read_again
+    def __init__(self, settings: Settings, resources: Resources, load: Loader | None) -> None:
+        self._listeners, self._load = resources.listeners, load
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
-        broker = self._broker = Broker(settings, footing, self._fail)
-        files = files_for_clients(settings)
-        self._doors = Doors(broker.profile, broker.clients, broker.wrapping, files)
+        broker = self._broker = Broker(settings, resources, self._fail)
+        self._acceptor = ClientAcceptor(broker.server, broker.clients, broker.termination)
         self._reloading = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_ready = asyncio.Event()
 
     async def run(self) -> None:
-        for number in STOPS:
+        for number in STOP_SIGNALS:
             self._loop.add_signal_handler(number, self._end, None)
         self._loop.add_signal_handler(signal.SIGHUP, lambda: self._spawn(self._reload()))
         self._loop.add_signal_handler(signal.SIGUSR1, self._reopen_log)
-        self._loop.add_signal_handler(signal.SIGUSR2, lambda: self._spawn(self._retire()))
+        self._loop.add_signal_handler(signal.SIGUSR2, lambda: self._spawn(self._lame_duck()))
         self._loop.set_exception_handler(self._on_exception)
         async with contextlib.AsyncExitStack() as parts:
             await self._start(parts)
             self._is_ready.set()
             await self._ended
             log.info("Initiating Shutdown...")
-            process.notify_systemd("STOPPING=1")
+            readiness.notify_systemd("STOPPING=1")
         log.info("Server Exiting..")
 
     async def _start(self, parts: contextlib.AsyncExitStack) -> None:
-        broker, ports, settings = self._broker, self._ports, self._broker.profile.settings
-        parts.callback(broker.wrapping.stop)
-        broker.team.start(self._fail)
-        parts.callback(broker.team.stop)
+        broker, listeners, settings = self._broker, self._listeners, self._broker.server.settings
+        parts.callback(broker.termination.stop)
+        broker.pool.start(self._fail)
+        parts.callback(broker.pool.stop)
         broker.offloader.start(self._fail, broker.count_frames_read)
         parts.callback(broker.offloader.stop)
         await self._unless_ended(asyncio.wrap_future(broker.offloader.switch(settings.offload)))
         monitoring = None
-        if ports.monitoring:
-            from subduct.server.monitoring import serve_monitoring  # aiohttp is slow to import.
+        if listeners.monitoring:
+            from subduct.server.monitoring.http_server import serve_monitoring  # A slow import.
 
-            monitoring = serve_monitoring(ports.monitoring, broker)
-        ports.listen()  # Nothing slow follows, so no client is accepted and then left in silence.
-        parts.enter_context(process.run_files(settings, ports))  # A launcher dials on seeing them.
-        self._loop.add_reader(broker.router.client_bell, broker.switchboard.read_journal)
+            monitoring = serve_monitoring(listeners.monitoring, broker)
+        # Nothing slow may follow: from here on clients connect, as do launchers that see the files.
+        listeners.listen()
+        parts.enter_context(readiness.run_files(settings, listeners))
+        self._loop.add_reader(broker.router.client_bell, broker.dispatcher.dispatch)
         parts.callback(self._loop.remove_reader, broker.router.client_bell)
-        parts.push_async_callback(self._flush)
-        if ports.control:
-            answer = functools.partial(commands.answer, broker)
-            await parts.enter_async_context(serve_control(ports.control, answer))
+        parts.push_async_callback(self._close_connections)
+        if listeners.control:
+            await parts.enter_async_context(serve_control(listeners.control, broker))
         if monitoring:
             await parts.enter_async_context(monitoring)
-        if broker.mesh and ports.cluster:
-            await broker.mesh.open(ports.cluster)
-            parts.callback(broker.mesh.close)
-        self._doors.open(ports.doors)
-        parts.callback(self._doors.close)
-        announce(broker.profile, ports, broker.clients.logins.gates, broker.team.engine)
-        process.notify_systemd("READY=1")
+        if broker.cluster and listeners.cluster:
+            await broker.cluster.open(listeners.cluster)
+            parts.callback(broker.cluster.close)
+        self._acceptor.open(listeners.by_transport)
+        parts.callback(self._acceptor.close)
+        readiness.log_start(broker)
+        readiness.notify_systemd("READY=1")
 
     async def _unless_ended(self, step: asyncio.Future[None]) -> None:
         """Waits for a step that would never finish if its thread failed."""
@@ -110,12 +129,13 @@ class Daemon:
     def _on_exception(self, _loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         error = context.get("exception", RuntimeError(context["message"]))
         if isinstance(error, OSError) and context.keys() & {"socket", "transport"}:
-            log.error("%s: %s", context["message"], error)  # One connection's, or a passing want.
+            # The error concerns one connection, or is a passing shortage.
+            log.error("%s: %s", context["message"], error)
         else:
             self._end(error)
 
     def _fail(self, error: BaseException) -> None:
-        """From any thread. A broker that has lost a part exits, rather than limp on."""
+        """May be called from any thread. The daemon exits if any of its parts fails."""
         self._loop.call_soon_threadsafe(self._end, error)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
@@ -125,19 +145,19 @@ class Daemon:
 
     async def _reload(self) -> None:
         await self._is_ready.wait()
-        if not self._read_again:
+        if not self._load:
             log.error("Failed to reload server configuration: it was not started with -c FILE")
             return
         async with self._reloading:
             try:
-                await self._broker.reconfigure(await asyncio.to_thread(self._read_again))
+                await self._broker.reload(await asyncio.to_thread(self._load))
             except (SubductError, OSError) as error:
                 log.error("Failed to reload server configuration: %s", error)
             else:
                 log.info("Reloaded server configuration")
 
     def _reopen_log(self) -> None:
-        settings = self._broker.profile.settings.logging
+        settings = self._broker.server.settings.logging
         try:
             use_log(open_log(settings), settings)
         except SubductError as error:
@@ -145,49 +165,49 @@ class Daemon:
         else:
             log.info("File log re-opened" if settings.file else "There is no log file to reopen")
 
-    async def _retire(self) -> None:
+    async def _lame_duck(self) -> None:
         await self._is_ready.wait()
         broker = self._broker
-        if broker.profile.is_lame_duck:
+        if broker.server.is_lame_duck:
             return
         log.info("Entering lame duck mode, stop accepting new clients")
-        self._doors.close()
-        broker.profile.is_lame_duck = True
-        if broker.mesh:
-            broker.mesh.publicise()
-        broker.clients.inform()
-        await lame_duck.send_away(broker.clients, broker.profile.settings)
+        self._acceptor.close()
+        broker.server.is_lame_duck = True
+        if broker.cluster:
+            broker.cluster.send_info()
+        broker.clients.send_info()
+        await _close_gradually(broker.clients, broker.server.settings)
         self._end(None)
 
-    async def _flush(self) -> None:
+    async def _close_connections(self) -> None:
         broker = self._broker
         for task in self._tasks:
             task.cancel()
         for client in broker.clients.by_id.values():
-            if client.errand:
-                broker.clients.dismiss(client, lame_duck.SHUTDOWN)
-        for worker in broker.team.workers:
+            if client.task:
+                broker.clients.close(client, SHUTDOWN)
+        for worker in broker.pool.workers:
             worker.close_all()
-        moved, writes = self._loop.time(), 0
-        deadline = moved + broker.profile.settings.linger_s
-        while any(worker.connections for worker in broker.team.workers):
+        progress_at, writes = self._loop.time(), 0
+        deadline = progress_at + broker.server.settings.linger_s
+        while any(worker.connections for worker in broker.pool.workers):
             now, before = self._loop.time(), writes
-            writes = broker.team.total(lambda worker: worker.counters)["writes"]
-            moved = moved if writes == before else now
-            if now > min(moved + SHUTDOWN_IDLE_S, deadline):
+            writes = broker.pool.total(lambda worker: worker.counters)["writes"]
+            progress_at = progress_at if writes == before else now
+            if now > min(progress_at + SHUTDOWN_IDLE_S, deadline):
                 break
             await asyncio.sleep(0.005)
 
 
-async def _serve(settings: Settings, footing: Footing, read_again: ReadAgain | None) -> None:
-    await Daemon(settings, footing, read_again).run()
+async def _serve(settings: Settings, resources: Resources, load: Loader | None) -> None:
+    await Daemon(settings, resources, load).run()
 
 
-def run(settings: Settings, read_again: ReadAgain | None = None) -> None:
-    """Serves until SIGINT or SIGTERM. On SIGHUP it takes the settings from ``read_again``."""
+def run(settings: Settings, load: Loader | None = None) -> None:
+    """Serves until SIGINT or SIGTERM. On SIGHUP it gets the new settings from ``load``."""
     keep_standard_error()
     _check_interfaces(settings.interfaces)
     with rare_full_collections(), contextlib.ExitStack() as opened:
-        footing = gain_footing(settings, opened)
+        resources = bootstrap(settings, opened)
         use_log(open_log(settings.logging), settings.logging)
-        asyncio.run(_serve(settings, footing, read_again))
+        asyncio.run(_serve(settings, resources, load))

@@ -1,4 +1,4 @@
-"""``--run-as``. Capabilities belong to a thread, so this is done before there is a second one."""
+"""Gives up root, for ``--run-as``. Capabilities are per thread, so no other may exist yet."""
 
 import contextlib
 import ctypes
@@ -8,8 +8,6 @@ import os
 import pkgutil
 import pwd
 
-import subduct.config
-import subduct.server
 from subduct.core.engines import load_engine
 from subduct.errors import SubductError
 from subduct_kernel.loader.toolchain import CAP_NET_ADMIN
@@ -27,14 +25,14 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _import_everything() -> None:
-    """The user may be unable to read the installation, as when that is under /root."""
-    for package in subduct.server, subduct.config:
+    """Later, the user may be unable to read the installation, as when that is under /root."""
+    for package in map(importlib.import_module, ["subduct.server", "subduct.config"]):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
     for name in LATE_IMPORTS:
         importlib.import_module(name)
     for engine in "uring", "epoll":
-        with contextlib.suppress(OSError):  # The team reports it.
+        with contextlib.suppress(OSError):  # The worker pool reports the failure.
             load_engine(engine)
 
 
@@ -42,13 +40,13 @@ def _prctl(option: int, value: int) -> int:
     return int(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
 
-def _succeed(result: int) -> None:
+def _check_errno(result: int) -> None:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def become(user: pwd.struct_passwd, *, offloads: bool) -> None:
-    """For good. To attach programs that are loaded, and to follow neighbours, takes NET_ADMIN."""
+    """There is no way back. Offload keeps NET_ADMIN, to attach programs and follow neighbours."""
     if os.geteuid() not in (0, user.pw_uid):
         raise SubductError(f"cannot run as {user.pw_name}: only root can become another user")
     _import_everything()
@@ -59,15 +57,15 @@ def become(user: pwd.struct_passwd, *, offloads: bool) -> None:
                 if _prctl(PR_CAPBSET_READ, each) < 0:
                     break
                 if not kept >> each & 1:
-                    _succeed(_prctl(PR_CAPBSET_DROP, each))
-            _succeed(_prctl(PR_SET_KEEPCAPS, True))
+                    _check_errno(_prctl(PR_CAPBSET_DROP, each))
+            _check_errno(_prctl(PR_SET_KEEPCAPS, True))
             os.initgroups(user.pw_name, user.pw_gid)
             os.setresgid(*[user.pw_gid] * 3)
             os.setresuid(*[user.pw_uid] * 3)
         header = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION, 0)
         effective_and_permitted = (ctypes.c_uint32 * 6)(kept, kept)
-        _succeed(_libc.capset(header, effective_and_permitted))
-        _succeed(_prctl(PR_SET_NO_NEW_PRIVS, True))
+        _check_errno(_libc.capset(header, effective_and_permitted))
+        _check_errno(_prctl(PR_SET_NO_NEW_PRIVS, True))
     except OSError as error:
         raise SubductError(
             f"cannot run as {user.pw_name}: {error.strerror}: "

@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import socket
-import struct
 from pathlib import Path
 
 from subduct import control
@@ -61,13 +60,12 @@ def _daemon_pid(path: Path | None, name: str) -> int:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(control.TIMEOUT_S)
             connection.connect(os.fspath(path))
-            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            pid = control.peer_pid(connection)
     except SubductError as error:
         raise SubductError(f"{error}; {cure}") from None
     except OSError as error:
         cause = error.strerror or error
         raise SubductError(f"no daemon answers at {path}: {cause}: check it, {cure}") from None
-    pid: int = struct.unpack_from("i", credentials)[0]
     if not pid:
         raise SubductError(f"the daemon at {path} is in another pid namespace: signal it there")
     return pid

@@ -61,9 +61,8 @@ def read_tls(parent: Block, *, always_verify: bool = False) -> Tls | None:
         curves=block.get("curve_preferences", lambda node: _names(node, CURVES), ()),
         pinned_certs=block.get("pinned_certs", _pins, frozenset()),
     )
-    _check_files(
-        tls, block.locate("cert_file") if block.locate("cert_file").is_flag else block.node
-    )
+    cert = block.locate("cert_file")
+    _check_files(tls, cert if cert.is_flag else block.node)
     return tls
 
 

@@ -3,13 +3,7 @@
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from subduct.config.keys import unsupported
-from subduct.config.keys.authorization import (
-    LOGIN_KEYS,
-    has_user_list,
-    read_login,
-    read_no_auth_user,
-)
+from subduct.config.keys import authorization, unsupported
 from subduct.config.keys.tls import read_tls
 from subduct.config.settings import Authorization, WebSocket
 from subduct.config.syntax import addresses, values
@@ -22,7 +16,7 @@ KEYS = key_table(
     *("handshake_timeout", "compression compress", "authorization authentication", "no_auth_user"),
     *unsupported.spellings(unsupported.WEBSOCKET),
 )
-AUTHORIZATION_KEYS = key_table(*LOGIN_KEYS, "token", "timeout")
+AUTHORIZATION_KEYS = key_table(*authorization.LOGIN_KEYS, "token", "timeout")
 
 
 def read_websocket(top: Block, general: Authorization) -> WebSocket | None:
@@ -62,11 +56,11 @@ def _origins(node: Node) -> tuple[str, ...]:
 
 def _authorization(top: Block, websocket: Block, general: Authorization) -> Authorization | None:
     block = websocket.child("authorization", AUTHORIZATION_KEYS)
-    token, single = read_login(block)
+    token, single = authorization.read_login(block)
     timeout_s = block.get("timeout", values.seconds, 0)
     own = replace(general, timeout_s=timeout_s or general.timeout_s)
-    listed = general.users if has_user_list(top) else ()
-    no_auth_user = read_no_auth_user(websocket, listed)
+    listed = general.users if authorization.has_user_list(top) else ()
+    no_auth_user = authorization.read_no_auth_user(websocket, listed)
     if token or single:
         if listed:
             place = block.locate("token" if token else "user")

@@ -1,14 +1,15 @@
 """Turns a configuration file into a tree of nodes, with its includes and variables resolved."""
 
 import contextlib
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from subduct.config.syntax.node import Node
 from subduct.config.syntax.scanner import Scanner
-from subduct.config.syntax.sources import Sources, included_path
-from subduct.errors import SubductError
+from subduct.errors import SubductError, cause_of
+from subduct.trusted_paths import trusted
 
 MAX_NESTING = 32
 _NODE_BYTES = 16
@@ -16,17 +17,83 @@ _BCRYPT = re.compile(r"\$2[abxy]\$")
 _SECRET_KEY = re.compile("pass|pw|token|secret|auth|key|seed|route|url", re.IGNORECASE)
 _STRUCTURED = re.compile(r"""[\[{"']|\$(?!2[abxy]\$)""")
 
+MAX_BYTES = 8 << 20
+MAX_FILES = 1000
+MAX_CHAINED = 16
+MAX_EXPANDED_BYTES = 32 << 20
+
 
 def parse(path: Path, environment: Mapping[str, str]) -> Node:
-    sources = Sources(environment)
+    sources = _Sources(environment)
     with sources.file(path) as scanner:
         return Node(_Parser(scanner, sources, path, 0).file(), scanner.where)
+
+
+class _Sources:
+    """Opens the files and environment variables of one configuration, and bounds their size."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.environment = environment
+        self._bytes_left, self._expansion_left = MAX_BYTES, MAX_EXPANDED_BYTES
+        self._files_left = MAX_FILES
+        self._open: dict[object, str] = {}
+
+    @contextlib.contextmanager
+    def file(self, path: Path, included_at: str = "") -> Iterator[Scanner]:
+        name = str(path) if str(path).isprintable() else ascii(str(path))
+        failure = f"{included_at}: cannot include {name}" if included_at else f"cannot read {name}"
+        self._files_left -= 1
+        if self._files_left < 0:
+            raise SubductError(f"{failure}: a configuration may read {MAX_FILES:,} files")
+        try:
+            if included_at and path.exists() and not path.is_file():
+                raise SubductError(f"{failure}: it is not a regular file")  # A pipe would block.
+            with trusted(path).open("rb") as file:
+                status = os.fstat(file.fileno())
+                data = file.read(self._bytes_left + 1)
+        except OSError as error:
+            raise SubductError(f"{failure}: {cause_of(error)}") from None
+        except UnicodeEncodeError:
+            raise SubductError(f"{failure}: the name needs a UTF-8 locale") from None
+        with self._within((status.st_dev, status.st_ino), name, included_at):
+            self._bytes_left -= len(data)
+            if self._bytes_left < 0:
+                raise SubductError(f"{failure}: the files may hold {MAX_BYTES >> 20} MiB in all")
+            # Other encodings do no harm in comments, so the scanner judges word by word.
+            yield Scanner(data.decode("utf-8-sig", "surrogateescape"), name)
+
+    @contextlib.contextmanager
+    def variable(self, name: str, used_at: str) -> Iterator[Scanner]:
+        text = self.environment[name]
+        self.count_expansion(len(text) + 64, used_at)
+        with self._within(name, f"${name}", used_at):
+            yield Scanner(text.strip(), f"{used_at}: in ${name}", has_lines=False)
+
+    def count_expansion(self, size: int, where: str) -> None:
+        self._expansion_left -= size
+        if self._expansion_left < 0:
+            raise SubductError(f"{where}: variables expand to over {MAX_EXPANDED_BYTES >> 20} MiB")
+
+    @contextlib.contextmanager
+    def _within(self, identity: object, name: str, where: str) -> Iterator[None]:
+        if identity in self._open:
+            cycle = list(self._open.values())[list(self._open).index(identity) :]
+            raise SubductError(f"{where}: this makes a cycle: {' -> '.join([*cycle, name])}")
+        if len(self._open) > MAX_CHAINED:
+            raise SubductError(
+                f"{where}: includes and environment variables may be {MAX_CHAINED} deep"
+            )
+        self._open[identity] = name
+        try:
+            yield
+        finally:
+            del self._open[identity]
 
 
 class _Parser:
     """Reads one file, or one environment variable. Neither sees the variables of another."""
 
-    def __init__(self, scanner: Scanner, sources: Sources, path: Path, depth: int) -> None:
+    def __init__(self, scanner: Scanner, sources: _Sources, path: Path, depth: int) -> None:
         self._scanner, self._sources, self._path, self._depth = scanner, sources, path, depth
         self._scopes: list[dict[str, Node]] = []
         self._secret_end = -1
@@ -171,3 +238,9 @@ class _Parser:
 
 def _text(text: str, label: str, where: str, *, is_quoted: bool = False) -> Node:
     return Node(text, where, label, is_quoted, size=_NODE_BYTES + len(text))
+
+
+def included_path(including: Path, name: str) -> Path:
+    # nats-server looks for an absolute path, too, under the including file's folder.
+    beside = Path(os.path.normpath(f"{including.parent}/{name}"))
+    return Path(name) if name.startswith("/") and not os.path.lexists(beside) else beside

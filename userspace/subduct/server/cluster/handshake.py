@@ -1,41 +1,54 @@
-"""The first lines on a route. They are read here, one by one, and all the rest by the core."""
+"""Turns a connection into a route, whether this node accepted it or solicited it.
+
+The first INFO and CONNECT are read here, a line at a time. The core reads all that follows.
+"""
 
 import asyncio
 import contextlib
+import ipaddress
 import socket
-from typing import Any
+from collections.abc import AsyncIterator
+from typing import Any, Protocol
 
-from subduct.server.cluster.node import Login, Node
-from subduct.server.greeting import Refusal, json_line, read_fields
-from subduct.server.listeners import peek
-from subduct.server.logs import quoted
-from subduct.server.profile import Profile
+from subduct.config.settings import Cluster
+from subduct.hosts import is_ip, unmapped
+from subduct.server.auth.authenticator import violation
+from subduct.server.base.logs import log, quoted
+from subduct.server.base.protocol import Refusal, json_line, protocol_error, read_fields
+from subduct.server.base.server_info import ServerInfo
+from subduct.server.cluster.node import Address, Login, Node, parse_route_url
+from subduct.server.cluster.routes import Route
+from subduct.server.cluster.solicit import Target, WrongNode, connect, describe_error
+from subduct.server.net.bridge import HandshakeError
+from subduct.server.net.sockets import move_socket, peek
+from subduct.server.net.tls_termination import TlsTermination
 
-LONGEST_LINE = 64 << 10
+MAX_LINE_BYTES = 64 << 10
 CONNECT_TYPES = {
     **dict.fromkeys(["user", "pass", "lang", "cluster", "gateway"], str),
     "cluster_dynamic": bool,
 }
 TLS_RECORDS = b"\x15", b"\x16"
+MAX_HANDSHAKES = 32
 
 
-class Silence(Refusal):
-    """The other end left with no word."""
+class SilentClose(Refusal):
+    """The other end closed the connection without having sent anything."""
 
 
-class Handshake:
-    """Raises Refusal, and OSError. The caller sets the time limit."""
+class _RouteLines:
+    """Sends and reads the first lines. Raises Refusal and OSError. The caller sets the timeout."""
 
-    def __init__(self, connection: socket.socket, profile: Profile) -> None:
-        self._connection, self._profile = connection, profile
+    def __init__(self, connection: socket.socket, server: ServerInfo) -> None:
+        self._connection, self._server = connection, server
 
     async def send(self, line: bytes) -> None:
         await asyncio.get_running_loop().sock_sendall(self._connection, line)
 
-    def say_farewell(self, refusal: Refusal) -> None:
+    def send_error(self, refusal: Refusal) -> None:
         with contextlib.suppress(OSError):
-            self._connection.send(refusal.farewell)
-            self._connection.recv(LONGEST_LINE)  # What is left unread would reset the connection.
+            self._connection.send(refusal.error_line)
+            self._connection.recv(MAX_LINE_BYTES)  # What is left unread would reset the connection.
 
     async def send_connect(self, login: Login, *, has_tls: bool) -> None:
         fields: dict[str, Any] = {
@@ -44,9 +57,9 @@ class Handshake:
             "pedantic": False,
             "tls_required": has_tls,
             "headers": True,
-            "name": self._profile.id,
-            "cluster": self._profile.cluster,
-            "cluster_dynamic": self._profile.cluster_is_dynamic,
+            "name": self._server.id,
+            "cluster": self._server.cluster,
+            "cluster_dynamic": self._server.cluster_is_dynamic,
         }
         if login.user:
             fields |= {"user": login.user, "pass": login.password}
@@ -56,9 +69,9 @@ class Handshake:
         fields = read_fields("CONNECT", await self._read(b"CONNECT"), CONNECT_TYPES)
         if fields.get("lang"):
             why = "attempted to connect to route port"
-            raise Refusal(f"a client {why}", "Incorrect Port", told=why)
+            raise Refusal(f"a client {why}", "Incorrect Port", error=why)
         if fields.get("gateway"):
-            raise Refusal("a gateway dialled the route port", "Incorrect Port", told="No Gateways")
+            raise Refusal("a gateway dialled the route port", "Incorrect Port", error="No Gateways")
         return Login(fields.get("user", ""), fields.get("pass", ""))
 
     async def read_node(self) -> Node:
@@ -68,9 +81,9 @@ class Handshake:
         """The JSON of the next line. Garbage is refused without a wait for its end."""
         line = bytearray()
         while not line.endswith(b"\n"):
-            waiting = await peek(self._connection, LONGEST_LINE)
+            waiting = await peek(self._connection, MAX_LINE_BYTES)
             if not waiting:
-                kind = Refusal if line else Silence
+                kind = Refusal if line else SilentClose
                 raise kind(f"it closed the connection before its {verb.decode()}", "Read Error")
             line += self._connection.recv(waiting.find(b"\n") + 1 or len(waiting))
             start = bytes(line[: len(verb)]).upper()
@@ -80,8 +93,149 @@ class Handshake:
                 raise Refusal("it speaks TLS, and the cluster block has none", "Protocol Violation")
             if not (verb.startswith(start) or b"-ERR".startswith(start)):
                 why = f"it sent something other than a route's {verb.decode()}"
-                raise Refusal(why, "Protocol Violation", told="Unknown Protocol Operation")
-            if len(line) > LONGEST_LINE:
+                raise Refusal(why, "Protocol Violation", error="Unknown Protocol Operation")
+            if len(line) > MAX_LINE_BYTES:
                 why = "maximum control line exceeded"
-                raise Refusal(why, "Maximum Control Line Exceeded", told=why)
+                raise protocol_error(why, "Maximum Control Line Exceeded")
         return bytes(line[len(verb) :])
+
+
+class NameMismatch(Refusal):
+    """The node's certificate is valid, but is not for the name that was asked for."""
+
+
+class LocalNode(Protocol):
+    """What a handshake needs of ``Membership``."""
+
+    @property
+    def settings(self) -> Cluster: ...
+    def info(self) -> bytes: ...
+    def agree_on_name(self, node: Node) -> None: ...
+    def route_to(self, node: str) -> Route | None: ...
+    async def is_login_valid(self, login: Login) -> bool: ...
+    def add(
+        self, plain: socket.socket, node: Node, peer: Address, login: Login | None
+    ) -> Route: ...
+
+
+class Handshakes:
+    def __init__(self, local: LocalNode, server: ServerInfo, termination: TlsTermination) -> None:
+        self._local, self._server, self._termination = local, server, termination
+        self._accepted: dict[asyncio.Task[None], None] = {}  # The oldest comes first.
+        self._own: set[Address] = set()  # Addresses that have turned out to be this node's.
+        self._verifies_addresses = False
+        """Whether the last node solicited at an IP address had a certificate for that address."""
+
+    def close(self) -> None:
+        for task in self._accepted:
+            task.cancel()
+
+    def on_accept(self, connection: socket.socket, address: Any) -> None:
+        """Drops the oldest handshake if need be, so that idle connections keep no node out."""
+
+        def on_done(task: asyncio.Task[None]) -> None:
+            connection.close()
+            self._accepted.pop(task, None)
+
+        if len(self._accepted) >= MAX_HANDSHAKES:
+            oldest = next(iter(self._accepted))
+            del self._accepted[oldest]
+            oldest.cancel()
+        peer = Address(str(unmapped(ipaddress.ip_address(address[0]))), address[1])
+        task = asyncio.create_task(self._run_accepted(connection, peer))
+        task.add_done_callback(on_done)
+        self._accepted[task] = None
+
+    @contextlib.asynccontextmanager
+    async def _handshake(
+        self, connection: socket.socket, solicited_name: str | None
+    ) -> AsyncIterator[tuple[socket.socket, _RouteLines]]:
+        settings, contexts = self._local.settings, self._termination.contexts
+        context = contexts.routes_out if solicited_name else contexts.routes_in
+        if settings.tls and context:
+            try:
+                connection, _ = await self._termination.bridge.tls(
+                    move_socket(connection), context, settings.tls, server_hostname=solicited_name
+                )
+            except HandshakeError as error:
+                # OpenSSL says "Hostname mismatch" or "IP address mismatch", and then these words.
+                kind = NameMismatch if "certificate is not valid for" in str(error) else Refusal
+                raise kind(f"TLS route handshake error: {error}", "TLS Failure") from None
+        with connection:
+            lines = _RouteLines(connection, self._server)
+            try:
+                async with asyncio.timeout(settings.auth_timeout_s):
+                    yield connection, lines
+            except Refusal as refusal:
+                lines.send_error(refusal)
+                raise
+            except TimeoutError:
+                if solicited_name and not settings.tls:
+                    why = "it sent no INFO in time: it may want TLS, and the cluster block has none"
+                    raise Refusal(why, "Read Error") from None
+                raise
+
+    async def _run_accepted(self, connection: socket.socket, peer: Address) -> None:
+        try:
+            async with self._handshake(connection, None) as (plain, lines):
+                await lines.send(self._local.info())
+                login = await lines.read_login()
+                node = await lines.read_node()
+                if not await self._local.is_login_valid(login):
+                    raise violation("wrong user or password")
+                self._local.agree_on_name(node)
+                self._local.add(plain, node, peer, login)
+        except SilentClose:  # A health check, or a node that saw from INFO that it has this route.
+            log.debug("%s - Route connection closed before it began", peer)
+        except (OSError, Refusal) as error:
+            log.error("%s - Route refused: %s", peer, describe_error(error))
+
+    async def solicit(self, target: Target) -> Route:
+        """Gossip names nodes by IP addresses, which many certificates do not hold. So, as in
+        nats-server, a node at an address may show one for the host name of a configured route."""
+        host = target.address.host
+        if not is_ip(host):
+            return await self._solicit_as(target, host)
+        configured = (parse_route_url(url)[0].host for url in self._local.settings.routes)
+        names = list(dict.fromkeys(each for each in configured if not is_ip(each)))
+        # Each wrong try is an error in the other node's log, so the likelier kind goes first.
+        is_address_first = self._verifies_addresses or not target.node
+        names.insert(0 if is_address_first else len(names), host)
+        for name in names:
+            try:
+                route = await self._solicit_as(target, name)
+            except NameMismatch:
+                continue
+            self._verifies_addresses = name == host
+            return route
+        why = f"TLS route handshake error: the certificate is not valid for {' or '.join(names)}"
+        raise Refusal(why, "TLS Failure")
+
+    async def _solicit_as(self, target: Target, name: str) -> Route:
+        """With TLS, the node's certificate must be for this name.
+
+        INFO is read first, so that no login goes to the wrong node, and duplicate routes are rare.
+        """
+        local = self._local
+        if route := local.route_to(target.node):
+            return route
+        login = target.login or Login(local.settings.user, local.settings.password)
+        prefers_ipv6 = ":" in local.settings.host
+        with await connect(target.address, self._own, prefers_ipv6=prefers_ipv6) as connection:
+            peer = Address(*connection.getpeername()[:2])
+            async with self._handshake(connection, name) as (plain, lines):
+                node = await lines.read_node()
+                if node.id == self._server.id:
+                    self._own.add(peer)
+                    raise WrongNode("it is this node")
+                if target.node and node.id != target.node:
+                    raise WrongNode("another node has that address now")
+                if not (route := local.route_to(node.id)):
+                    try:
+                        local.agree_on_name(node)
+                    finally:  # Send even if the names differ, so that the other node logs it too.
+                        await lines.send_connect(login, has_tls=bool(local.settings.tls))
+                        await lines.send(local.info())
+                    route = local.add(plain, node, peer, None)
+        route.is_configured |= not target.node
+        return route

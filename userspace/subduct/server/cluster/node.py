@@ -1,24 +1,21 @@
-"""Another node, as its INFO describes it, and the route to it."""
+"""Another node of the cluster, as its INFO describes it, and the URL of a route."""
 
-import asyncio
-import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from subduct.hosts import host_and_port
-from subduct.server.client import Door
-from subduct.server.greeting import Refusal, read_fields
+from subduct.server.base.protocol import Refusal, Transport, read_fields
 
-URL_KEYS = {Door.TCP: "connect_urls", Door.WEBSOCKET: "ws_connect_urls"}
+URL_KEYS = {Transport.TCP: "connect_urls", Transport.WEBSOCKET: "ws_connect_urls"}
 INFO_TYPES = {
     **dict.fromkeys(["server_id", "server_name", "host", "ip", "cluster", "gateway"], str),
     **dict.fromkeys(["port", "client_id"], int),
     **dict.fromkeys(["headers", "cluster_dynamic", "ldm", "auth_required", "tls_required"], bool),
     **dict.fromkeys(URL_KEYS.values(), list),
 }
-MOST_URLS = 64  # of one node, for each kind of client
-LONGEST_URL = 300
+MAX_URLS = 64  # Of one node, for each transport.
+MAX_URL_LENGTH = 300
 
 
 class Address(NamedTuple):
@@ -35,7 +32,7 @@ class Login:
     password: str = field(default="", repr=False)
 
 
-def read_url(url: str) -> tuple[Address, Login]:
+def parse_route_url(url: str) -> tuple[Address, Login]:
     """Raises ValueError."""
     parts = urlsplit(url)
     if not (parts.hostname and parts.port):
@@ -64,8 +61,8 @@ class Node(NamedTuple):
         return cls(info["server_id"], name, cluster, info.get("cluster_dynamic", False), info)
 
     @property
-    def particulars(self) -> dict[str, Any]:
-        """What is safe to pass on: a field that another node cannot read would end its route."""
+    def gossip_fields(self) -> dict[str, Any]:
+        """The fields that are safe to pass on. A node closes a route whose INFO it cannot read."""
         return {k: v for k, v in self.info.items() if INFO_TYPES.get(k) in (str, int, bool)}
 
     @property
@@ -74,32 +71,12 @@ class Node(NamedTuple):
 
     @property
     def address(self) -> Address | None:
-        """Where it says, or the node that tells of it says, that it takes routes."""
+        """Where the node listens for routes, by its own INFO or by another node's gossip."""
         try:
-            return read_url(self.info.get("ip", ""))[0]
+            return parse_route_url(self.info.get("ip", ""))[0]
         except ValueError:
             return None
 
-    def urls(self, door: Door) -> list[str]:
-        listed = self.info.get(URL_KEYS[door], [])[:MOST_URLS]
-        return [url for url in listed if isinstance(url, str) and len(url) <= LONGEST_URL]
-
-
-@dataclass(slots=True, eq=False)
-class Route:
-    id: int
-    node: Node
-    peer: Address
-    """The far end of the connection."""
-    login: Login | None
-    """That the other node gave. None if this one dialled."""
-    is_configured: bool = False
-    started: float = field(default_factory=time.time)
-    rtt_s: float = 0
-    pinged_at: float = 0
-    ping_timer: asyncio.TimerHandle | None = None
-    ending: str = ""
-    ended: asyncio.Event = field(default_factory=asyncio.Event)
-
-    def __str__(self) -> str:
-        return f"{self.peer} - rid:{self.id}"
+    def connect_urls(self, transport: Transport) -> list[str]:
+        listed = self.info.get(URL_KEYS[transport], [])[:MAX_URLS]
+        return [url for url in listed if isinstance(url, str) and len(url) <= MAX_URL_LENGTH]

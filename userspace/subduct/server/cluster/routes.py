@@ -2,85 +2,78 @@
 
 import asyncio
 import socket
-import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from subduct.core import events
-from subduct.server.cluster.node import Address, Login, Node, Route
-from subduct.server.endings import REASONS, log_ending
-from subduct.server.greeting import Refusal
-from subduct.server.logs import log, quoted
-from subduct.server.profile import Profile
-from subduct.server.switchboard import Switchboard
-from subduct.server.team import Team
-from subduct.server.tracing import log_trace
+from subduct.core.events import ConnectionFigures, Reason
+from subduct.server.base.logs import log, quoted
+from subduct.server.base.protocol import Refusal
+from subduct.server.base.server_info import ServerInfo
+from subduct.server.cluster.node import Address, Login, Node
+from subduct.server.workers.connection import CLOSE_REASONS, Connection, Connections
+from subduct.server.workers.dispatcher import EventDispatcher
 
-LONGEST_PING_INTERVAL_S = 30
+MAX_PING_INTERVAL_S = 30
 
 
-class Routes:
+@dataclass(slots=True, eq=False)
+class Route(Connection):
+    node: Node
+    peer: Address
+    """The far end of the connection."""
+    login: Login | None
+    """The login that the other node gave, or None if this node solicited the route."""
+    is_configured: bool = False
+    closed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def __str__(self) -> str:
+        return f"{self.peer} - rid:{self.id}"
+
+
+class Routes(Connections[Route]):
     def __init__(
         self,
-        profile: Profile,
-        team: Team,
-        switchboard: Switchboard,
+        server: ServerInfo,
+        dispatcher: EventDispatcher,
         on_info: Callable[[Route, Node], None],
-        on_end: Callable[[], None],
+        on_removed: Callable[[], None],
     ) -> None:
-        self._profile, self._team, self._switchboard = profile, team, switchboard
-        self._on_info, self._on_end = on_info, on_end
-        self._loop = asyncio.get_running_loop()
-        self.by_id: dict[int, Route] = {}
+        super().__init__(server, dispatcher)
+        self._on_info, self._on_removed = on_info, on_removed
         self.by_node: dict[str, Route] = {}
 
     def add(self, plain: socket.socket, node: Node, peer: Address, login: Login | None) -> Route:
-        route = Route(self._switchboard.enrol(self._handle), node, peer, login)
+        route = Route(self._new_id(), node, peer, login)
         self.by_id[route.id] = self.by_node[node.id] = route
-        self._team[route.id].adopt_route(route.id, plain.detach(), bool(node.info.get("headers")))
+        has_headers = bool(node.info.get("headers"))
+        self._pool.worker_of(route.id).adopt_route(route.id, plain.detach(), has_headers)
+        route.is_adopted = True
         log.info("%s - Route connection created, to %s", route, quoted(node.name))
-        self._keep_pinging(route)
+        self._ping(route)
         return route
 
     def send(self, route: Route, line: bytes) -> None:
-        self._team[route.id].send(route.id, line)
+        self._pool.worker_of(route.id).send(route.id, line)
 
-    def dismiss(self, route: Route, refusal: Refusal) -> None:
-        if not route.ending:
-            route.ending = refusal.reason
-            log.warning("%s - %s", route, refusal)
-            self._team[route.id].close(route.id, refusal.farewell)
+    def _ping_interval_s(self) -> float:
+        return min(super()._ping_interval_s(), MAX_PING_INTERVAL_S)
 
-    def _keep_pinging(self, route: Route) -> None:
-        settings = self._profile.settings
-        route.pinged_at = time.monotonic()
-        self._team[route.id].ping(route.id, settings.max_pings_out)
-        interval_s = min(settings.ping_interval_s, LONGEST_PING_INTERVAL_S)
-        route.ping_timer = self._loop.call_later(interval_s, self._keep_pinging, route)
-
-    def _handle(self, event: events.ConnectionEvent) -> None:
-        route, settings = self.by_id[event.client], self._profile.settings
+    def _on_event(self, route: Route, event: events.ConnectionEvent) -> None:
         match event:
             case events.Greeting(_, text):
                 try:
                     self._on_info(route, Node.read(text))
                 except Refusal as refusal:
-                    self.dismiss(route, refusal)
-                self._team[route.id].resume(route.id)
-            case events.Pong():
-                route.rtt_s = time.monotonic() - route.pinged_at
+                    self.close(route, refusal)
+                self._pool.worker_of(route.id).resume(route.id)
             case events.Complaint(_, text):
                 log.error("%s - Route Error %s", route, text.decode(errors="replace"))
-                route.ending = route.ending or "Route Error"
-            case events.Traced():
-                log_trace(route, event, settings.logging.max_traced_bytes)
-            case events.Closed(_, reason, lingering):
-                log_ending(str(route), event, settings.limits)
-                route.ending = route.ending or REASONS[reason]
-                log.info("%s - Router connection closed: %s", route, route.ending)
-                del self.by_id[route.id], self.by_node[route.node.id]
-                if route.ping_timer:
-                    route.ping_timer.cancel()
-                if lingering:
-                    self._loop.call_later(settings.linger_s, self._team[route.id].abort, route.id)
-                route.ended.set()
-                self._on_end()
+                route.close_reason = route.close_reason or "Route Error"
+
+    def _on_closed(self, route: Route, reason: Reason, stats: ConnectionFigures) -> None:
+        route.close_reason = route.close_reason or CLOSE_REASONS[reason]
+        log.info("%s - Router connection closed: %s", route, route.close_reason)
+        del self.by_id[route.id], self.by_node[route.node.id]
+        route.closed.set()
+        self._on_removed()

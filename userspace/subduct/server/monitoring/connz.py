@@ -1,43 +1,78 @@
 """/connz: the clients, open and closed."""
 
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from subduct.core.events import ConnectionFigures
+from subduct.server.base.protocol import Transport
 from subduct.server.broker import Broker
-from subduct.server.client import Client, Door
-from subduct.server.monitoring.listings import (
-    Listing,
-    listed,
-    listens_to,
-    slices,
-    survey_listings,
+from subduct.server.clients.client import Client
+from subduct.server.monitoring import subscriptions
+from subduct.server.monitoring.formats import (
+    Page,
+    omitempty,
+    page_header,
+    rfc3339,
+    rtt_text,
+    uptime,
 )
-from subduct.server.monitoring.notation import Page, given, heading, moment
 from subduct.server.monitoring.query import BadQuery, Query
-from subduct.server.monitoring.traffic import NO_FIGURES, Clock, traffic
+from subduct.server.monitoring.subscriptions import ListMode, fetch_lists, list_field, slices
+from subduct.server.workers.connection import Connection
+
+# For a connection that has not reached the core.
+NO_STATS = ConnectionFigures(0, 0, 0, 0, 0, 0, 0, 0, b"")
+
+
+class Clock:
+    """One reading of the clock for a whole page, so that its times agree."""
+
+    def __init__(self) -> None:
+        self.now = time.time()
+        self._boot = self.now - time.monotonic()
+
+    def last_activity(self, started: float, stats: ConnectionFigures) -> float:
+        return max(started, self._boot + stats.active_at)
+
+
+def connection_fields(of: Connection, stats: ConnectionFigures, until: float, clock: Clock) -> Page:
+    """The fields that a client in /connz and a route in /routez have in common."""
+    active = clock.last_activity(of.started, stats)
+    return {
+        "start": rfc3339(of.started),
+        "last_activity": rfc3339(active),
+        **omitempty(rtt=rtt_text(of.rtt_s)),
+        "uptime": uptime(until - of.started),
+        "idle": uptime(until - active),
+        "in_msgs": stats.messages_in,
+        "out_msgs": stats.messages_out,
+        "in_bytes": stats.bytes_in,
+        "out_bytes": stats.bytes_out,
+        "subscriptions": stats.subscriptions,
+    }
 
 
 class Row(NamedTuple):
     client: Client
-    figures: ConnectionFigures
+    stats: ConnectionFigures
     stopped: float = 0
     reason: str = ""
 
 
 def _last(row: Row, clock: Clock) -> float:
-    return clock.last_activity(row.client.started, row.figures)
+    return clock.last_activity(row.client.started, row.stats)
 
 
 SORTS: dict[str, Callable[[Row, Clock], Any]] = {
     "cid": lambda row, _: row.client.id,
     "start": lambda row, _: row.client.started,
-    "subs": lambda row, _: -row.figures.subscriptions,
-    "pending": lambda row, _: -row.figures.pending_bytes,
-    "msgs_to": lambda row, _: -row.figures.messages_out,
-    "msgs_from": lambda row, _: -row.figures.messages_in,
-    "bytes_to": lambda row, _: -row.figures.bytes_out,
-    "bytes_from": lambda row, _: -row.figures.bytes_in,
+    "subs": lambda row, _: -row.stats.subscriptions,
+    "pending": lambda row, _: -row.stats.pending_bytes,
+    "msgs_to": lambda row, _: -row.stats.messages_out,
+    "msgs_from": lambda row, _: -row.stats.messages_in,
+    "bytes_to": lambda row, _: -row.stats.bytes_out,
+    "bytes_from": lambda row, _: -row.stats.bytes_in,
     "last": lambda row, clock: -_last(row, clock),
     "idle": lambda row, clock: _last(row, clock) - (row.stopped or clock.now),
     "uptime": lambda row, clock: (row.stopped or clock.now) - row.client.started,
@@ -48,7 +83,7 @@ SORTS: dict[str, Callable[[Row, Clock], Any]] = {
 STATES = {"open": (True, False), "closed": (False, True), "any": (True, True), "all": (True, True)}
 
 
-class Wishes:
+class ConnzOptions:
     def __init__(self, query: Query) -> None:
         self.sort, state = query.text("sort") or "cid", query.text("state") or "open"
         if self.sort not in SORTS:
@@ -58,7 +93,7 @@ class Wishes:
         self.open, self.closed = STATES[state.lower()]
         if self.sort in ("stop", "reason") and self.open:
             raise BadQuery("sort", self.sort, "state=closed with it")
-        self.auth, self.listing = query.flag("auth"), Listing.asked_by(query)
+        self.auth, self.list_mode = query.flag("auth"), ListMode.asked_by(query)
         self.cid, self.user = query.number("cid", signed=False), query.text("user")
         self.offset, self.limit = query.window()
         if self.cid:
@@ -68,69 +103,69 @@ class Wishes:
         if not query.is_for_our_account:
             self.open = self.closed = False
 
-    def admit(self, client: Client) -> bool:
+    def selects(self, client: Client) -> bool:
         if self.cid:
             return client.id == self.cid
         return not self.mqtt and self.user in ("", _user(client))
 
 
 def _user(client: Client) -> str:
-    """Only what a login has proven: a name that was refused may be a misplaced password."""
+    """Shows only a user who has logged in: a name that was refused may be a misplaced password."""
     return (client.user.nkey or client.user.name) if client.user else ""
 
 
-async def _rows(broker: Broker, wishes: Wishes) -> tuple[list[Row], int]:
-    """Also the total, which as in nats-server is that before any filter."""
+async def _rows(broker: Broker, options: ConnzOptions) -> tuple[list[Row], int]:
+    """Also returns the total, which as in nats-server counts the clients before any filter."""
     clients = broker.clients
-    figures = {}
-    if wishes.open and (not wishes.cid or wishes.cid in clients.by_id):
-        figures = {each.client: each for each in await broker.switchboard.survey(wishes.cid)}
-    present = list(clients.by_id.values()) if wishes.open else []
-    departed = list(clients.departed) if wishes.closed else []
+    stats = {}
+    if options.open and (not options.cid or options.cid in clients.by_id):
+        stats = {each.client: each for each in await broker.dispatcher.snapshot(options.cid)}
+    present = list(clients.by_id.values()) if options.open else []
+    closed = list(clients.closed) if options.closed else []
     rows = []
     async for some in slices(present):
-        rows += [Row(each, figures.get(each.id, NO_FIGURES)) for each in some if wishes.admit(each)]
-    async for gone in slices(departed):
+        rows += [Row(each, stats.get(each.id, NO_STATS)) for each in some if options.selects(each)]
+    async for some_closed in slices(closed):
         rows += [
-            Row(each.client, each.figures or NO_FIGURES, each.stopped, each.reason)
-            for each in gone
-            if wishes.admit(each.client)
+            Row(each.client, each.stats or NO_STATS, each.stopped, each.client.close_reason)
+            for each in some_closed
+            if options.selects(each.client)
         ]
-    return rows, len(present) + len(departed)
+    return rows, len(present) + len(closed)
 
 
-def _to_list(rows: list[Row]) -> list[int]:
-    return [row.client.id for row in rows if row.figures.subscriptions and not row.stopped]
+def _ids_with_subscriptions(rows: list[Row]) -> list[int]:
+    return [row.client.id for row in rows if row.stats.subscriptions and not row.stopped]
 
 
-async def _listening(broker: Broker, rows: list[Row], subject: list[bytes]) -> list[Row]:
-    surveyed = survey_listings(broker, _to_list(rows))
-    ids = {each.client async for each in surveyed if await listens_to(subject, each)}
+async def _subscribed_rows(broker: Broker, rows: list[Row], subject: list[bytes]) -> list[Row]:
+    snapshots = fetch_lists(broker, _ids_with_subscriptions(rows))
+    ids = {each.client async for each in snapshots if await subscriptions.match(subject, each)}
     return [
         row
         for row in rows
-        if (await listens_to(subject, row.figures) if row.stopped else row.client.id in ids)
+        if (await subscriptions.match(subject, row.stats) if row.stopped else row.client.id in ids)
     ]
 
 
 def _describe(row: Row, clock: Clock, *, auth: bool) -> Page:
-    client, hello, security = row.client, row.client.hello, row.client.security
+    client, connect, tls = row.client, row.client.connect, row.client.tls
     return {
         "cid": client.id,
         "kind": "Client",
-        "type": "websocket" if client.door is Door.WEBSOCKET else "nats",
+        "type": "websocket" if client.transport is Transport.WEBSOCKET else "nats",
         "ip": client.ip,
         "port": client.port,
-        **traffic(client.started, row.stopped or clock.now, client.rtt_s, row.figures, clock),
-        "pending_bytes": row.figures.pending_bytes,
-        **given(
-            stop=row.stopped and moment(row.stopped),
+        **connection_fields(client, row.stats, row.stopped or clock.now, clock),
+        "pending_bytes": row.stats.pending_bytes,
+        **omitempty(
+            stop=row.stopped and rfc3339(row.stopped),
             reason=row.reason,
-            name=hello.name,
-            lang=hello.lang,
-            version=hello.version,
-            tls_version=security and security.version,
-            tls_cipher_suite=security and security.cipher,
+            name=connect.name,
+            lang=connect.lang,
+            version=connect.version,
+            tls_version=tls and tls.version,
+            tls_cipher_suite=tls and tls.cipher,
             authorized_user=auth and _user(client),
             subduct_datagram=client.session and bool(client.session.port),
         ),
@@ -138,28 +173,29 @@ def _describe(row: Row, clock: Clock, *, auth: bool) -> Page:
 
 
 async def connz(broker: Broker, query: Query) -> Page:
-    wishes = Wishes(query)
-    rows, total = await _rows(broker, wishes)
-    if wishes.subject:
-        rows = await _listening(broker, rows, wishes.subject)
-    clock, key = Clock(), SORTS[wishes.sort]
+    options = ConnzOptions(query)
+    rows, total = await _rows(broker, options)
+    if options.subject:
+        rows = await _subscribed_rows(broker, rows, options.subject)
+    clock, key = Clock(), SORTS[options.sort]
     keys = [key(row, clock) async for some in slices(rows) for row in some]
     order = sorted(range(len(rows)), key=keys.__getitem__)
-    rows = [rows[index] for index in order[wishes.offset : wishes.offset + wishes.limit]]
-    fuller = {}
-    if wishes.listing is not Listing.NONE:
-        fuller = {each.client: each async for each in survey_listings(broker, _to_list(rows))}
+    rows = [rows[index] for index in order[options.offset : options.offset + options.limit]]
+    with_lists = {}
+    if options.list_mode is not ListMode.NONE:
+        snapshots = fetch_lists(broker, _ids_with_subscriptions(rows))
+        with_lists = {each.client: each async for each in snapshots}
     connections = []
     async for some in slices(rows):
         for row in some:
-            figures = row.figures if row.stopped else fuller.get(row.client.id, row.figures)
-            described = _describe(row, clock, auth=wishes.auth)
-            described["subscriptions"] = figures.subscriptions  # To agree with the list.
-            connections.append(described | await listed(figures, wishes.listing))
-    return heading(broker.profile) | {
+            stats = row.stats if row.stopped else with_lists.get(row.client.id, row.stats)
+            described = _describe(row, clock, auth=options.auth)
+            described["subscriptions"] = stats.subscriptions  # To agree with the list.
+            connections.append(described | await list_field(stats, options.list_mode))
+    return page_header(broker.server) | {
         "num_connections": len(connections),
         "total": total,
-        "offset": wishes.offset,
-        "limit": wishes.limit,
+        "offset": options.offset,
+        "limit": options.limit,
         "connections": connections,
     }

@@ -9,8 +9,7 @@ from prometheus_client.registry import Collector
 
 from subduct import __version__
 from subduct.server.broker import Broker
-from subduct.server.monitoring.totals import Totals
-from subduct.server.monitoring.varz import count_routes
+from subduct.server.monitoring.varz import Totals, count_routes
 from subduct_kernel.layout import MODES
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -54,10 +53,10 @@ def _by(
 
 
 def _state(broker: Broker, status: dict[str, Any]) -> Iterator[Metric]:
-    profile = broker.profile
+    server = broker.server
     labels = {
-        "server_id": profile.id,
-        "server_name": profile.name.encode(errors="replace").decode(),
+        "server_id": server.id,
+        "server_name": server.name.encode(errors="replace").decode(),
         "version": __version__,
         "io": status["io"],
     }
@@ -65,10 +64,10 @@ def _state(broker: Broker, status: dict[str, Any]) -> Iterator[Metric]:
     info.add_metric(list(labels.values()), 1)
     yield info
     yield _gauge("workers", "Worker threads", status["workers"])
-    yield _gauge("lame_duck", "1 in lame duck mode", int(profile.is_lame_duck))
+    yield _gauge("lame_duck", "1 in lame duck mode", int(server.is_lame_duck))
     yield _gauge("connections", "Clients connected", status["connections"])
-    yield _gauge("max_connections", "The limit on clients", profile.settings.max_connections)
-    budget = profile.settings.limits.pending_budget
+    yield _gauge("max_connections", "The limit on clients", server.settings.max_connections)
+    budget = server.settings.limits.pending_budget
     yield _gauge("max_pending_total_bytes", "The limit on all pending output together", budget)
     yield _counter("accepted_connections", "Clients that have connected", broker.clients.total)
     yield _gauge("subscriptions", "Subscriptions, with other nodes'", status["subscriptions"])
@@ -104,8 +103,8 @@ def _kernel(status: dict[str, Any]) -> Iterator[Metric]:
         yield _by(CounterMetricFamily, f"kernel_{name}", about, "reason", own[name])
 
 
-class Reading(Collector):
-    """Taken on the broker's loop, and written out on any thread."""
+class MetricsSnapshot(Collector):
+    """It is taken on the broker's loop, and may be written out on any thread."""
 
     def __init__(self, broker: Broker, status: dict[str, Any]) -> None:
         self._families = [
@@ -116,7 +115,7 @@ class Reading(Collector):
         ]
 
     @classmethod
-    async def take(cls, broker: Broker) -> "Reading":
+    async def take(cls, broker: Broker) -> "MetricsSnapshot":
         return cls(broker, await broker.status())
 
     def collect(self) -> Iterable[Metric]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from subduct.errors import SubductError
-from subduct.server.logs import quoted
+from subduct.server.base.logs import quoted
 
 PAGE_SIZE = 1024
 ACCOUNT = "$G"  # nats-server's name for the account of a broker that has no others.
@@ -36,7 +36,7 @@ class Query:
         return int(value)
 
     def subject(self, name: str, *, wildcards: bool) -> list[bytes]:
-        """Its tokens, if it is given."""
+        """The subject's tokens, or none if the option is not given."""
         if not (value := self.text(name)):
             return []
         tokens = value.encode(errors="replace").split(b".")

@@ -1,30 +1,28 @@
 """/routez: the routes to the cluster's other nodes."""
 
 from subduct.server.broker import Broker
-from subduct.server.monitoring.listings import Listing, listed
-from subduct.server.monitoring.notation import Page, heading
+from subduct.server.monitoring.connz import Clock, connection_fields
+from subduct.server.monitoring.formats import Page, page_header
 from subduct.server.monitoring.query import Query
-from subduct.server.monitoring.traffic import Clock, traffic
+from subduct.server.monitoring.subscriptions import ListMode, list_field
 
 
 async def routez(broker: Broker, query: Query) -> Page:
-    listing, routes = Listing.asked_by(query), []
-    for route in list(broker.mesh.routes.by_id.values()) if broker.mesh else []:
-        found = await broker.switchboard.survey(route.id, subscriptions=listing is not Listing.NONE)
-        for figures in found:
+    list_mode, routes = ListMode.asked_by(query), []
+    with_lists = list_mode is not ListMode.NONE
+    for route in list(broker.cluster.routes.by_id.values()) if broker.cluster else []:
+        for stats in await broker.dispatcher.snapshot(route.id, subscriptions=with_lists):
             clock = Clock()
-            routes.append(
-                {
-                    "rid": route.id,
-                    "remote_id": route.node.id,
-                    "remote_name": route.node.name,
-                    "did_solicit": route.login is None,
-                    "is_configured": route.is_configured,
-                    "ip": route.peer.host,
-                    "port": route.peer.port,
-                    **traffic(route.started, clock.now, route.rtt_s, figures, clock),
-                    "pending_size": figures.pending_bytes,
-                    **await listed(figures, listing),
-                }
-            )
-    return heading(broker.profile) | {"num_routes": len(routes), "routes": routes}
+            fields = {
+                "rid": route.id,
+                "remote_id": route.node.id,
+                "remote_name": route.node.name,
+                "did_solicit": route.login is None,
+                "is_configured": route.is_configured,
+                "ip": route.peer.host,
+                "port": route.peer.port,
+                **connection_fields(route, stats, clock.now, clock),
+                "pending_size": stats.pending_bytes,
+            }
+            routes.append(fields | await list_field(stats, list_mode))
+    return page_header(broker.server) | {"num_routes": len(routes), "routes": routes}

@@ -6,13 +6,13 @@ from collections.abc import AsyncGenerator
 from subduct.core.events import SubscriptionFigures
 from subduct.core.survey import read_subscriptions
 from subduct.server.broker import Broker
-from subduct.server.monitoring.listings import details, overlaps, slices, survey_listings
-from subduct.server.monitoring.notation import Page, heading
+from subduct.server.monitoring.formats import Page, page_header
 from subduct.server.monitoring.query import ACCOUNT, Query
+from subduct.server.monitoring.subscriptions import details, fetch_lists, overlaps, slices
 
 
 def _counts(broker: Broker) -> Page:
-    counters = broker.team.total(lambda worker: worker.counters)
+    counters = broker.pool.total(lambda worker: worker.counters)
     hits = counters["l1_hits"] + counters["l2_hits"]
     lookups = hits + counters["trie_walks"]
     # In this order, so that a subscription made in between cannot count as a negative removal.
@@ -29,13 +29,13 @@ def _counts(broker: Broker) -> Page:
 async def _matching(
     broker: Broker, ids: list[int], test: list[bytes]
 ) -> AsyncGenerator[tuple[int, list[SubscriptionFigures]]]:
-    async for figures in survey_listings(broker, ids):
-        async for part in slices(read_subscriptions(figures.listing)):
-            yield figures.client, [one for one in part if not test or overlaps(test, one.subject)]
+    async for stats in fetch_lists(broker, ids):
+        async for part in slices(read_subscriptions(stats.listing)):
+            yield stats.client, [one for one in part if not test or overlaps(test, one.subject)]
 
 
 async def _entries(broker: Broker, test: list[bytes], offset: int, limit: int) -> list[Page]:
-    counts = {each.client: each.subscriptions for each in await broker.switchboard.survey()}
+    counts = {each.client: each.subscriptions for each in await broker.dispatcher.snapshot()}
     ids, covered = [], 0
     for client in filter(counts.get, broker.clients.by_id):
         if test:
@@ -64,7 +64,7 @@ async def subsz(broker: Broker, query: Query) -> Page:
     if not (wants_list and (entries := await _entries(broker, test, offset, limit))):
         return _counts(broker)
     return (
-        heading(broker.profile)
+        page_header(broker.server)
         | _counts(broker)
         | {"total": len(entries), "offset": offset, "limit": limit, "subscriptions_list": entries}
     )

@@ -1,0 +1,1 @@
+"""Who a client is. Start at ``authenticator.py``. The core enforces a user's permissions."""

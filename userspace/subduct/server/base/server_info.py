@@ -1,0 +1,94 @@
+"""This server's identity and current settings, and what it says of them in INFO."""
+
+import base64
+import platform
+import secrets
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+from subduct import __version__, frame
+from subduct.config.settings import Settings, Tls
+from subduct.server.base.protocol import Transport
+
+# Clients choose features by the version in INFO, so it names the nats-server whose core we match.
+NATS_VERSION = "2.9.10"
+# nats-server names its runtime in the field `go`, and some clients do not connect without it.
+RUNTIME = f"python{platform.python_version()}"
+
+
+def advertised(address: str, host: str, port: int) -> tuple[str, int]:
+    """The configured address to advertise, with ``host`` and ``port`` for what it leaves out."""
+    if not address:
+        return host, port
+    parts = urlsplit(f"//{address}")
+    return parts.hostname or host, parts.port or port
+
+
+def tls_of(settings: Settings, transport: Transport) -> Tls | None:
+    if transport is Transport.WEBSOCKET and settings.websocket:
+        return settings.websocket.tls
+    return settings.tls if transport is Transport.TCP else None
+
+
+class ServerInfo:
+    """A reload replaces ``settings``, so read them from here at each use."""
+
+    def __init__(self, settings: Settings, port: int, websocket_port: int) -> None:
+        self.settings, self.port, self.websocket_port = settings, port, websocket_port
+        self.id = "N" + base64.b32encode(secrets.token_bytes(35)).decode()[:55]
+        self.name = settings.name or self.id
+        self.started = self.config_loaded = time.time()
+        self.is_lame_duck = False
+        self.cluster = ""
+        self.cluster_is_dynamic = False
+        self.connect_urls: dict[Transport, list[str]] = {}
+        """Where the clients of each transport can reach the cluster's nodes."""
+
+    def common_fields(self) -> dict[str, Any]:
+        """The fields of INFO that clients and routes both get."""
+        fields = {
+            "server_id": self.id,
+            "server_name": self.name,
+            "version": NATS_VERSION,
+            "go": RUNTIME,
+            "headers": True,
+            "max_payload": self.settings.limits.max_payload,
+            "subduct_version": __version__,
+        }
+        extras = {
+            "cluster": self.cluster,
+            "cluster_dynamic": self.cluster_is_dynamic,
+            "ldm": self.is_lame_duck,
+        }
+        return fields | {key: value for key, value in extras.items() if value}
+
+    def has_datagrams(self, transport: Transport) -> bool:
+        return transport is Transport.TCP and self.settings.offers_datagrams
+
+    def advertised_address(self, transport: Transport) -> tuple[str, int]:
+        settings = self.settings
+        if transport is Transport.WEBSOCKET and (websocket := settings.websocket):
+            return advertised(websocket.advertise, websocket.host, self.websocket_port)
+        return advertised(settings.client_advertise, settings.host, self.port)
+
+    def client_fields(
+        self, transport: Transport, cid: int, ip: str, nonce: str, *, auth_required: bool
+    ) -> dict[str, Any]:
+        """The fields of the INFO for one client."""
+        host, port = self.advertised_address(transport)
+        tls = tls_of(self.settings, transport)
+        is_optional = transport is Transport.TCP and self.settings.allow_non_tls
+        extras = {
+            "client_ip": ip,
+            "auth_required": auth_required,
+            "tls_required": bool(tls) and not is_optional,
+            "tls_available": bool(tls) and is_optional,
+            "tls_verify": bool(tls and (tls.verify or tls.map_users)),
+            "nonce": nonce,
+            "connect_urls": self.connect_urls.get(transport),
+            "subduct_datagram": self.has_datagrams(transport)
+            and {"version": frame.VERSION, "port": self.port},
+        }
+        fields = self.common_fields() | {"proto": 1, "host": host, "port": port, "client_id": cid}
+        return fields | {key: value for key, value in extras.items() if value}

@@ -1,0 +1,239 @@
+"""Keeps the kernel's table in step with the core, on a thread of its own.
+
+Compiling the programs, or rewriting a large table, takes long enough to keep clients waiting if it
+were done on the event loop.
+"""
+
+import functools
+import os
+import queue
+import select
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from subduct.config.settings import Settings
+from subduct.core import events
+from subduct.core.router import Router
+from subduct.errors import SubductError
+from subduct.server.base.logs import log
+from subduct.server.base.threads import OnFailure, start_thread
+from subduct.server.datagram.unseen_frames import UnseenFrames
+from subduct.server.net.listeners import ClientPort
+from subduct.trusted_paths import trusted
+from subduct_kernel.errors import KernelError
+from subduct_kernel.layout import Fallback
+from subduct_kernel.table.explain import OFF, Explanation
+from subduct_kernel.table.interest import Interest, Peer, Subscription
+
+if TYPE_CHECKING:
+    from subduct_kernel.loader.programs import Programs
+    from subduct_kernel.offload import Offload
+
+T = TypeVar("T")
+
+
+def _fallback(subscription: events.Subscribed) -> Fallback | None:
+    if not subscription.counter_slot:
+        return Fallback.STREAM_MEMBER if subscription.queue else Fallback.STREAM_RECEIVER
+    if subscription.guarded:
+        return Fallback.SUBSCRIBE_RIGHTS
+    return Fallback.UNSUBSCRIBE_COUNT if subscription.limited else None
+
+
+class Offloader:
+    def __init__(self, settings: Settings, router: Router, client_port: ClientPort) -> None:
+        self._settings, self._router, self._client_port = settings, router, client_port
+        self._interest = Interest(settings.capacity.fanout)
+        self._kernel: Offload | None = None  # Loaded by the first mode that needs it.
+        self._mode = "off"
+        self._raised: dict[int, int] = {}
+        self._calls = queue.SimpleQueue[Callable[[], None]]()
+        self._eventfd = os.eventfd(0, os.EFD_CLOEXEC)
+        self._running = True
+
+    def preload(self) -> None:
+        """Loads the programs before ``start``, for a daemon that is about to give up root."""
+        try:
+            programs = self._programs
+            _ = programs.xdp, programs.native_xdp, programs.stub
+        except (KernelError, OSError) as error:
+            raise SubductError(str(error)) from None
+
+    @functools.cached_property
+    def _programs(self) -> "Programs":
+        from subduct_kernel.loader.programs import Programs
+
+        trusted(Path(tempfile.gettempdir()))  # The compiler's headers go there.
+        return Programs(self._client_port.port, self._router.served_mark, self._settings.capacity)
+
+    def start(self, on_failure: OnFailure, count_frames_read: Callable[[], int]) -> None:
+        self._unseen = UnseenFrames(self._client_port.udp, count_frames_read)
+        self._thread = start_thread("offload", self._run, on_failure)
+
+    def stop(self) -> None:
+        self._post(lambda: setattr(self, "_running", False))
+        self._thread.join()
+        os.close(self._eventfd)
+
+    def put_session(self, client: int, peer: Peer) -> Future[None]:
+        """Adds or replaces a client's session. The future is done once the kernel has it."""
+        self._post(lambda: self._interest.add_peer(client, peer))
+        self._post(self._unseen.check)  # The handshake has just taken the path of its frames.
+        return self.sync()
+
+    def sync(self) -> Future[None]:
+        return self._call(self._sync)
+
+    def remove_session(self, client: int) -> None:
+        self._post(lambda: self._interest.remove_peer(client))
+
+    def lower_fence(self, fence: events.Raised) -> None:
+        """Lowers the fence once all that was posted before is in the kernel."""
+        self._post(lambda: self._apply(fence))
+
+    def switch(self, mode: str, *, detach: bool = False) -> Future[None]:
+        return self._call(lambda: self._switch(mode, detach))
+
+    def status(self) -> Future[dict[str, Any]]:
+        return self._call(self._status)
+
+    def explain(self, subject: bytes) -> Future[Explanation]:
+        return self._call(lambda: self._explain(subject))
+
+    def _post(self, call: Callable[[], None]) -> None:
+        self._calls.put(call)
+        os.eventfd_write(self._eventfd, 1)
+
+    def _call(self, call: Callable[[], T]) -> Future[T]:
+        answer = Future[T]()
+        answer.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                answer.set_result(call())
+            except (KernelError, OSError, ImportError) as error:
+                answer.set_exception(SubductError(str(error)))
+
+        self._post(run)
+        return answer
+
+    # The methods below run on the offload thread.
+
+    def _run(self) -> None:
+        try:
+            while self._running:
+                self._wait()
+                for _ in range(self._calls.qsize()):
+                    self._calls.get()()
+                self._sync()
+                if self._unseen.due_in_s == 0:
+                    self._unseen.check()
+        finally:
+            if self._kernel:
+                self._kernel.set_mode("off", detach=True)
+
+    def _wait(self) -> None:
+        poller, kernel = select.poll(), self._kernel
+        for fd in self._eventfd, self._router.interest_bell, *(kernel.bells if kernel else []):
+            poller.register(fd, select.POLLIN)
+        timeouts_s = kernel.patience_s if kernel else None, self._unseen.due_in_s
+        timeout_ms = min((each * 1000 for each in timeouts_s if each is not None), default=None)
+        if self._eventfd in dict(poller.poll(timeout_ms)):
+            os.eventfd_read(self._eventfd)
+
+    def _sync(self) -> None:
+        for event in self._router.take_interest_events():
+            self._apply(event)
+        if self._kernel:
+            self._commit(self._raised)
+            self._raised.clear()
+
+    def _commit(self, raised: dict[int, int]) -> None:
+        assert self._kernel
+        try:
+            self._kernel.commit(raised)
+        except (KernelError, OSError) as error:
+            # This must end the daemon, and not only fail one request. The changes have left the
+            # queue, so the next commit would lower the fence over changes that were never written.
+            raise RuntimeError(f"cannot write the kernel's table: {error}") from error
+
+    def _apply(self, event: events.InterestEvent) -> None:
+        match event:
+            case events.Raised(zone, changed):
+                self._raised[zone] = changed
+            case events.Subscribed(serial, client, subject, queue, sid, counter_slot):
+                wanted = Subscription(subject, client, sid, counter_slot, queue, _fallback(event))
+                self._interest.subscribe(serial, wanted)
+            case events.Unsubscribed(serial):
+                self._interest.unsubscribe(serial)
+            case events.Restarted():
+                self._interest.forget_subscriptions()
+            case events.Overflowed():
+                log.warning("Subscriptions change faster than the kernel's table; rebuilding it")
+                self._watch()
+
+    def _watch(self) -> None:
+        if self._kernel and self._mode != "off":
+            self._router.watch(self._kernel.programs.fence, self._kernel.programs.traffic_counters)
+
+    def _load(self) -> "Offload":
+        settings = self._settings
+        if not settings.interfaces:
+            raise KernelError("offload needs an interface: serve with --iface IF")
+        if not settings.offers_datagrams:
+            raise KernelError(
+                "offload serves datagrams, which are not encrypted and which this broker "
+                "does not offer: serve with --datagrams"
+            )
+        from subduct_kernel.loader.attachments import AttachOptions  # pyroute2 is slow to import.
+        from subduct_kernel.offload import Offload
+
+        options = AttachOptions(settings.interfaces, settings.xdp, settings.tc)
+        return Offload(self._programs, self._interest, options)
+
+    def _switch(self, mode: str, detach: bool) -> None:
+        before = self._mode
+        if mode == before == "off" and not (detach and self._kernel and self._kernel.attachments):
+            return
+        self._kernel = self._kernel or self._load()
+        self._unseen.check()
+        passed = self._kernel.programs.frames_passed_up()
+        self._kernel.set_mode(mode, detach=detach)
+        self._mode = mode
+        if mode == "off":
+            self._unseen.stop()
+            self._router.unwatch()
+            self._sync()
+            self._interest.forget_subscriptions()
+        elif before == "off":
+            self._unseen.start(self._kernel.programs.frames_passed_up, passed)
+            self._watch()
+        self._sync()
+        log.info("Offload mode is %s", "; ".join([mode, *self._kernel.attachments.describe()]))
+
+    def _explain(self, subject: bytes) -> Explanation:
+        self._sync()
+        if not self._kernel or self._mode == "off":
+            return OFF
+        while self._interest.compiler.is_behind:
+            self._commit({})
+        return self._kernel.explain(subject)
+
+    def _status(self) -> dict[str, Any]:
+        self._sync()
+        if self._kernel:
+            self._unseen.check()
+            status = self._kernel.status()
+            status["kernel"]["unseen_frames"] = self._unseen.total
+            return {"mode": self._mode} | status
+        return {
+            "mode": self._mode,
+            "kernel_deliveries": 0,
+            "settled": True,
+            "interfaces": [
+                {"name": name, "xdp": None, "tc": None} for name in self._settings.interfaces
+            ],
+        }

@@ -1,0 +1,110 @@
+"""Works with TCP connections: accepts them, sets their options, and reads their addresses."""
+
+import asyncio
+import contextlib
+import ipaddress
+import socket
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from subduct import frame
+from subduct.hosts import IpAddress, unmapped
+from subduct.server.base.logs import log
+from subduct_kernel.table.interest import HEADER_BYTES
+
+# Without a limit a socket takes megabytes at once, and a slow reader seems to stop in between.
+MAX_UNSENT_BYTES = 512 << 10
+ACCEPTS_AT_ONCE = 128
+ACCEPT_PAUSE_S = 0.25
+IP_MTU, IPV6_MTU = 14, 24
+
+OnAccept = Callable[[socket.socket, Any], None]
+
+
+class Endpoints(NamedTuple):
+    """The two ends of a TCP connection. On a dual-stack socket, IPv4 addresses are mapped."""
+
+    peer: IpAddress
+    local: IpAddress
+    max_frame: int
+    """The longest datagram frame that fits the path's MTU."""
+    scope: int
+    """The interface of a link-local IPv6 address; otherwise 0."""
+
+    @property
+    def are_one_host(self) -> bool:
+        return self.peer == self.local or unmapped(self.peer).is_loopback
+
+    @classmethod
+    def of(cls, connection: socket.socket) -> "Endpoints":
+        host, _, *ipv6 = connection.getpeername()
+        peer = ipaddress.ip_address(host.partition("%")[0])
+        if peer.version == 4:
+            mtu = connection.getsockopt(socket.IPPROTO_IP, IP_MTU)
+        else:
+            mtu = connection.getsockopt(socket.IPPROTO_IPV6, IPV6_MTU)
+        room = mtu - HEADER_BYTES[unmapped(peer).version]
+        local = ipaddress.ip_address(connection.getsockname()[0].partition("%")[0])
+        return cls(peer, local, min(room, frame.MAX_BYTES), ipv6[1] if ipv6 else 0)
+
+
+def tune_tcp(stream: socket.socket) -> None:
+    """An accepted connection inherits these options from its listener."""
+    stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_UNSENT_BYTES)
+
+
+class Acceptor:
+    """Calls ``on_accept`` with each new connection and its peer's address."""
+
+    def __init__(self, listener: socket.socket, on_accept: OnAccept) -> None:
+        self._listener, self._on_accept = listener, on_accept
+        self._loop = asyncio.get_running_loop()
+        self._listen()
+
+    def close(self) -> None:
+        """Later clients are refused by the kernel, and so try another node at once."""
+        if self._listener.fileno() >= 0:
+            self._loop.remove_reader(self._listener)
+            self._listener.close()
+
+    def _listen(self) -> None:
+        if self._listener.fileno() >= 0:
+            self._loop.add_reader(self._listener, self._accept)
+
+    def _accept(self) -> None:
+        for _ in range(ACCEPTS_AT_ONCE):
+            try:
+                connection, address = self._listener.accept()
+            except BlockingIOError:
+                return
+            except ConnectionError:  # It concerns only that connection, so accept the next.
+                continue
+            except OSError as error:  # Out of descriptors, as a rule. The clients wait meanwhile.
+                log.error("Cannot accept a connection: %s", error.strerror)
+                self._loop.remove_reader(self._listener)
+                self._loop.call_later(ACCEPT_PAUSE_S, self._listen)
+                return
+            connection.setblocking(False)
+            self._on_accept(connection, address)
+
+
+def move_socket(connection: socket.socket) -> socket.socket:
+    """Moves the descriptor to a new socket object. Closing the old one then does nothing."""
+    moved = socket.socket(fileno=connection.detach())
+    moved.setblocking(False)
+    return moved
+
+
+async def peek(connection: socket.socket, size: int) -> bytes:
+    """Waits for input, and leaves it in the socket."""
+    loop = asyncio.get_running_loop()
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            return connection.recv(size, socket.MSG_PEEK)
+        readable = asyncio.Event()
+        loop.add_reader(connection, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(connection)
