@@ -35,19 +35,16 @@ def count(value: int | None) -> str:
     return ABSENT if value is None else f"{value:,}"
 
 
-def microseconds(value: float | None) -> str:
-    """From nanoseconds."""
-    return number(None if value is None else value / 1000)
+def microseconds(value_ns: float | None) -> str:
+    return number(None if value_ns is None else value_ns / 1000)
 
 
-def milliseconds(value: float | None) -> str:
-    """From nanoseconds."""
-    return number(None if value is None else value / 1e6)
+def milliseconds(value_ns: float | None) -> str:
+    return number(None if value_ns is None else value_ns / 1e6)
 
 
-def megabytes(value: float | None) -> str:
-    """From bytes, in millions."""
-    return number(None if value is None else value / 1e6)
+def megabytes(size_bytes: float | None) -> str:
+    return number(None if size_bytes is None else size_bytes / 1e6)
 
 
 def multiple(ratio: Ratio | None) -> str:
@@ -88,7 +85,7 @@ def percent(share: float | None) -> str:
 
 
 def kernel_share(share: float | None) -> str:
-    """Rounded down, so that it never claims a mark such as 99% that was just missed."""
+    """Rounded down, so that it never claims a threshold such as 99% that was just missed."""
     if share is None or share in (0, 1):
         return percent(share)
     hundredths = min(9999, math.floor(round(share * 10_000, 9)))

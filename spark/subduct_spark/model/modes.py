@@ -11,7 +11,7 @@ class ModeStyle(NamedTuple):
 
 
 # Okabe and Ito's colours for colour-blind readers, with grey in place of their pale yellow.
-# Warm colours route in Subduct's userspace and cool ones in the kernel. Markers survive greyscale.
+# Warm colours mean routing in userspace, and cool ones in the kernel. Markers are for greyscale.
 _STYLES = {
     "nats-server": ModeStyle("#000000", "x"),
     "tcp relay": ModeStyle("#555555", "X"),
@@ -22,7 +22,7 @@ _STYLES = {
     "xdp": ModeStyle("#56b4e9", "^"),
     "tc": ModeStyle("#009e73", "s"),
     "full": ModeStyle("#0072b2", "D"),
-    # That palette has run out. These are from Paul Tol's, which has the same aim.
+    # The further colours are from Paul Tol's palette, which is also safe for colour-blind readers.
     "redis": ModeStyle("#882255", "<"),
     "rabbitmq": ModeStyle("#ee8866", ">"),
     "activemq": ModeStyle("#332288", "p"),

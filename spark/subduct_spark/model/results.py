@@ -188,8 +188,8 @@ class Load:
     def ratio(self, case: Case, metric: str, baseline_role: str) -> Ratio | None:
         """Only for roles with a single baseline: nats-server, the relay and Subduct's default."""
         for ratio in self.ratios:
-            mine = (ratio.case_id, ratio.metric) == (case.case_id, metric)
-            if mine and self.case(ratio.baseline_case_id).role == baseline_role:
+            matches = (ratio.case_id, ratio.metric) == (case.case_id, metric)
+            if matches and self.case(ratio.baseline_case_id).role == baseline_role:
                 return ratio
         return None
 

@@ -87,7 +87,7 @@ def _pace(load: Load, rate: bool) -> str:
 
 
 def load_name(load: Load, among: list[Load]) -> str:
-    """The workload's name, and whatever tells the load from others of that name."""
+    """The workload's name, and the settings that distinguish the load from others of that name."""
     return printable(", ".join([load.workload, *_formatted(load, _swept(load, among))]))
 
 
@@ -169,7 +169,7 @@ def non_default_settings(case: Case) -> list[str]:
 
 
 def case_names(load: Load, *, marked: bool = True) -> dict[str, str]:
-    """By case_id: the variant's name, and whatever else tells it from the load's other cases."""
+    """By case_id: the variant's name, with details where that is not unique within the load."""
     uses = Counter((case.variant, case.batch) for case in load.cases)
     mixed_batches = len(datagram_batches(load)) > 1
     names = {}

@@ -49,7 +49,7 @@ class Plot(NamedTuple):
             # A browser draws an SVG's text with fonts that Matplotlib need not have.
             warnings.filterwarnings("ignore", "Glyph .* missing")
             self.figure.savefig(file, format=format, metadata=undated.get(format), dpi=130)
-        # The layout is half of the work, and need not be done again.
+        # Layout takes half of the time, and need not be done again for the next format.
         self.figure.set_layout_engine(None)
         return file.getvalue()
 
@@ -95,7 +95,7 @@ def to_display_units(metric: str, value: float) -> float:
 
 
 def drawn_cases(loads: Iterable[Load]) -> list[Case]:
-    """One case for each variant. Where TCP variants outnumber the line styles, tuned ones go."""
+    """One case for each variant. Omits tuned TCP variants if there are too few line styles."""
     unique = {case.setup_id: case for load in loads for case in load.cases}
     cases = sorted(unique.values(), key=display_order)
     if sum(case.role == "tcp" for case in cases) > len(_SLEEPING_LINES):

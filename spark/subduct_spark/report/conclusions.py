@@ -133,8 +133,8 @@ def _syscalls(summarised_loads: list[Load]) -> Iterator[Finding]:
             for case in cases
             if case.syscalls
         ]
-        if silent := [names[case.case_id] for case in cases if not case.syscalls]:
-            clauses.append(f"no syscall at all for {fmt.series(silent)}")
+        if with_none := [names[case.case_id] for case in cases if not case.syscalls]:
+            clauses.append(f"no syscall at all for {fmt.series(with_none)}")
         if clauses:
             topic = f"Deliveries per syscall of the broker ({titles.load_title(load)})"
             yield Finding(topic, ", ".join(clauses) + ".")

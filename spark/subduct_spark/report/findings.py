@@ -98,7 +98,7 @@ def _details(ratio: Ratio) -> str:
         f"over {MAX_LOSS:.0%} lost": ratio.lossy,
         "few samples": ratio.few_samples,
     }
-    # Without its size, a large ratio with a wide interval would read as a tie.
+    # The ratio itself is given, or a large one with a wide interval would read as a tie.
     if ratio.within_noise:
         interval = f"{fmt.number(ratio.ratio)}x, but {interval}"
     return ", ".join([interval, *(caveat for caveat, applies in caveats.items() if applies)])

@@ -146,7 +146,7 @@ def _rows(result: _PublishedResult, loads: list[Load], source: _Source) -> Itera
 
     having = [load for load in loads if any(case.broker == result.broker for case in load.cases)]
     load = min(having, key=mismatches, default=None)
-    # Another load may stand in only where the source has nothing else to say of this broker.
+    # The nearest load is used only if this is the source's only result for the broker.
     alone = sum(other.broker == result.broker for other in source.results) == 1
     if load is None or (mismatches(load) and not (alone and result.broker != "nats-server")):
         return

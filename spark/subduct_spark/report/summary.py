@@ -21,7 +21,7 @@ from subduct_spark.report.findings import Finding, findings
 from subduct_spark.report.tables import TERMINAL_WIDTH, Row, Table, case_row
 from subduct_spark.transforms.estimates import MAX_LOSS
 
-# More would not fit in 80 columns.
+# More fan-outs would not fit in 80 columns.
 _FANOUTS_PER_TABLE = 2
 _FEW_SAMPLES = "~ Too few samples lie beyond this percentile."
 _HOW_TO_READ = (

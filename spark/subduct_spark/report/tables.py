@@ -29,7 +29,7 @@ _Column = TypeVar("_Column")
 
 class Row(NamedTuple):
     colour: str
-    """Of the swatch that the page puts before the first cell."""
+    """The colour of the swatch that the page puts before the first cell."""
     cells: list[str]
 
 

@@ -9,7 +9,7 @@ from subduct_spark.model.modes import display_order
 from subduct_spark.model.results import ABLATION_ROLES, Case, Load, Ratio
 from subduct_spark.report.tables import COUNTERS, Row, Table, case_row
 
-# More would not fit in 80 columns.
+# More loads would not fit in 80 columns.
 _LOADS_PER_TABLE = 5
 _HEADING = textwrap.TextWrapper(10, break_long_words=False)
 _NOISE = "(1.02x) The 95% confidence interval includes 1, so these runs show no effect."

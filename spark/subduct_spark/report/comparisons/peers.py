@@ -103,12 +103,12 @@ def _baseline_name(load: Load, ratio: Ratio) -> str:
 
 
 def _represents_subduct(case: Case, load: Load) -> bool:
-    """The default, one given by URL, or one that only adds features or, for latency, spins."""
-    spinning = case.role == "tcp" and titles.non_default_settings(case) == ["busy-polling"]
+    """Whether it is the default, given by URL, or differs only in features or busy-polling."""
+    busy_polling = case.role == "tcp" and titles.non_default_settings(case) == ["busy-polling"]
     timed = load.kind in ("fixed_rate", "round_trip", "closed_loop")
     featured = bool(case.features) and titles.non_default_settings(case) == case.features
     listed = case.role == "tcp" and (case.by_url or featured)
-    return case.is_default or listed or (spinning and timed)
+    return case.is_default or listed or (busy_polling and timed)
 
 
 def _marks(load: Load, ratio: Ratio | None) -> str:
