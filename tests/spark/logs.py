@@ -6,7 +6,7 @@ import zlib
 
 import pyarrow.parquet as pq
 
-from subduct_spark.import_cli import import_logs
+from subduct_spark.cli import import_logs
 
 
 def run_import(capsys, store, *arguments, unit="us"):

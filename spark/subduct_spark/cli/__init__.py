@@ -1,5 +1,5 @@
 """The commands `subduct analyze` and `subduct import`. `job` is the analysis from end to end."""
 
-from subduct_spark.cli.commands import analyze
+from subduct_spark.cli.commands import analyze, import_logs
 
-__all__ = ["analyze"]
+__all__ = ["analyze", "import_logs"]

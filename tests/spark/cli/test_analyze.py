@@ -146,7 +146,7 @@ def test_bad_master_is_one_line(command, store, master, cause):
 
 
 def test_importing_the_command_loads_no_heavy_package():
-    script = "import sys, subduct_spark.import_cli; print(*sys.modules)"
+    script = "import sys, subduct_spark.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"pyspark", "pyarrow", "matplotlib", "pandas", "rich", "subduct"} & set(loaded)
 
