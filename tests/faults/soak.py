@@ -13,15 +13,15 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from faults import mischief
-from faults.offload_mischief import WITH_OFFLOAD, is_offloaded, offloaded_scene
+from faults import scenarios
+from faults.offload_scenarios import WITH_OFFLOAD, is_offloaded, offloaded_broker
 from harness.waiting import eventually
 
-FAULTS = [*mischief.ON_ANY_HOST, *WITH_OFFLOAD]
+FAULTS = [*scenarios.ON_ANY_HOST, *WITH_OFFLOAD]
 CPU_SHARE = 0.35  # of one core, for the daemon and this process together
 WARM_UP_SHARE = 1 / 3
-MOST_GROWTH = 0.03  # of the memory, between the halves of what follows the warm-up
-FEWEST_ROUNDS = 3
+MAX_GROWTH = 0.03  # of the memory, between the halves of what follows the warm-up
+MIN_ROUNDS = 3
 SPARE_FILES = 1500
 REPORT_HEAP = """
 import ctypes, os, sys
@@ -42,50 +42,50 @@ class Sample(NamedTuple):
     descriptors: int
 
 
-def cpu_s(scene):
-    return time.process_time() + time.clock_gettime(~scene.daemon.process.pid << 3 | 2)
+def cpu_s(broker):
+    return time.process_time() + time.clock_gettime(~broker.daemon.process.pid << 3 | 2)
 
 
-def resident_mib(scene):
-    rollup = Path(f"/proc/{scene.daemon.process.pid}/smaps_rollup").read_text()
+def resident_mib(broker):
+    rollup = Path(f"/proc/{broker.daemon.process.pid}/smaps_rollup").read_text()
     return int(re.search(r"Rss: +(\d+)", rollup)[1]) / 1024
 
 
-def measure_heap(scene):
+def measure_heap(broker):
     """The MiB that malloc has given out, and the number of Python's objects."""
-    in_use, objects = scene.inject(REPORT_HEAP, r"Heap: (\d+) (\d+)").groups()
+    in_use, objects = broker.inject(REPORT_HEAP, r"Heap: (\d+) (\d+)").groups()
     return int(in_use) / 2**20, int(objects)
 
 
-def soak(scene, witness, crowd, seconds):
+def soak(broker, healthy, subscribers, seconds):
     """A sample after each round of all the faults."""
-    random, start, start_cpu_s = Random(0), time.monotonic(), cpu_s(scene)
-    connections, samples = scene.count("connections"), []
-    while len(samples) < FEWEST_ROUNDS or time.monotonic() < start + seconds:
+    random, start, start_cpu_s = Random(0), time.monotonic(), cpu_s(broker)
+    connections, samples = broker.count("connections"), []
+    while len(samples) < MIN_ROUNDS or time.monotonic() < start + seconds:
         sizes_mib = []
         for fault in random.sample(FAULTS, len(FAULTS)):
-            fault(scene, witness)
-            eventually(lambda: scene.count("connections") == connections)
-            sizes_mib.append(resident_mib(scene))
-            time.sleep(max(0, start + (cpu_s(scene) - start_cpu_s) / CPU_SHARE - time.monotonic()))
-        mischief.call_the_roll(scene, crowd)
-        sizes_mib.append(resident_mib(scene))
-        assert is_offloaded(scene, witness)
+            fault(broker, healthy)
+            eventually(lambda: broker.count("connections") == connections)
+            sizes_mib.append(resident_mib(broker))
+            time.sleep(max(0, start + (cpu_s(broker) - start_cpu_s) / CPU_SHARE - time.monotonic()))
+        scenarios.fan_out_and_collect_replies(broker, subscribers)
+        sizes_mib.append(resident_mib(broker))
+        assert is_offloaded(broker, healthy)
         time.sleep(2.5)  # The last sockets close.
-        allocated_mib, objects = measure_heap(scene)
-        samples.append(Sample(max(sizes_mib), allocated_mib, len(scene.descriptors)))
+        allocated_mib, objects = measure_heap(broker)
+        samples.append(Sample(max(sizes_mib), allocated_mib, len(broker.descriptors)))
         elapsed_s = time.monotonic() - start
         print(
             f"{elapsed_s:5.0f} s  {min(sizes_mib):.1f} to {max(sizes_mib):.1f} MiB  "
             f"({allocated_mib:.1f} MiB allocated, and {objects:,} Python objects)  "
-            f"{samples[-1].descriptors:,} descriptors  {witness.messages:,} messages checked  "
-            f"{(cpu_s(scene) - start_cpu_s) / elapsed_s:.0%} of a core",
+            f"{samples[-1].descriptors:,} descriptors  {healthy.messages:,} messages checked  "
+            f"{(cpu_s(broker) - start_cpu_s) / elapsed_s:.0%} of a core",
             flush=True,
         )
     return samples
 
 
-def judge(samples):
+def check_growth(samples):
     settled = samples[int(len(samples) * WARM_UP_SHARE) :]
     halves = settled[: len(settled) // 2], settled[len(settled) // 2 :]
     for kind in "resident", "allocated":
@@ -93,7 +93,7 @@ def judge(samples):
             statistics.median(getattr(each, f"{kind}_mib") for each in half) for half in halves
         )
         print(f"After the warm-up, {kind}: {early:.1f} MiB, then {late:.1f} MiB")
-        if late > early * (1 + MOST_GROWTH):
+        if late > early * (1 + MAX_GROWTH):
             sys.exit(f"FAILED: {kind} memory grew by {late / early - 1:.1%}")
     if len(counts := {each.descriptors for each in settled}) > 1:
         sys.exit(f"FAILED: the number of descriptors changed: {sorted(counts)}")
@@ -108,11 +108,14 @@ def main():
     options = parser.parse_args()
     if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < options.connections + SPARE_FILES:
         sys.exit(f"The soak needs `ulimit -Hn` of {options.connections + SPARE_FILES} or more.")
-    with offloaded_scene("--io", options.io, "--workers", "2") as scene:
-        crowd = mischief.let_in(scene, options.connections, b"SUB all 1\r\n")
-        with mischief.closing_all(crowd) as sockets, scene.witness(frames=True) as witness:
-            samples = soak(scene, witness, sockets, options.seconds)
-    judge(samples)
+    with offloaded_broker("--io", options.io, "--workers", "2") as broker:
+        subscribers = scenarios.log_in_many(broker, options.connections, b"SUB all 1\r\n")
+        with (
+            scenarios.closing_all(subscribers) as sockets,
+            broker.healthy_clients(frames=True) as healthy,
+        ):
+            samples = soak(broker, healthy, sockets, options.seconds)
+    check_growth(samples)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from faults.scene import pub
+from faults.broker import pub
 from harness.daemon import Daemon
 from harness.reference import matches
 from harness.waiting import eventually
@@ -32,8 +32,8 @@ def dial(daemon):
     eventually(lambda: Control(daemon.control).status()["subscriptions"] == 0)
 
 
-def sids(heard):
-    return [int(line.split()[2]) for line in heard.splitlines() if line.startswith(b"MSG")]
+def sids(received):
+    return [int(line.split()[2]) for line in received.splitlines() if line.startswith(b"MSG")]
 
 
 def each(template, numbers):
@@ -48,12 +48,12 @@ def test_a_hundred_thousand_subscriptions_on_one_subject_come_and_go(dial):
 
 def test_a_queue_group_of_that_size_changes_between_any_two_messages(dial):
     client, message = dial(), pub(b"a", b"")
-    dealt = sids(client.ask(each(b"SUB a q %d\r\n" + message, range(MANY))))
-    assert len(dealt) == MANY and all(sid <= newest for newest, sid in enumerate(dealt))
-    dealt = [sid for _ in range(MANY // 1000) for sid in sids(client.ask(message * 1000))]
-    assert sorted(dealt) == [*range(MANY)]
-    dealt = sids(client.ask(each(message + b"UNSUB %d\r\n", range(MANY)) + message))
-    assert len(dealt) == MANY and all(sid >= oldest for oldest, sid in enumerate(dealt))
+    delivered = sids(client.ask(each(b"SUB a q %d\r\n" + message, range(MANY))))
+    assert len(delivered) == MANY and all(sid <= newest for newest, sid in enumerate(delivered))
+    delivered = [sid for _ in range(MANY // 1000) for sid in sids(client.ask(message * 1000))]
+    assert sorted(delivered) == [*range(MANY)]
+    delivered = sids(client.ask(each(message + b"UNSUB %d\r\n", range(MANY)) + message))
+    assert len(delivered) == MANY and all(sid >= oldest for oldest, sid in enumerate(delivered))
 
 
 def test_a_message_does_not_visit_every_member_when_all_have_a_backlog(daemon, dial):
@@ -62,11 +62,11 @@ def test_a_message_does_not_visit_every_member_when_all_have_a_backlog(daemon, d
     publisher.ask(pub(b"bulk", bytes(1 << 20)) * 10)
     assert Control(daemon.control).page("connz", sort="pending")["connections"][0]["pending_bytes"]
     publisher.ask(pub(b"a", b"") * 30_000)
-    dealt = [line for line in reader.ask().splitlines() if line.startswith(b"MSG a ")]
-    assert len(dealt) == 30_000 and len(set(dealt)) > 20_000
+    delivered = [line for line in reader.ask().splitlines() if line.startswith(b"MSG a ")]
+    assert len(delivered) == 30_000 and len(set(delivered)) > 20_000
 
 
-def test_a_large_group_deals_to_a_newcomer_at_once_and_never_to_one_that_has_left(dial):
+def test_a_large_group_delivers_to_a_new_member_at_once_and_never_to_one_that_has_left(dial):
     publisher, other, message = dial(echo=False), dial(), pub(b"a", b"")
     publisher.ask(each(b"SUB a q %d\r\n", range(200)) + message)
     for sid in range(20):
@@ -78,20 +78,20 @@ def test_a_large_group_deals_to_a_newcomer_at_once_and_never_to_one_that_has_lef
 def test_a_large_group_loses_nothing_while_it_changes_under_a_publisher(dial):
     publisher, churner, steady = dial(), dial(), dial()
     steady.ask(each(b"SUB a q %d\r\n", range(100)))
-    heard, batch = b"", 500
+    received, batch = b"", 500
     for turn in range(100):
         publisher.send(pub(b"a", b"") * batch)
         comings = each(b"SUB a q %d\r\n", range(20 * turn + 20, 20 * turn + 40))
-        heard += churner.ask(comings + each(b"UNSUB %d\r\n", range(20 * turn, 20 * turn + 20)))
+        received += churner.ask(comings + each(b"UNSUB %d\r\n", range(20 * turn, 20 * turn + 20)))
         publisher.ask()
-    to_churner = len(sids(heard + churner.ask()))
+    to_churner = len(sids(received + churner.ask()))
     assert to_churner and to_churner + len(sids(churner.ask() + steady.ask())) == 100 * batch
 
 
 def test_a_client_that_joins_a_large_group_gets_a_message_twice_before_the_next(dial):
     publisher, both = dial(echo=False), dial()
-    crowd = [dial(echo=False) for _ in range(64)]
-    for member in crowd:
+    subscribers = [dial(echo=False) for _ in range(64)]
+    for member in subscribers:
         member.ask(b"SUB a q 1\r\n")
     both.ask(b"SUB a 1\r\n")
     publisher.ask(pub(b"a", b""))
@@ -119,11 +119,11 @@ def test_matches_that_are_amended_in_place_agree_with_the_reference(seed):
             probes[0].unsubscribe(serial := random.choice(list(live)))
             del live[serial]
         else:
-            wish = (
+            subscription = (
                 *random.choices(patterns, [30, 20, 1, 1]),
                 *random.choices(queues, [40, 30, 1, 1]),
             )
-            live[probes[0].subscribe(*wish)] = wish
+            live[probes[0].subscribe(*subscription)] = subscription
         subject, expected = random.choice([b"a.b", b"a.b", b"a.c"]), collections.defaultdict(list)
         reached = {pattern for pattern in patterns if matches(pattern, subject)}
         for serial, (pattern, queue) in live.items():

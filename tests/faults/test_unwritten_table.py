@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from faults.offload_mischief import offloaded_scene
+from faults.offload_scenarios import offloaded_broker
 from harness.waiting import eventually
 from harness.wire import DatagramWire
 from subduct.errors import SubductError
@@ -21,37 +21,39 @@ def failing(*args, **options):
         raise OSError(errno.ENOBUFS, os.strerror(errno.ENOBUFS))
     return sound(*args, **options)
 setattr(owner, name, failing)
-os.write(2, b"The harm is done\\n")
+os.write(2, b"The fault is injected\\n")
 """
 IS_ASKED = "any(each.function == '_status' for each in inspect.stack())"
 
 
 @pytest.fixture(scope="module")
-def scene():
-    with offloaded_scene() as made:
+def broker():
+    with offloaded_broker() as made:
         yield made
 
 
-def fail_once(scene, owner, name, condition="True"):
-    scene.inject(FAIL_ONCE.format(owner=owner, name=name, condition=condition), "The harm is done")
+def fail_once(broker, owner, name, condition="True"):
+    broker.inject(
+        FAIL_ONCE.format(owner=owner, name=name, condition=condition), "The fault is injected"
+    )
 
 
 @pytest.mark.parametrize("request_name", ["route", "get_links"])
-def test_a_failed_netlink_request_is_made_again_and_offload_resumes(scene, request_name):
-    with scene.dial(DatagramWire) as publisher, scene.dial(DatagramWire) as subscriber:
+def test_a_failed_netlink_request_is_made_again_and_offload_resumes(broker, request_name):
+    with broker.dial(DatagramWire) as publisher, broker.dial(DatagramWire) as subscriber:
         subscriber.ask(b"SUB a 1\r\n")
-        since = len(scene.daemon.log)
-        fail_once(scene, "pyroute2:IPRoute", request_name)
-        scene.link.near.run(f"ip link set near0 alias {request_name}")
-        scene.daemon.wait_for_log("Cannot read the host's routes: No buffer", since=since)
-        eventually(lambda: scene.control.status()["table"]["sessions"] == 2)
-        assert scene.link.kernel_deliveries(publisher, b"a", b"x") == 1
+        since = len(broker.daemon.log)
+        fail_once(broker, "pyroute2:IPRoute", request_name)
+        broker.link.near.run(f"ip link set near0 alias {request_name}")
+        broker.daemon.wait_for_log("Cannot read the host's routes: No buffer", since=since)
+        eventually(lambda: broker.control.status()["table"]["sessions"] == 2)
+        assert broker.link.kernel_deliveries(publisher, b"a", b"x") == 1
 
 
-def test_a_failed_write_ends_the_daemon_even_if_a_caller_could_be_told_of_it(scene):
-    scene.daemon.is_doomed = True
-    fail_once(scene, "subduct_kernel.loader.maps:Tables", "write", IS_ASKED)
+def test_a_failed_write_ends_the_daemon_even_if_a_caller_could_be_told_of_it(broker):
+    broker.daemon.is_doomed = True
+    fail_once(broker, "subduct_kernel.loader.maps:Tables", "write", IS_ASKED)
     with contextlib.suppress(SubductError):
-        scene.control.status()
-    assert scene.daemon.process.wait(20) > 0
-    scene.daemon.wait_for_log("cannot write the kernel's table: .* No buffer space")
+        broker.control.status()
+    assert broker.daemon.process.wait(20) > 0
+    broker.daemon.wait_for_log("cannot write the kernel's table: .* No buffer space")

@@ -55,7 +55,7 @@ def check_script(data, roles):
     if whole.is_repeatable and cut.is_repeatable:
         for place, (one, other) in enumerate(zip(whole.transcripts, cut.transcripts, strict=True)):
             assert one.summary() == other.summary(), (place, one.summary(), other.summary())
-        assert whole.endings == cut.endings, (whole.endings, cut.endings)
+        assert whole.close_reasons == cut.close_reasons, (whole.close_reasons, cut.close_reasons)
     return whole
 
 
@@ -83,7 +83,7 @@ class Play:
         core.first_client += PLACES
         self.first = core.first_client
         self.transcripts = [Transcript() for _ in roles]
-        self.connects, self.endings, self.room = {}, {}, {}
+        self.connects, self.close_reasons, self.room = {}, {}, {}
         self.was_slow = False
         dice = [worker.dice for worker in self.workers]
         try:
@@ -93,7 +93,7 @@ class Play:
                 self.settle()
         finally:
             self.end()
-        self.was_slow |= events.Reason.SLOW_CONSUMER in self.endings.values()
+        self.was_slow |= events.Reason.SLOW_CONSUMER in self.close_reasons.values()
         self.is_repeatable = not self.was_slow and dice == [each.dice for each in self.workers]
         self.read_output()
 
@@ -153,7 +153,7 @@ class Play:
 
     def on_event(self, event):
         if type(event) is events.Closed:
-            self.endings[event.client - self.first] = event.reason
+            self.close_reasons[event.client - self.first] = event.reason
             if event.reason != events.Reason.CONTROL_PLANE:
                 for figures in read_connections(event.figures):
                     read_subscriptions(figures.listing)

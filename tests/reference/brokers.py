@@ -26,7 +26,7 @@ def both(config, *our_flags):
         yield ours, theirs
 
 
-def agreed(brokers, scenario):
+def same_result(brokers, scenario):
     """What the scenario sees, which must be the same at both."""
     ours, theirs = map(scenario, brokers)
     assert ours == theirs, f"\n  ours: {ours}\ntheirs: {theirs}"

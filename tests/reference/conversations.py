@@ -5,7 +5,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from reference.worlds import random_pattern, random_subject
+from reference.random_configs import random_pattern, random_subject
 
 SHARED_QUEUES = ["team", "crew.all"]
 ODD_SUBJECTS = [
@@ -36,16 +36,16 @@ class Turn:
     hangs_up: bool
 
 
-class Speaker:
-    def __init__(self, random, world, number):
-        self.random, self.world, self.number = random, world, number
-        self.user = random.choice(world.users)
+class RandomClient:
+    def __init__(self, random, config, number):
+        self.random, self.config, self.number = random, config, number
+        self.user = random.choice(config.users)
         self.options, self.sids = {}, ["none"]
         self.is_new, self.is_done, self.pings = True, False, 0
         # On a later CONNECT nats-server closes a client that has all the subscriptions it may,
         # and forgets which requests it may answer.
         self.may_connect = not (
-            "max_subscriptions" in world.settings or "allow_responses" in self.user.permissions
+            "max_subscriptions" in config.settings or "allow_responses" in self.user.permissions
         )
 
     def chance(self, probability):
@@ -86,7 +86,7 @@ class Speaker:
         has_head = self.chance(0.3 if self.options.get("headers") else 0.004)
         if has_head:
             head = self.random.choice(HEADERS)
-        limit = self.world.settings.get("max_payload", 20000)
+        limit = self.config.settings.get("max_payload", 20000)
         size = self.random.choice([0, 1, 5, 5, 9, 16])
         if self.chance(0.04):
             size = limit - len(head) + self.random.choice([-1, 0, 0, 1])
@@ -123,7 +123,9 @@ class Speaker:
         return self.line("PING")
 
     def long_line(self):
-        size = self.world.settings.get("max_control_line", 4096) + self.random.choice([-1, 0, 0, 1])
+        size = self.config.settings.get("max_control_line", 4096) + self.random.choice(
+            [-1, 0, 0, 1]
+        )
         start = self.random.choice(["UNSUB ", "SUB nothing "])
         return (start + "x" * (size - len(start.partition(" ")[2])) + "\r\n").encode()
 
@@ -135,8 +137,8 @@ class Speaker:
         lines = [line for line in FATAL if self.may_connect or "CONNECT" not in line]
         return self.random.choice(lines).encode() + b"\r\n"
 
-    def mutant(self):
-        """It may leave the parser anywhere, so the speaker hangs up after it."""
+    def mutated(self):
+        """It may leave the parser anywhere, so the client hangs up after it."""
         self.is_done = True
         make = self.random.choice([self.publish, self.publish, self.subscribe, self.unsubscribe])
         text = bytearray(self.connect() if self.may_connect and self.chance(0.15) else make())
@@ -145,13 +147,13 @@ class Speaker:
             new = self.random.choice([b"", b"", *(bytes([b]) for b in b' \t\n\0.*>019-xP{"')])
             text[at : at + self.random.randrange(2)] = new
         is_unfair = STRAY_RETURN.search(text) or LEADING_NEWLINE.search(text)
-        return self.mutant() if is_unfair or not text.split(b"\n")[0].isascii() else bytes(text)
+        return self.mutated() if is_unfair or not text.split(b"\n")[0].isascii() else bytes(text)
 
     def turn(self):
         text = self.connect() if self.is_new and self.chance(0.93) else b""
-        if self.is_new and not text and "no_auth_user" in self.world.settings:
+        if self.is_new and not text and "no_auth_user" in self.config.settings:
             # nats-server refuses a guest's late CONNECT, unless it has the guest's password.
-            self.user, self.may_connect = self.world.users[-1], False
+            self.user, self.may_connect = self.config.users[-1], False
         weights = {
             self.publish: 40,
             self.burst: 6,
@@ -162,7 +164,7 @@ class Speaker:
             self.harmless: 1.5,
             self.long_line: 0.7,
             self.fatal: 0.7,
-            self.mutant: 3,
+            self.mutated: 3,
         }
         self.pings = 1
         for _ in range(self.random.randint(1, 9)):
@@ -177,11 +179,11 @@ def cut(random, text):
     return [text[start:end] for start, end in itertools.pairwise(edges)]
 
 
-def random_conversation(random, world, length=20):
+def random_conversation(random, config, length=20):
     numbers = itertools.count()
-    speakers = [Speaker(random, world, next(numbers)) for _ in range(random.randint(2, 4))]
+    clients = [RandomClient(random, config, next(numbers)) for _ in range(random.randint(2, 4))]
     for _ in range(length):
-        seat = random.randrange(len(speakers))
-        yield speakers[seat].turn()
-        if speakers[seat].is_done:
-            speakers[seat] = Speaker(random, world, next(numbers))
+        index = random.randrange(len(clients))
+        yield clients[index].turn()
+        if clients[index].is_done:
+            clients[index] = RandomClient(random, config, next(numbers))

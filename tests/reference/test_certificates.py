@@ -8,8 +8,8 @@ import pytest
 from cryptography import x509
 
 from harness.certificates import Authority
-from reference.brokers import agreed, both
-from reference.caller import CLOSED, Caller
+from reference.brokers import both, same_result
+from reference.raw_client import CLOSED, RawClient
 
 pytestmark = pytest.mark.nats_server
 
@@ -53,9 +53,9 @@ def secured(broker, authority, files=None):
     context = ssl.create_default_context(cafile=authority.ca_file)
     if files:
         context.load_cert_chain(*files)
-    caller = Caller(broker)
-    caller.start_tls(context)
-    return caller
+    client = RawClient(broker)
+    client.start_tls(context)
+    return client
 
 
 def users_named(authority, certificate, users, issued):
@@ -65,14 +65,14 @@ def users_named(authority, certificate, users, issued):
     config += f"authorization {{ timeout: 30, users: {json.dumps(listed, ensure_ascii=False)} }}"
     probes = b"".join(b"PUB u%d 0\r\n\r\n" % n for n in range(len(users)))
 
-    def who(caller):
-        if refusal := caller.log_in(user=users[0]):
+    def who(client):
+        if refusal := client.log_in(user=users[0]):
             assert refusal == b"-ERR 'Authorization Violation'\r\n" + CLOSED
             return None
-        return int(re.search(rb"MSG u(\d+)", caller.say(b"SUB * 1\r\n" + probes))[1])
+        return int(re.search(rb"MSG u(\d+)", client.say(b"SUB * 1\r\n" + probes))[1])
 
     with both(config) as brokers:
-        return agreed(brokers, lambda b: [who(secured(b, authority, each)) for each in issued])
+        return same_result(brokers, lambda b: [who(secured(b, authority, each)) for each in issued])
 
 
 def test_a_certificate_names_the_same_user(authority, certificate):
@@ -111,21 +111,21 @@ def test_of_several_users_that_fit_a_subject_the_same_one_wins(authority, certif
 def test_verify_wants_a_certificate_from_the_authority(authority, certificate, tmp_path):
     offers = [authority.issue("known"), Authority(tmp_path).issue("stranger"), None]
     with both(f"tls {{ {certificate}, verify: true }}") as brokers:
-        found = agreed(brokers, lambda b: [secured(b, authority, o).log_in() for o in offers])
+        found = same_result(brokers, lambda b: [secured(b, authority, o).log_in() for o in offers])
     assert found == [b"", CLOSED, CLOSED]
 
 
 def test_a_plain_client_gets_nothing_from_a_tls_port(certificate):
     with both(f"tls {{ {certificate} }}") as brokers:
-        assert agreed(brokers, lambda broker: Caller(broker).log_in().endswith(CLOSED))
+        assert same_result(brokers, lambda broker: RawClient(broker).log_in().endswith(CLOSED))
 
 
 def test_allow_non_tls_lets_plain_and_tls_clients_talk(authority, certificate):
     def talk(broker):
-        plain = Caller(broker)
+        plain = RawClient(broker)
         heard = plain.log_in() + plain.say(b"SUB a 1\r\n")
         secure = secured(broker, authority)
         return heard + secure.log_in() + secure.say(b"PUB a 2\r\nhi\r\n") + plain.say()
 
     with both(f"tls {{ {certificate} }}, allow_non_tls: true") as brokers:
-        assert agreed(brokers, talk) == b"MSG a 1 2\r\nhi\r\n"
+        assert same_result(brokers, talk) == b"MSG a 1 2\r\nhi\r\n"

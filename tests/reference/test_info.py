@@ -5,8 +5,8 @@ import json
 import pytest
 from websockets.sync.client import connect
 
-from reference.brokers import agreed, both
-from reference.caller import Caller, comparable
+from reference.brokers import both, same_result
+from reference.raw_client import RawClient, comparable
 
 pytestmark = pytest.mark.nats_server_2_9
 
@@ -30,11 +30,11 @@ CONFIGS = {
 @pytest.mark.parametrize("name", CONFIGS)
 def test_info_says_what_nats_servers_does(name, certificate):
     def greeting(broker):
-        caller = Caller(broker)
-        return caller.comparable(caller.info)
+        client = RawClient(broker)
+        return client.comparable(client.info)
 
     with both(CONFIGS[name].replace("CERTIFICATE", certificate)) as brokers:
-        assert agreed(brokers, greeting)["headers"] == "true"
+        assert same_result(brokers, greeting)["headers"] == "true"
 
 
 @pytest.mark.parametrize("name", ["empty", "token", "nkey", "cluster"])

@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from harness.configured import Configured
 from harness.daemon import Daemon
 from harness.linux import LINUX
 from harness.wire import DatagramWire, Wire
@@ -45,3 +46,10 @@ def dial_udp(dial):
 @pytest.fixture
 def status(broker):
     return Control(broker.control).status
+
+
+@pytest.fixture
+def start():
+    """Starts a daemon from a configuration that the test can change and reload."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(Configured(*args, **options))

@@ -151,13 +151,13 @@ def test_a_client_that_answers_no_ping_is_dropped_and_one_that_does_is_kept():
         assert mute.rest() == b"PING\r\nPING\r\n-ERR 'Stale Connection'\r\n"
 
 
-def test_a_connection_past_the_limit_is_turned_away():
+def test_a_connection_past_the_limit_is_refused():
     with serve_with(max_connections=1) as daemon, contextlib.closing(Wire(daemon)) as first:
         assert Wire(daemon, greet=False).rest() == b"-ERR 'maximum connections exceeded'\r\n"
         assert first.ask() == b""
 
 
-def test_a_daemon_with_few_descriptors_turns_clients_away_and_still_answers_its_owner(serve):
+def test_a_daemon_with_few_descriptors_refuses_clients_and_still_answers_its_owner(serve):
     daemon = serve(prefix=["prlimit", "--nofile=80"])
     with contextlib.ExitStack() as stack:
         clients = [

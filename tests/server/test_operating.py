@@ -77,7 +77,7 @@ def test_the_log_can_go_to_syslog_and_readiness_to_systemd(tmp_path):
             daemon.__exit__()
 
 
-def test_a_lame_duck_warns_its_clients_serves_on_and_then_sends_them_away():
+def test_a_lame_duck_warns_its_clients_serves_on_and_then_closes_them():
     with Configured("lame_duck_grace_period: 2s\nlame_duck_duration: 30s") as broker:
         modern, old = broker.dial(protocol=1), broker.dial()
         broker.daemon.process.send_signal(signal.SIGUSR2)
@@ -129,7 +129,7 @@ def test_the_slow_consumer_line_says_who_what_and_how_far_behind():
     )
 
 
-def test_a_client_that_is_turned_away_has_published_nothing():
+def test_a_client_that_is_refused_has_published_nothing():
     with Configured("max_connections: 1") as broker:
         subscriber = broker.dial()
         subscriber.ask(b"SUB a 1\r\n")

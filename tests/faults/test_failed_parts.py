@@ -2,20 +2,20 @@ import contextlib
 
 import pytest
 
-from faults.scene import LOGIN, Scene
+from faults.broker import LOGIN, Broker
 
 BREAK = """
 import pkgutil, os
 def broken(*_): raise RuntimeError("broken on purpose")
 setattr(pkgutil.resolve_name({owner!r}), {name!r}, broken)
-os.write(2, b"The harm is done\\n")
+os.write(2, b"The fault is injected\\n")
 """
-TAKE_THE_LAST_ENGINE_AWAY = """
+CLOSE_THE_LAST_ENGINE = """
 import os, pathlib
 paths = pathlib.Path("/proc/self/fd").iterdir()
 fds = [int(path.name) for path in paths if {name!r} in str(path.resolve())]
 os.dup2(os.open(os.devnull, os.O_RDONLY), max(fds))
-os.write(2, b"The harm is done\\n")
+os.write(2, b"The fault is injected\\n")
 """
 HASHED = {"user": "u", "password": "$2a$04$" + "." * 53}
 PARTS = {
@@ -30,15 +30,15 @@ PARTS = {
 
 @pytest.mark.parametrize("part", PARTS)
 def test_the_daemon_exits_when_a_part_of_the_control_plane_dies(part):
-    owner, name, door = PARTS[part]
+    owner, name, transport = PARTS[part]
     users = [HASHED if part == "bcrypt thread" else LOGIN]
-    with Scene(config={"authorization": {"users": users}}) as scene:
-        scene.daemon.is_doomed = True
-        scene.inject(BREAK.format(owner=owner, name=name), "The harm is done")
+    with Broker(config={"authorization": {"users": users}}) as broker:
+        broker.daemon.is_doomed = True
+        broker.inject(BREAK.format(owner=owner, name=name), "The fault is injected")
         with contextlib.suppress(OSError, AssertionError):
-            scene.enter(door) if door else scene.reload()
-        assert scene.daemon.process.wait(20) > 0
-        scene.daemon.wait_for_log("broken on purpose")
+            broker.log_in(transport) if transport else broker.reload()
+        assert broker.daemon.process.wait(20) > 0
+        broker.daemon.wait_for_log("broken on purpose")
 
 
 @pytest.mark.parametrize(
@@ -46,10 +46,10 @@ def test_the_daemon_exits_when_a_part_of_the_control_plane_dies(part):
     [("uring", "io_uring", "cannot submit to io_uring"), ("epoll", "eventpoll", "with epoll")],
 )
 def test_the_daemon_exits_when_one_of_its_workers_dies(engine, name, words):
-    with Scene("--io", engine, "--workers", "2") as scene, scene.dial(), scene.dial():
-        scene.daemon.is_doomed = True
-        scene.inject(TAKE_THE_LAST_ENGINE_AWAY.format(name=name), "The harm is done|cannot")
+    with Broker("--io", engine, "--workers", "2") as broker, broker.dial(), broker.dial():
+        broker.daemon.is_doomed = True
+        broker.inject(CLOSE_THE_LAST_ENGINE.format(name=name), "The fault is injected|cannot")
         with contextlib.suppress(OSError, AssertionError):
-            scene.reload()  # Every worker takes a turn.
-        assert scene.daemon.process.wait(20) > 0
-        scene.daemon.wait_for_log(words)
+            broker.reload()  # Every worker takes a turn.
+        assert broker.daemon.process.wait(20) > 0
+        broker.daemon.wait_for_log(words)

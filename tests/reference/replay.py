@@ -1,4 +1,4 @@
-"""Plays turns to one broker, and writes its answers in a form that hides what NATS leaves open."""
+"""Replays turns to one broker, and records its answers without what NATS leaves open."""
 
 import contextlib
 import itertools
@@ -12,7 +12,7 @@ from harness.wire import Wire
 CLOSED = "closed"
 NO_RESPONDERS = b"NATS/1.0 503\r\n\r\n\r\n"
 # nats-server says this twice of a PUB that it gets in more than one read, so a run counts as one.
-PEDANTRY = b"-ERR 'Invalid Publish Subject'\r\n"
+INVALID_SUBJECT = b"-ERR 'Invalid Publish Subject'\r\n"
 # nats-server passes on a size as the publisher wrote it.
 LEADING_ZEROS = re.compile(rb"\b0+(?=\d+( \d+)?\r)")
 GAP_S = 0.0002  # Lets the broker read each piece by itself. No answer depends on it.
@@ -54,10 +54,12 @@ def read_answer(wire):
 def in_one_order(answers):
     """One message reaches a client's subscriptions in any order."""
     runs = itertools.groupby(answers, lambda each: each[1:] if type(each) is Delivery else each)
-    return [each for key, run in runs for each in ([key] if key == PEDANTRY else sorted(run))]
+    return [
+        each for key, run in runs for each in ([key] if key == INVALID_SUBJECT else sorted(run))
+    ]
 
 
-class Stage:
+class Replayer:
     def __init__(self, daemon):
         self.daemon, self.wires, self.gone = daemon, {}, set()
 
@@ -68,10 +70,10 @@ class Stage:
         if turn.connection not in self.wires:
             self.wires[turn.connection] = Wire(self.daemon, greet=False)
         heard = {
-            turn.connection: self._speak(turn.connection, turn.pieces, turn.pings, turn.hangs_up)
+            turn.connection: self._exchange(turn.connection, turn.pieces, turn.pings, turn.hangs_up)
         }
         for other in sorted(self.wires.keys() - {turn.connection}):
-            heard[other] = self._speak(other, [b"PING\r\n"], 1, False)
+            heard[other] = self._exchange(other, [b"PING\r\n"], 1, False)
         pooled = []
         for connection, answers in heard.items():
             shared = [each for each in answers if type(each) is Delivery and b"/" in each.sid]
@@ -79,7 +81,7 @@ class Stage:
             heard[connection] = in_one_order(each for each in answers if each not in shared)
         return heard | {"queues": sorted(pooled)}
 
-    def _speak(self, connection, pieces, pings, hangs_up):
+    def _exchange(self, connection, pieces, pings, hangs_up):
         wire, answers = self.wires[connection], []
         with contextlib.suppress(OSError):  # An early piece may have closed the connection.
             for index, piece in enumerate(pieces):
@@ -93,7 +95,7 @@ class Stage:
                 answers.append(answer)
                 pings -= answer == b"PONG\r\n"
         if hangs_up:  # nats-server says it even if no whole payload follows.
-            answers = [each for each in answers if each != PEDANTRY]
+            answers = [each for each in answers if each != INVALID_SUBJECT]
         if answers[-1] == CLOSED:
             self.gone.add(connection)
             self.wires.pop(connection).close()
@@ -102,4 +104,4 @@ class Stage:
     def close(self):
         """Waits for the broker's side too, so that no subscription meets the next conversation."""
         for connection in list(self.wires):
-            self._speak(connection, [], 0, True)
+            self._exchange(connection, [], 0, True)

@@ -22,7 +22,7 @@ from subduct.config.tls_context import server_context
 from subduct.server.net.bridge import HandshakeError, tunnel
 
 BLOCK = random.Random(0).randbytes(1 << 16)
-MOST_BUFFERED = 64 << 20
+MAX_BUFFERED = 64 << 20
 
 
 class Peer:
@@ -71,7 +71,7 @@ def fill(sock, block=BLOCK):
     while select.select([], [sock], [], 0.1)[1]:
         with contextlib.suppress(BlockingIOError, ssl.SSLWantWriteError):
             sent += sock.send(block[sent % len(block) :])
-        assert sent < MOST_BUFFERED
+        assert sent < MAX_BUFFERED
     sock.settimeout(timeout)
     return sent
 
@@ -127,7 +127,7 @@ def test_a_core_that_does_not_read_holds_its_peer_back(connect):
     assert exactly(peer.core, size) == blocks(size)
 
 
-def test_a_farewell_reaches_a_peer_that_is_still_sending(connect):
+def test_the_last_output_reaches_a_peer_that_is_still_sending(connect):
     peer = connect()
     fill(peer.sock, peer.wrapped(BLOCK))
     size = fill(peer.core)

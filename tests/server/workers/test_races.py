@@ -67,10 +67,10 @@ def test_members_that_come_and_go_change_no_order_and_lose_nothing(serve, engine
 def test_frames_that_are_handed_to_another_worker_never_stop_their_own(serve):
     daemon, dice = serve("--workers", "2"), random.Random(0)
     with contextlib.ExitStack() as stack:
-        audience, sender = (
+        subscriber, sender = (
             stack.enter_context(contextlib.closing(DatagramWire(daemon))) for _ in "ab"
         )
-        audience.ask(
+        subscriber.ask(
             b"".join(b"SUB wide %d\r\n" % sid for sid in range(300)) + b"SUB narrow 300\r\n"
         )
         for _ in range(5000):

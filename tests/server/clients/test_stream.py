@@ -135,7 +135,7 @@ def test_a_queue_group_shares_messages_and_a_spent_member_loses_none(dial):
     assert min(shares[1:]) > 800
 
 
-def test_a_queue_group_is_dealt_its_messages_evenly(dial):
+def test_a_queue_group_gets_its_messages_round_robin(dial):
     publisher, members = dial(), [dial() for _ in range(3)]
     for member, subject in zip(members, [b"even.*", b"even.>", b"*.a"], strict=True):
         member.ask(b"SUB %b q 1\r\n" % subject)

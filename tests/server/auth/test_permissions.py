@@ -1,4 +1,4 @@
-"""What a user may publish and read, on every kind of worker team."""
+"""What a user may publish and read, on each engine and number of workers."""
 
 import collections
 import re
@@ -158,7 +158,7 @@ def test_a_service_may_answer_each_request_as_often_as_it_was_granted(log_in, ki
     assert subjects_in(root.ask()) == [b"box.1"] * 2
 
 
-def test_the_right_to_answer_expires(shared, log_in):
+def test_the_permission_to_answer_expires(shared, log_in):
     root, hasty = log_in("root"), log_in("hasty")
     hasty.ask(b"SUB ask 1\r\n")
     root.ask(b"PUB ask box 0\r\n\r\n")
@@ -198,7 +198,7 @@ def test_the_rules_agree_with_the_reference(seed):
     assert let_in > 20
 
 
-def test_a_verdict_is_shared_only_where_it_is_the_same():
+def test_a_permission_check_is_reused_only_where_its_result_is_the_same():
     random, shared = Random(0), 0
     for _ in range(300):
         rules = random_rules(random)

@@ -59,12 +59,12 @@ def test_it_does_so_with_the_lowest_limit(flood):
 
 @pytest.mark.parametrize("set_up", SET_UPS, ids=" ".join)
 @pytest.mark.parametrize("size", [1000, 100_000])
-def test_a_crowd_of_publishers_takes_turns_and_may_leave_while_it_waits(serve, set_up, size):
-    daemon, crowd, count = serve(*set_up, "--max-pending", str(4 * MIB)), 200, 200_000 // size
+def test_many_publishers_take_turns_and_may_leave_while_they_wait(serve, set_up, size):
+    daemon, senders, count = serve(*set_up, "--max-pending", str(4 * MIB)), 200, 200_000 // size
     heard = collections.defaultdict(list)
     with contextlib.ExitStack() as stack:
         reader, *publishers = (
-            stack.enter_context(contextlib.closing(Wire(daemon))) for _ in range(1 + crowd)
+            stack.enter_context(contextlib.closing(Wire(daemon))) for _ in range(1 + senders)
         )
         reader.ask(b"SUB * 1\r\n")
 
@@ -75,7 +75,7 @@ def test_a_crowd_of_publishers_takes_turns_and_may_leave_while_it_waits(serve, s
                 publisher.close()
 
         sending = stack.enter_context(ThreadPoolExecutor()).submit(publish)
-        for done in range(crowd * count):
+        for done in range(senders * count):
             line = reader.reader.readline()
             assert line, daemon.log
             name = int(line.split()[1])
@@ -83,18 +83,18 @@ def test_a_crowd_of_publishers_takes_turns_and_may_leave_while_it_waits(serve, s
             if done % count == 0:
                 time.sleep(0.003)
         sending.result()
-    assert heard == {name: list(range(count)) for name in range(crowd)}
+    assert heard == {name: list(range(count)) for name in range(senders)}
     assert counters(daemon)["stalls"] > 0
 
 
 @pytest.mark.parametrize("set_up", SET_UPS, ids=" ".join)
 @pytest.mark.parametrize("size", [1000, 10_000, 100_000])
 def test_a_burst_that_arrives_in_one_turn_does_not_cut_off_an_idle_reader(serve, set_up, size):
-    daemon, crowd, count = serve(*set_up, "--max-pending", str(2 * MIB)), 200, 100_000 // size
+    daemon, senders, count = serve(*set_up, "--max-pending", str(2 * MIB)), 200, 100_000 // size
     payload = b"%d\r\n%b\r\n" % (size, bytes(size))
     with contextlib.ExitStack() as stack:
         reader, *publishers = (
-            stack.enter_context(contextlib.closing(Wire(daemon))) for _ in range(1 + crowd)
+            stack.enter_context(contextlib.closing(Wire(daemon))) for _ in range(1 + senders)
         )
         reader.ask(b"SUB a 1\r\n")
         with daemon.frozen():
@@ -186,17 +186,17 @@ def test_a_reload_that_lowers_the_total_cuts_off_the_worst_offender_alone(set_up
 def test_a_frame_does_not_wait_behind_the_flood_of_another_sender(serve, engine):
     daemon, count = serve("--io", engine), 2000
     with contextlib.ExitStack() as stack:
-        audience, flooder, modest, witness = (
+        subscriber, flooder, modest, observer = (
             stack.enter_context(contextlib.closing(kind(daemon)))
             for kind in (*[DatagramWire] * 3, Wire)
         )
-        audience.ask(b"".join(b"SUB flood %d\r\n" % sid for sid in range(64)))
-        witness.ask(b"SUB * 1\r\n")
+        subscriber.ask(b"".join(b"SUB flood %d\r\n" % sid for sid in range(64)))
+        observer.ask(b"SUB * 1\r\n")
         with daemon.frozen():
             for _ in range(count):
                 flooder.publish(b"flood", b"x")
             modest.publish(b"modest", b"x")
-        subjects = [witness.next_message()[1] for _ in range(count + 1)]
+        subjects = [observer.next_message()[1] for _ in range(count + 1)]
     assert subjects.index(b"modest") < count / 2
 
 

@@ -1,4 +1,4 @@
-"""A daemon with every kind of listener, and the means to do it harm."""
+"""A daemon with every kind of listener, and the means to inject faults into it."""
 
 import contextlib
 import re
@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from faults.witness import Witness
+from faults.healthy_clients import HealthyClients
 from harness import raw_websocket
 from harness.certificates import Authority
 from harness.configured import reload, write_config
@@ -24,7 +24,7 @@ LAUNCHER = Path(__file__).with_name("launcher.py")
 MAX_PENDING = 4 << 20
 LOGIN = {"user": "u", "password": "p"}
 CONNECT = b'CONNECT {"verbose":false,"pedantic":false,"user":"u","pass":"p"}\r\n'
-FEWEST_FILES = 8  # The daemon has all below this open.
+MIN_FILES = 8  # The daemon has all below this open.
 KEEP_CYCLES = """
 import gc, os
 gc.collect()
@@ -51,29 +51,29 @@ def reset(sock):
 
 
 def read_until(sock, words):
-    heard = b""
-    while words not in heard:
-        heard += (chunk := sock.recv(1 << 16))
-        assert chunk, f"closed after {heard[-200:]!r}"
-    return heard
+    received = b""
+    while words not in received:
+        received += (chunk := sock.recv(1 << 16))
+        assert chunk, f"closed after {received[-200:]!r}"
+    return received
 
 
 def read_all(sock):
-    heard = bytearray()
+    received = bytearray()
     with contextlib.suppress(ConnectionResetError):
         while chunk := sock.recv(1 << 20):
-            heard += chunk
-    return bytes(heard)
+            received += chunk
+    return bytes(received)
 
 
-class Scene(contextlib.ExitStack):
+class Broker(contextlib.ExitStack):
     def __init__(self, *args, tls=False, patch="", config=None, **options):
         """With `tls`, the TCP port takes TLS too. `patch` is run in the daemon before it starts."""
         super().__init__()
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="subduct-test-")))
-        self.doors = ["tcp", "unix", "websocket", *["tls"] * tls]
+        self.transports = ["tcp", "unix", "websocket", *["tls"] * tls]
         self.config = self._configuration(options.get("host", "127.0.0.1")) | (config or {})
         self._file, self._code = self.folder / "broker.conf", self.folder / "code.py"
         write_config(self._file, self.config)
@@ -93,47 +93,47 @@ class Scene(contextlib.ExitStack):
             "max_pending": MAX_PENDING,
             "authorization": {"users": [LOGIN], "timeout": 30},
             "websocket": {"host": host, "port": -1, "tls": tls, "handshake_timeout": 30},
-        } | ({"tls": tls, "allow_non_tls": True} if "tls" in self.doors else {})
+        } | ({"tls": tls, "allow_non_tls": True} if "tls" in self.transports else {})
 
     def dial(self, kind=Wire):
         return contextlib.closing(kind(self.daemon, **LOGIN))
 
     @contextlib.contextmanager
-    def witness(self, *, frames=False):
+    def healthy_clients(self, *, frames=False):
         with contextlib.ExitStack() as stack:
             kinds = [DatagramWire, Wire, DatagramWire] if frames else [Wire, Wire]
             clients = [stack.enter_context(self.dial(kind)) for kind in kinds]
-            yield stack.enter_context(Witness(*clients))
+            yield stack.enter_context(HealthyClients(*clients))
 
-    def knock(self, door="tcp"):
+    def connect(self, transport="tcp"):
         """A socket that has said nothing yet, and can take about 400 KB unread."""
-        port = self._web_port if door == "websocket" else self.daemon.port
-        sock = socket.socket(socket.AF_UNIX if door == "unix" else socket.AF_INET)
+        port = self._web_port if transport == "websocket" else self.daemon.port
+        sock = socket.socket(socket.AF_UNIX if transport == "unix" else socket.AF_INET)
         sock.settimeout(TIMEOUT_S)
         for buffer in socket.SO_SNDBUF, socket.SO_RCVBUF:
             sock.setsockopt(socket.SOL_SOCKET, buffer, 208 << 10)
         sock.connect(
-            str(self.folder / "clients.sock") if door == "unix" else (self.daemon.host, port)
+            str(self.folder / "clients.sock") if transport == "unix" else (self.daemon.host, port)
         )
         return sock
 
-    def enter(self, door, operations=b""):
+    def log_in(self, transport, operations=b""):
         """A socket whose login and operations the broker has confirmed."""
-        sock = self.knock(door)
-        if door == "tls":
+        sock = self.connect(transport)
+        if transport == "tls":
             read_until(sock, b"\r\n")
-        if door in ("tls", "websocket"):
+        if transport in ("tls", "websocket"):
             sock = self._context.wrap_socket(sock, server_hostname="broker")
-        if door == "websocket":
+        if transport == "websocket":
             sock.sendall(raw_websocket.request())
             assert raw_websocket.read_response(sock)[0] == 101
-        self.say(door, sock, CONNECT + operations + b"PING\r\n")
+        self.send(transport, sock, CONNECT + operations + b"PING\r\n")
         read_until(sock, b"PONG\r\n")
         return sock
 
     @staticmethod
-    def say(door, sock, data):
-        sock.sendall(raw_websocket.frame(data) if door == "websocket" else data)
+    def send(transport, sock, data):
+        sock.sendall(raw_websocket.frame(data) if transport == "websocket" else data)
 
     def count(self, name):
         status = self.control.status()
@@ -158,7 +158,7 @@ class Scene(contextlib.ExitStack):
         return self.daemon.wait_for_log(answer, since=since)
 
     @contextlib.contextmanager
-    def file_limit(self, limit=FEWEST_FILES):
+    def file_limit(self, limit=MIN_FILES):
         pid = self.daemon.process.pid
         usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
         resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, usual[1]))
@@ -169,13 +169,13 @@ class Scene(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def leaving_nothing_behind(self):
-        def census():
+        def counts():
             status = self.control.status()
             return status["connections"], status["subscriptions"]
 
-        before, files = census(), len(self.descriptors)
+        before, files = counts(), len(self.descriptors)
         yield
-        eventually(lambda: census() == before and len(self.descriptors) <= files)
+        eventually(lambda: counts() == before and len(self.descriptors) <= files)
 
     @contextlib.contextmanager
     def leaving_no_cycles(self):

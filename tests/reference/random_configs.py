@@ -75,7 +75,7 @@ class User:
         return bool(plain) and not any(covers(r, pattern) or is_within(r, pattern) for r in plain)
 
 
-class World:
+class RandomConfig:
     def __init__(self, random, kind):
         self.settings, self.users = {}, [User()]
         if kind == "limits" or (kind != "open" and random.random() < 0.3):
@@ -107,5 +107,5 @@ class World:
         self.users += [self.users[0]] * 3
 
     @property
-    def config(self):
+    def text(self):
         return json.dumps(self.settings, indent=1)

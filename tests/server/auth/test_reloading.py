@@ -37,7 +37,7 @@ def test_logins_can_be_turned_on_and_off(start):
 
 
 @pytest.mark.parametrize("workers", ["1", "3"])
-def test_rights_narrow_and_widen_on_live_connections(start, workers):
+def test_permissions_narrow_and_widen_on_live_connections(start, workers):
     broker = start(users(u=None, root=None), "--workers", workers)
     client, root = broker.log_in("u"), broker.log_in("root")
     client.ask(b"SUB lose 1\r\nSUB a.* 2\r\n")

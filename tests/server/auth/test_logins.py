@@ -71,7 +71,7 @@ def broker():
     ],
     ids=lambda value: " ".join(value) if isinstance(value, dict) else value[:4],
 )
-def test_a_login_is_judged(broker, login, answer):
+def test_a_login_is_accepted_or_refused(broker, login, answer):
     assert broker.answer_to(**login) == answer
 
 
@@ -127,14 +127,14 @@ def test_a_token_lets_in_only_those_who_have_it(start, token):
     assert broker.answer_to(auth_token="s3cre") == broker.answer_to() == REFUSED
 
 
-def test_a_client_that_never_logs_in_is_sent_away(start):
+def test_a_client_that_never_logs_in_is_closed(start):
     broker = start("authorization { token: t, timeout: 0.2 }")
     silent, slow = broker.dial(greet=False), broker.dial(greet=False)
     slow.send(b"CONNECT {")
     assert silent.rest() == slow.rest() == b"-ERR 'Authentication Timeout'\r\n"
 
 
-def test_a_client_with_no_credentials_is_the_no_auth_user_and_held_to_its_rights(start):
+def test_a_client_with_no_credentials_is_the_no_auth_user_and_has_its_permissions(start):
     guest = {"user": "guest", "password": "p", "permissions": {"publish": "open"}}
     broker = start({"authorization": {"users": [guest, USERS[0]]}, "no_auth_user": "guest"})
     for client in broker.dial(), broker.dial(greet=False):

@@ -86,11 +86,11 @@ def test_the_fastest_suite_is_chosen_unless_the_client_lacks_aes_instructions(ri
     peer, outcome = rig.accept_tls()
     rig.secure(peer)
     assert outcome.result()[1].cipher == "TLS_AES_128_GCM_SHA256"
-    context, wishes = client_context(rig.settings), ["TLS_CHACHA20_POLY1305_SHA256"]
-    assert tls_context._set_suites_1_3(context, [*wishes, "TLS_AES_128_GCM_SHA256"])
+    context, preferred = client_context(rig.settings), ["TLS_CHACHA20_POLY1305_SHA256"]
+    assert tls_context._set_suites_1_3(context, [*preferred, "TLS_AES_128_GCM_SHA256"])
     peer, outcome = rig.accept_tls()
     rig.keep(context.wrap_socket(peer, server_hostname="localhost"))
-    assert [outcome.result()[1].cipher] == wishes
+    assert [outcome.result()[1].cipher] == preferred
 
 
 def test_a_python_that_hides_openssl_serves_tls_but_refuses_curves(rig, monkeypatch):
@@ -150,7 +150,7 @@ def test_only_a_pinned_key_is_let_in(rig):
     ("host", "insecure", "proved"),
     [("127.0.0.1", False, ("localhost", "CN=broker")), ("other", True, ()), ("other", False, None)],
 )
-def test_a_route_is_dialled_with_our_certificate_and_checks_theirs(rig, host, insecure, proved):
+def test_a_route_is_solicited_with_our_certificate_and_checks_theirs(rig, host, insecure, proved):
     ours = Tls(*rig.authority.issue("node"), rig.authority.ca_file, insecure=insecure)
     near, accepted = rig.accept_tls(verify=True)
     near = socket.socket(fileno=near.detach())

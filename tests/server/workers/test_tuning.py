@@ -87,7 +87,7 @@ def test_the_status_shows_the_messages_in_each_call(serve):
 
 
 @pytest.mark.parametrize("engine", ["uring", "epoll"])
-def test_after_its_chores_an_idle_daemon_never_wakes(serve, engine):
+def test_after_its_timers_an_idle_daemon_never_wakes(serve, engine):
     daemon = serve("--io", engine, "--workers", "2", "--write-deadline", "0.5")
     with contextlib.closing(Wire(daemon)) as client:
         client.ask(b"".join(b"SUB a.%d %d\r\n" % (sid, sid) for sid in range(1000)))

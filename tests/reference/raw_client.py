@@ -14,7 +14,7 @@ UNSHARED_FIELDS = {"subduct_version", "subduct_datagram", "subduct_max_pending_t
 FORMS = {"client_id": r"[1-9]\d*", "go": r'"[a-z]+\d+\.\d+\S*"', "nonce": r'"[\w-]{15,}"'}
 
 
-class Caller(Wire):
+class RawClient(Wire):
     def __init__(self, daemon):
         super().__init__(daemon, greet=False)
         self._daemon = daemon

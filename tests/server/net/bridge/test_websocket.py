@@ -65,7 +65,7 @@ def opened(rig, **settings):
     return peer, outcome.result()[0]
 
 
-def verdict(sock, text):
+def response_to(sock, text):
     with sock:
         sock.sendall(text)
         status, head = read_response(sock)
@@ -83,15 +83,15 @@ def verdict(sock, text):
     ],
     ids="+".join,
 )
-def test_requests_are_judged_as_nats_server_judges_them(rig, tmp_path, settings):
+def test_upgrade_requests_get_nats_servers_answers(rig, tmp_path, settings):
     block = {"listen": "127.0.0.1:-1", "no_tls": True} | settings
     (tmp_path / "conf").write_text(json.dumps({"websocket": block}, indent=1))
     with Daemon.nats_server("-c", str(tmp_path / "conf")) as daemon:
         address = "127.0.0.1", int(daemon.wait_for_log(r"websocket clients on \S+:(\d+)")[1])
         for text in REQUESTS:
             peer, outcome = rig.accept_websocket(**settings)
-            ours = verdict(peer, text)
-            assert ours == verdict(socket.create_connection(address, TIMEOUT_S), text), text
+            ours = response_to(peer, text)
+            assert ours == response_to(socket.create_connection(address, TIMEOUT_S), text), text
             assert isinstance(outcome.exception(), HandshakeError) == (ours[0] != 101)
 
 
@@ -108,7 +108,7 @@ def test_requests_are_judged_as_nats_server_judges_them(rig, tmp_path, settings)
 )
 def test_a_refusal_is_told_to_the_client_and_to_the_log(rig, text, status, fault):
     peer, outcome = rig.accept_websocket(same_origin=True)
-    assert verdict(peer, text)[0] == status
+    assert response_to(peer, text)[0] == status
     with pytest.raises(HandshakeError, match=fault):
         outcome.result()
 

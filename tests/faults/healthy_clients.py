@@ -4,11 +4,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 PAUSE_S = 0.01
-PATIENCE_S = 30
+TIMEOUT_S = 30
 SIZES = [0, 16, 100, 1000] * 8 + [9000]
 
 
-class Witness:
+class HealthyClients:
     """Clients with a datagram leg also exchange a frame in each round."""
 
     def __init__(self, publisher, subscriber, listener=None):
@@ -22,7 +22,7 @@ class Witness:
             self._listener.ask(b"SUB healthy.frames 1\r\n")
         self._thread = ThreadPoolExecutor(1)
         self._outcome = self._thread.submit(self._run)
-        self._outcome.add_done_callback(self._announce)
+        self._outcome.add_done_callback(self._notify)
         self.advance()
         return self
 
@@ -39,12 +39,12 @@ class Witness:
         """Returns after a whole round that began after the call."""
         goal = self.rounds + 2
         with self._progress:
-            self._progress.wait_for(lambda: self.rounds >= goal or self._outcome.done(), PATIENCE_S)
+            self._progress.wait_for(lambda: self.rounds >= goal or self._outcome.done(), TIMEOUT_S)
         if self._outcome.done():
             self._outcome.result()
         assert self.rounds >= goal, "the healthy stream has stopped"
 
-    def _announce(self, *_):
+    def _notify(self, *_):
         with self._progress:
             self._progress.notify_all()
 
@@ -60,4 +60,4 @@ class Witness:
                 assert not self._listener.ask()  # It answers the broker's pings.
             self.messages += len(payloads)
             self.rounds += 1
-            self._announce()
+            self._notify()

@@ -1,0 +1,1 @@
+from monitoring.conftest import broker, shared  # noqa: F401
