@@ -1,4 +1,7 @@
-"""`subduct bench` and `subduct testbed`. Imports wait until a command runs: --help loads this."""
+"""`subduct bench` and `subduct testbed`.
+
+`subduct --help` loads this module, so the slow imports wait until a command runs.
+"""
 
 import argparse
 import io
@@ -10,11 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from subduct.errors import SubductError
-from subduct_experiments.interrupts import Interrupted, Interrupts
+from subduct_experiments.system.interrupts import Interrupted, Interrupts
 from subduct_experiments.system.process import module_command
 
 if TYPE_CHECKING:
-    from subduct_experiments.plan import Plan
+    from subduct_experiments.plan.runs import Plan
 
 LAB_MODULES = ("hdrh", "pyarrow", "rich")
 
@@ -37,9 +40,9 @@ def bench(argv: list[str]) -> int:
             cure = "install Subduct with its extra `lab`, as `make setup` does"
             raise SubductError(f"{module} is not installed: {cure}")
 
-    from subduct_experiments.bench import Bench
-    from subduct_experiments.listing import listing
-    from subduct_experiments.plan_file import find_plan, read_plan
+    from subduct_experiments.plan.descriptions import describe_runs
+    from subduct_experiments.plan.reader import find_plan, read_plan
+    from subduct_experiments.runner.bench import Bench
     from subduct_experiments.store.writer import Store
 
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -48,15 +51,15 @@ def bench(argv: list[str]) -> int:
     plan = plan.shortened() if arguments.quick else plan
     store = Store(arguments.out) if arguments.out else None
     if arguments.dry_run:
-        print(listing(plan), flush=True)
+        print(describe_runs(plan), flush=True)
     for warning in _warnings(plan, is_dry=arguments.dry_run):
         print(f"subduct bench: warning: {warning}", file=sys.stderr)
     if arguments.dry_run or store is None:
         return 0
     interrupts = Interrupts()
     try:
-        with interrupts.held(), Bench(store, interrupts) as laboratory:
-            counts = laboratory.run(plan, fresh=arguments.fresh)
+        with interrupts.held(), Bench(store, interrupts) as running:
+            counts = running.run(plan, fresh=arguments.fresh)
     except Interrupted as interrupt:
         print("subduct bench: interrupted; the same command resumes the plan", file=sys.stderr)
         return interrupt.exit_status
@@ -73,8 +76,8 @@ def bench(argv: list[str]) -> int:
 
 
 def _warnings(plan: "Plan", *, is_dry: bool) -> list[str]:
-    from subduct_experiments.machine import raise_file_limit
-    from subduct_experiments.pinning import Pinning
+    from subduct_experiments.runner.memory import raise_file_limit
+    from subduct_experiments.runner.pinning import Pinning
 
     if plan.hosts.clients:
         return []
@@ -86,7 +89,7 @@ def _warnings(plan: "Plan", *, is_dry: bool) -> list[str]:
         return [f"it cannot run here: {error}"] if is_dry else []
     warnings = [
         f"the workers of {name!r} share a CPU: list more in pinning.broker"
-        for name in pinning.crowded(plan)
+        for name in pinning.oversubscribed(plan)
     ]
     if plan.hosts.groups > len(pinning.generator_cpus):
         warnings.append("the groups of clients share a CPU, so their timing includes one another")
@@ -119,7 +122,7 @@ def testbed(argv: list[str]) -> int:
 
 
 def _testbed_up(name: str, clients: int, loss: str) -> None:
-    from subduct_experiments import units
+    from subduct_experiments.plan import units
     from subduct_experiments.testbed import named
     from subduct_experiments.testbed.topology import INTERFACE, MAX_CLIENTS, PREFIX_BITS
 

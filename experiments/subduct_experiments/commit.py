@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 STAMP = "commit.txt"
-"""A wheel has this beside the module, since it has no repository to ask."""
+"""The file in which a wheel keeps its commit, since it has no repository to ask."""
 _CODE = ("bpf", "kernel", "userspace", "experiments/subduct_experiments", "setup.py")
 
 
@@ -17,7 +17,7 @@ def installed_commit() -> str | None:
 
 
 def commit_of(checkout: Path) -> str | None:
-    """It ends in ``-dirty`` if the code differs from it. None without git or a repository."""
+    """Returns None without git or a repository. Uncommitted changes to the code add ``-dirty``."""
     # git would go on to the folders above, and find a repository that is not Subduct's.
     if not (checkout / ".git").exists():
         return None
@@ -29,8 +29,8 @@ def commit_of(checkout: Path) -> str | None:
 
 
 def _git(checkout: Path, *arguments: str) -> str:
-    # A bench runs as root, often in a user's checkout. It trusts that folder already, as its own
-    # code comes from there, but it must leave no file of root's in it.
+    # A bench runs as root, often in a user's checkout. The checkout is safe to trust, since the
+    # bench's own code comes from it, but git must leave no file there that belongs to root.
     options = "-c", f"safe.directory={checkout}", "--no-optional-locks", "-C", str(checkout)
     # Under a git hook, these variables name the repository of the hook.
     environment = {key: value for key, value in os.environ.items() if not key.startswith("GIT_")}

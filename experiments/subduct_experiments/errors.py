@@ -1,4 +1,4 @@
-"""The error that ends one run, but not the plan."""
+"""The errors that end or skip one run, but not the plan."""
 
 from subduct.errors import SubductError
 
@@ -8,7 +8,7 @@ class RunError(SubductError):
 
 
 class Overload(RunError):
-    """A failure that too high a rate can cause, and from which a search goes on lower."""
+    """A failure that too high a rate can cause. A search goes on at a lower rate after one."""
 
     def __init__(self, reason: str, *, by_generator: bool = False) -> None:
         super().__init__(reason)

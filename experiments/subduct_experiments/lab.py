@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from subduct.errors import SubductError
-from subduct_experiments.bench import Bench, Result, new_bench_id
-from subduct_experiments.interrupts import Interrupts
-from subduct_experiments.plan_file import VERSION, plan_of, read_plan
-from subduct_experiments.plan_table import PlanError
-from subduct_experiments.progress import Progress
+from subduct_experiments.plan.reader import VERSION, parse_plan, read_plan
+from subduct_experiments.plan.table import PlanError
+from subduct_experiments.runner.bench import Bench, Result, new_bench_id
+from subduct_experiments.runner.progress import Progress
+from subduct_experiments.runner.records import unstored_settings
 from subduct_experiments.store.writer import Store
+from subduct_experiments.system.interrupts import Interrupts
 
 __all__ = ["Lab", "Result"]
 
@@ -29,7 +30,7 @@ class Lab:
         self._bench = Bench(Store(Path(out)), Interrupts(catch=False))
         self._name, self._bench_id = name, new_bench_id()
         self._repeats = collections.Counter[object]()
-        self._namesakes: dict[str, list[object]] = {}
+        self._settings_by_name: dict[str, list[object]] = {}
         self._is_open = True
 
     def run(
@@ -54,13 +55,12 @@ class Lab:
             "variants": _named(variant, variant.get("offload") or variant.get("broker")),
             "workloads": _named(workload, workload.get("kind")),
         }
-        plan = plan_of(values, json.dumps(values, default=str), self._name)
+        plan = parse_plan(values, json.dumps(values, default=str), self._name)
         run, *more = plan.runs()
         if more:
             raise PlanError("measure takes one value for each key: loop over the list")
-        how = run.workload
-        unstored = how.window, how.timed, how.same_connection, how.duration_ns, how.drain_ns
-        run = run.with_workload(name=self._unique(how.name, unstored))
+        name = self._unique(run.workload.name, unstored_settings(run.workload))
+        run = run.with_workload(name=name)
         named = dataclasses.replace(
             run.variant, name=self._unique(run.variant.name, run.variant.url)
         )
@@ -68,11 +68,11 @@ class Lab:
             plan, workloads=(dataclasses.replace(run.workload, variants=(named,)),)
         )
         (run,) = plan.runs()
-        sitting, repeat = self._bench.sit(plan), self._repeats[run]
+        runner, repeat = self._bench.prepare(plan), self._repeats[run]
         self._repeats[run] += 1
         quiet = Progress(plan, [run], None, quiet=True)
         run = dataclasses.replace(run, repeat=repeat)
-        return sitting.carry_out(run, self._bench_id, self._repeats.total(), quiet)
+        return runner.execute(run, self._bench_id, self._repeats.total(), quiet)
 
     def close(self) -> None:
         self._is_open = False
@@ -89,8 +89,11 @@ class Lab:
             raise SubductError("this Lab is closed: open another")
 
     def _unique(self, name: str, settings: object) -> str:
-        """Runs that differ in what the store has no column for must not pass for repeats."""
-        known = self._namesakes.setdefault(name, [])
+        """Numbers a name that comes again with other settings for which the store has no column.
+
+        Otherwise the analysis would take the two runs for repeats of one another.
+        """
+        known = self._settings_by_name.setdefault(name, [])
         if settings not in known:
             known.append(settings)
         return f"{name}-{known.index(settings) + 1}" if known.index(settings) else name

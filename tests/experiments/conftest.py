@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from harness.bench import Bench
-from subduct_experiments.plan import Run, Variant, Workload
+from subduct_experiments.plan.runs import Run
+from subduct_experiments.plan.variant import Variant
+from subduct_experiments.plan.workload import Workload
 
 MS = 10**6
 ROOT = Path(__file__).parents[2]

@@ -55,7 +55,7 @@ def rows(out):
     return lambda run, table: pq.read_table(out / table / f"{run['run_id']}.parquet").to_pylist()
 
 
-def is_whole(run):
+def is_complete(run):
     faults = run["lost"], run["duplicated"], run["reordered"] or 0
     return faults == (0, 0, 0) and run["received"] == run["sent"] * run["fanout"] > 0
 
@@ -85,7 +85,7 @@ def test_modes_are_switched_on_one_daemon_and_the_counters_show_the_path(measure
 @each_path
 def test_a_round_trip_crosses_the_broker_twice(measure, variant):
     run = measure(variant, PACED, kind="round_trip", publishers=2)
-    assert is_whole(run)
+    assert is_complete(run)
     assert run["sent"] == 200
     assert (run["kernel_deliveries"] or 0) == (400 if variant is FULL else 0)
 
@@ -93,21 +93,21 @@ def test_a_round_trip_crosses_the_broker_twice(measure, variant):
 @each_path
 @pytest.mark.parametrize("workload", [PACED, FLAT, PACED | {"kind": "closed_loop"}])
 def test_several_publishers_are_each_in_order(measure, variant, workload):
-    assert is_whole(measure(variant, workload, publishers=5, fanout=2))
+    assert is_complete(measure(variant, workload, publishers=5, fanout=2))
 
 
 @each_path
 def test_each_queue_group_gets_each_message_once(measure, variant):
     batch = {"batch": 7} if variant.get("transport") == "datagram" else {}
     run = measure(variant, FLAT | batch, fanout=2, queue_members=3)
-    assert is_whole(run)
+    assert is_complete(run)
     assert run["reordered"] is None
     assert (run["kernel_deliveries"] == run["received"]) == (variant is FULL)
 
 
 @pytest.mark.parametrize("variant", [TCP, PATHS["nats-server"]], ids=["subduct", "nats-server"])
 def test_the_published_shapes_of_tcp_load(measure, variant):
-    assert is_whole(measure(variant, FLAT, same_connection=True))
+    assert is_complete(measure(variant, FLAT, same_connection=True))
     for size in 0, 1:
         assert measure(variant, FLAT, payload_bytes=size, fanout=0, publishers=20)["sent"] > 1000
 
@@ -122,7 +122,7 @@ def test_exactly_the_asked_share_falls_back(measure, rows, share, in_kernel):
 
 def test_with_no_window_a_count_of_messages_is_sent_and_timed(measure, rows):
     run = measure(TCP, FLAT, messages="100k", window="none", timed=True, duration="20s")
-    assert is_whole(run)
+    assert is_complete(run)
     assert run["sent"] == sum(row["count"] for row in rows(run, "latency")) == 100_000
     assert max(run["publish_ns"], run["receive_ns"]) == run["duration_ns"]
 
@@ -193,12 +193,12 @@ def test_a_search_stores_its_steps_and_the_figures_of_the_best(measure, rows):
 def test_the_floor_has_no_broker_to_meter(measure, keys):
     for workload in PACED, FLAT, PACED | {"kind": "round_trip"}:
         run = measure({"broker": "none", **keys}, workload)
-        assert is_whole(run)
+        assert is_complete(run)
         assert run["syscalls"] is run["broker_cpu_ns"] is None
 
 
 def test_the_floor_fans_out_and_has_a_null_sink(measure):
-    assert is_whole(measure({"broker": "none"}, FLAT, fanout=3))
+    assert is_complete(measure({"broker": "none"}, FLAT, fanout=3))
     assert measure({"broker": "none"}, FLAT, fanout=0)["sent"] > 1000
 
 
@@ -209,7 +209,7 @@ def test_a_server_given_by_url_is_logged_in_to_and_its_secret_is_not_stored(lab,
         run = lab.measure(variant, PACED).columns
         monkeypatch.setenv("WORD", "wrong")
         refused = lab.measure(variant, PACED).columns
-    assert is_whole(run)
+    assert is_complete(run)
     assert run["environment"]["broker_version"].startswith("2.")
     assert "40ss" not in str(run)
     assert "Authorization Violation" in refused["error"]
@@ -243,5 +243,5 @@ def test_loss_on_the_bridge_hits_every_mode_alike_and_tcp_mends_it(measure):
     for variant in OFF, FULL:
         run = measure(variant, lossy, loss="10%")
         assert 0.14 < run["lost"] / run["sent"] < 0.24  # It crosses twice.
-    assert is_whole(measure(FULL, lossy, loss=0, drain="5s"))
-    assert is_whole(measure(TCP, lossy, loss="1%", drain="10s"))
+    assert is_complete(measure(FULL, lossy, loss=0, drain="5s"))
+    assert is_complete(measure(TCP, lossy, loss="1%", drain="10s"))

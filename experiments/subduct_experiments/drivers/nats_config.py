@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from subduct.hosts import host_and_port
-from subduct_experiments.drivers.driver import Berth
-from subduct_experiments.generator.handshakes import PASSWORD, USER
-from subduct_experiments.plan import Variant
+from subduct_experiments.drivers.driver import ServerLocation
+from subduct_experiments.generator.transports.connection import PASSWORD, USER
+from subduct_experiments.plan.variant import Variant
 
 # A service's rules, with the load's subjects among the last. Some deny rules share the load's
 # first token, and lie inside its wildcard subscriptions, so each delivery is checked as well.
@@ -33,23 +33,24 @@ PERMISSIONS = {
 }
 
 
-def config_flags(variant: Variant, berth: Berth) -> list[str]:
-    """Writes the file into the berth's folder, if the variant needs one."""
+def config_flags(variant: Variant, location: ServerLocation) -> list[str]:
+    """Writes the file into the server's folder, if the variant needs one, and returns its flag."""
     if not variant.needs_config:
         return []
     config: dict[str, Any] = {}
     if variant.tls:
-        config["tls"] = _certificate(berth.folder)
+        config["tls"] = _certificate(location.folder)
     if variant.permissions:
         user = {"user": USER, "password": PASSWORD, "permissions": PERMISSIONS}
         config["authorization"] = {"users": [user]}
     if variant.nodes > 1:
         # The nodes' client ports follow one another, and their route ports come after those.
-        own = berth.port + variant.nodes
-        config["cluster"] = {"name": "bench", "listen": host_and_port(berth.host, own)}
-        if berth.node:
-            config["cluster"]["routes"] = [f"nats://{host_and_port(berth.host, own - berth.node)}"]
-    path = berth.folder / "server.conf"
+        own = location.port + variant.nodes
+        config["cluster"] = {"name": "bench", "listen": host_and_port(location.host, own)}
+        if location.node:
+            first_node = host_and_port(location.host, own - location.node)
+            config["cluster"]["routes"] = [f"nats://{first_node}"]
+    path = location.folder / "server.conf"
     path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n")
     return ["-c", str(path)]
 

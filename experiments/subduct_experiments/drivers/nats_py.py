@@ -1,4 +1,4 @@
-"""nats-py, as the Python client of any NATS server. Each call gives its event loop a turn."""
+"""The transport through nats-py, which is the Python client for any NATS server."""
 
 import asyncio
 from collections.abc import Sequence
@@ -8,40 +8,30 @@ import nats
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from subduct_experiments.generator.library import (
-    TIMEOUT_S,
-    Library,
-    Send,
-    Take,
-)
-from subduct_experiments.generator.wiring import Address
-from subduct_experiments.plan import Run
+from subduct_experiments.drivers.library import TIMEOUT_S, AsyncioTransport, Receive, Send, pop_all
 
 
-class NatsPy(Library):
-    def __init__(self, address: Address, run: Run) -> None:
-        super().__init__(address, run)
-        self._loop = self.stack.enter_context(asyncio.Runner()).get_loop()
+class NatsPy(AsyncioTransport):
+    library = f"nats-py {version('nats-py')}"
+    settings = "defaults, TCP_NODELAY, no reconnection"
+
+    def set_up(self) -> None:
+        super().set_up()
         self._errors: list[Exception] = []
-        self.clients.details |= {
-            "client": f"nats-py {version('nats-py')}",
-            "client_settings": "defaults, TCP_NODELAY, no reconnection",
-        }
 
-    def subscribe(self, subject: str, queue: str | None) -> Take:
+    def subscribe(self, subject: str, queue: str | None) -> Receive:
         client, waiting = self._connect(), list[bytes]()
 
         async def keep(message: Msg) -> None:
             waiting.append(message.data)
 
-        def take() -> list[bytes]:
-            self._turn(client)
-            taken, waiting[:] = waiting[:], []
-            return taken
+        def receive() -> list[bytes]:
+            self._poll(client)
+            return pop_all(waiting)
 
-        self._loop.run_until_complete(client.subscribe(subject, queue or "", keep))
-        self._loop.run_until_complete(client.flush())
-        return take
+        self.loop.run_until_complete(client.subscribe(subject, queue or "", keep))
+        self.loop.run_until_complete(client.flush())
+        return receive
 
     def publish(self, subject: str) -> Send:
         client = self._connect()
@@ -49,12 +39,12 @@ class NatsPy(Library):
         async def send_all(payloads: Sequence[bytes]) -> None:
             for payload in payloads:
                 await client.publish(subject, payload)
-                if self._errors:  # A flush that timed out, as each later one would.
+                if self._errors:  # A flush has timed out, and each later one would too.
                     return
 
         def send(payloads: Sequence[bytes]) -> None:
-            self._loop.run_until_complete(send_all(payloads))
-            self._turn(client)
+            self.loop.run_until_complete(send_all(payloads))
+            self._poll(client)
 
         return send
 
@@ -65,7 +55,7 @@ class NatsPy(Library):
         connecting = nats.connect(
             self.url, allow_reconnect=False, error_cb=note, flush_timeout=TIMEOUT_S
         )
-        client = self._loop.run_until_complete(asyncio.wait_for(connecting, TIMEOUT_S))
+        client = self.wait_for(connecting)
         self.stack.callback(self._close, client)
         if self.run.variant.url:
             theirs = client.connected_server_version
@@ -73,11 +63,10 @@ class NatsPy(Library):
         return client
 
     def _close(self, client: Client) -> None:
-        closing = self._loop.create_task(client.close())
-        self._loop.run_until_complete(asyncio.wait([closing], timeout=TIMEOUT_S))
+        closing = self.loop.create_task(client.close())
+        self.loop.run_until_complete(asyncio.wait([closing], timeout=TIMEOUT_S))
 
-    def _turn(self, client: Client) -> None:
-        self._loop.stop()
-        self._loop.run_forever()
+    def _poll(self, client: Client) -> None:
+        self.run_loop_once()
         if self._errors or client.is_closed:
             raise self._errors[0] if self._errors else ConnectionError("the broker has gone")

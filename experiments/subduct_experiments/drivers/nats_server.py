@@ -1,14 +1,15 @@
 """nats-server, with no settings but the variant's, or any NATS server by URL."""
 
-import subprocess
 from importlib.util import find_spec
 
-from subduct_experiments.drivers.driver import Driver, find_program
+from subduct_experiments.drivers.driver import Driver, find_program, output_of
 from subduct_experiments.drivers.nats_config import config_flags
 from subduct_experiments.errors import Missing
-from subduct_experiments.generator.clients import OverDatagrams, OverTcp
-from subduct_experiments.generator.wiring import Address, Wiring
-from subduct_experiments.plan import Run, Variant
+from subduct_experiments.generator.transports.nats import DatagramTransport, TcpTransport
+from subduct_experiments.generator.transports.transport import Transport
+from subduct_experiments.plan.hosts import Address
+from subduct_experiments.plan.runs import Run
+from subduct_experiments.plan.variant import Variant
 
 
 def _executable() -> str:
@@ -18,8 +19,7 @@ def _executable() -> str:
 class NatsServerDriver(Driver):
     @classmethod
     def version(cls) -> str:
-        done = subprocess.run([_executable(), "-v"], capture_output=True, text=True, check=False)
-        return done.stdout.strip().removeprefix("nats-server: v")
+        return output_of(_executable(), "-v").strip().removeprefix("nats-server: v")
 
     @classmethod
     def check_client(cls, variant: Variant) -> None:
@@ -27,16 +27,22 @@ class NatsServerDriver(Driver):
             raise Missing("the Python module nats is missing: run `make peers`")
 
     @classmethod
-    def wiring(cls, address: Address, run: Run) -> Wiring:
+    def transport(cls, address: Address, run: Run) -> Transport:
         if run.variant.client == "python":
             from subduct_experiments.drivers.nats_py import NatsPy
 
             return NatsPy(address, run)
-        return (OverTcp if run.variant.transport == "tcp" else OverDatagrams)(address, run)
+        return (TcpTransport if run.variant.transport == "tcp" else DatagramTransport)(address, run)
 
     def command(self) -> list[str]:
         return [_executable(), *self._shared_flags()]
 
     def _shared_flags(self) -> list[str]:
-        berth = self.berth
-        return ["-a", berth.host, "-p", str(berth.port), *config_flags(self.variant, berth)]
+        location = self.location
+        return [
+            "-a",
+            location.host,
+            "-p",
+            str(location.port),
+            *config_flags(self.variant, location),
+        ]

@@ -6,14 +6,14 @@ from typing import Any
 
 from subduct import __version__
 from subduct.control import Control
-from subduct_experiments.drivers.driver import BrokerState
 from subduct_experiments.drivers.nats_server import NatsServerDriver
 from subduct_experiments.errors import RunError
-from subduct_experiments.plan import Run
+from subduct_experiments.meters.costs import BrokerState
+from subduct_experiments.plan.runs import Run
 from subduct_experiments.system.process import module_command
 
 CLEAR_TIMEOUT_S = 120.0
-TIDY_S = 2.1  # Within this time of a heavy load, the daemon has given its memory back.
+MEMORY_RELEASE_S = 2.1  # Within this time of a heavy load, the daemon has given its memory back.
 
 
 def _flattened(counters: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, int]]:
@@ -32,14 +32,14 @@ class SubductDriver(NatsServerDriver):
         return __version__
 
     def command(self) -> list[str]:
-        variant, berth = self.variant, self.berth
+        variant, location = self.variant, self.location
         on = ",".join(name for name, state in variant.flipped.items() if state)
         off = ",".join(name for name, state in variant.flipped.items() if not state)
         return [
             *(*module_command("subduct"), "serve", *self._shared_flags()),
             *("--io", variant.io, "--workers", str(variant.workers)),
-            *("--control", str(berth.folder / "control")),
-            *(["--iface", berth.interface] if berth.interface else []),
+            *("--control", str(location.folder / "control")),
+            *(["--iface", location.interface] if location.interface else []),
             *(["--busy-poll"] if variant.busy_poll else []),
             *(["--with", on] if on else []),
             *(["--without", off] if off else []),
@@ -56,8 +56,9 @@ class SubductDriver(NatsServerDriver):
                 raise RunError(f"the broker has {name} {'off' if on else 'on'}, against the plan")
         self._switch(run.variant.offload or "off")
         is_paced = run.workload.kind in ("fixed_rate", "round_trip", "closed_loop")
-        if self._was_loaded and is_paced:  # That work would count as this run's.
-            time.sleep(TIDY_S)
+        # Freeing the last run's memory would count as this run's work.
+        if self._was_loaded and is_paced:
+            time.sleep(MEMORY_RELEASE_S)
         self._was_loaded = not is_paced or run.workload.idle_subscriptions > 0
 
     def settle(self, subjects: int, timeout_s: float) -> None:
@@ -79,7 +80,7 @@ class SubductDriver(NatsServerDriver):
 
     @property
     def _control(self) -> Control:
-        return Control(self.berth.folder / "control")
+        return Control(self.location.folder / "control")
 
     def _switch(self, mode: str) -> None:
         # An idle XDP program would still cost each packet something, and so spoil the control.
@@ -90,12 +91,12 @@ class SubductDriver(NatsServerDriver):
             raise RunError("offload is off, but a BPF program is still attached")
 
     def _wait_for(
-        self, condition: Callable[[dict[str, Any]], bool], timeout_s: float, complaint: str
+        self, condition: Callable[[dict[str, Any]], bool], timeout_s: float, problem: str
     ) -> dict[str, Any]:
         start = time.monotonic()
         while not condition(status := self._control.status()):
             waited_s = time.monotonic() - start
             if waited_s > timeout_s:
-                raise RunError(f"{complaint} in {timeout_s:g} s")
+                raise RunError(f"{problem} in {timeout_s:g} s")
             time.sleep(max(0.002, waited_s / 20))  # Each query holds up the work that is awaited.
         return status

@@ -1,7 +1,8 @@
-"""``python -m subduct_experiments.hosts.agent`` does on its host what a bench asks.
+"""The agent, which runs a server or a group of clients on its host for a bench.
 
-Calls come pickled on standard input, from someone who could run anything here anyway. Answers go
-back as lines of JSON, so the bench need not trust this host. It ends when its input does.
+Calls come pickled on standard input, from a user who could run anything on this host anyway.
+Answers go back as lines of JSON, so the bench need not trust this host. The agent exits when its
+input closes. Benches of other releases start it by this module's name, to learn its version.
 """
 
 import base64
@@ -15,25 +16,40 @@ import select
 import signal
 import sys
 import threading
+from collections.abc import Collection
 from typing import IO, Any
 
 from subduct import __version__
 from subduct.errors import SubductError
-from subduct_experiments import machine, pinning
 from subduct_experiments.drivers import client_version, server_version
-from subduct_experiments.hosts.group import Group
+from subduct_experiments.hosts.group import ClientGroup
 from subduct_experiments.hosts.server import StartedServer
-from subduct_experiments.interrupts import Interrupted, Interrupts
 from subduct_experiments.meters.syscalls import SyscallCounter
-from subduct_experiments.plan import Machine, Variant
-from subduct_experiments.scratch import scratch_folder
+from subduct_experiments.plan.hosts import Machine
+from subduct_experiments.plan.variant import Variant
+from subduct_experiments.system.interrupts import Interrupted, Interrupts
+from subduct_experiments.system.provenance import describe_host
+from subduct_experiments.system.temp_folder import temp_folder
 
 CHUNK_BYTES = 1 << 20
 
 
+def _allowed_cpus(wanted: Collection[int] | None) -> tuple[int, ...]:
+    """Returns the CPUs that may be used on this host, after checking that the wanted ones are."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, range(os.cpu_count() or 1) if wanted else before)
+    allowed = tuple(sorted(os.sched_getaffinity(0)))
+    os.sched_setaffinity(0, before)
+    if wrong := set(wanted or ()) - set(allowed):
+        raise SubductError(f"hosts: CPU {wrong.pop()} is not among {list(allowed)}")
+    return allowed
+
+
 class Agent:
-    describe = staticmethod(machine.describe)
-    allowed_cpus = staticmethod(pinning.allowed_cpus)
+    """A call names one of these methods, or a dotted path such as ``server.prepare``."""
+
+    describe = staticmethod(describe_host)
+    allowed_cpus = staticmethod(_allowed_cpus)
     server_version = staticmethod(server_version)
     client_version = staticmethod(client_version)
 
@@ -41,42 +57,42 @@ class Agent:
         self._stack = stack
 
     def start_server(self, variant: Variant, host: Machine) -> str:
-        """Returns its CPUs. By default it has the last, and the groups take the first."""
-        allowed = pinning.allowed_cpus(host.cpus)
+        """Returns the server's CPUs. By default it has the last, and the groups take the first."""
+        allowed = _allowed_cpus(host.cpus)
         cpus = (host.cpus or allowed[-1:]) if variant.pinned else allowed
-        counter = self._stack.enter_context(contextlib.closing(SyscallCounter()))
-        scratch = self._stack.enter_context(scratch_folder())
-        self.server = StartedServer(variant, host, cpus, scratch, counter)
+        syscalls = self._stack.enter_context(contextlib.closing(SyscallCounter()))
+        temp_root = self._stack.enter_context(temp_folder())
+        self.server = StartedServer(variant, host, cpus, temp_root, syscalls)
         self._stack.callback(self.server.close)
         return ",".join(map(str, cpus))
 
     def start_group(
-        self, cpus: tuple[int, ...] | None, place: int, crowd: int, beside_broker: bool
+        self, cpus: tuple[int, ...] | None, place: int, groups: int, beside_broker: bool
     ) -> str:
-        """For the group at this place among so many on these CPUs. Returns its CPU."""
-        allowed = pinning.allowed_cpus(cpus)
+        """Starts the group that has this place among the ``groups`` here. Returns its CPU."""
+        allowed = _allowed_cpus(cpus)
         free = cpus or (allowed[:-1] if beside_broker else allowed) or allowed
         os.sched_setaffinity(0, [cpu := free[place % len(free)]])
-        self.group = Group(shares_cpu=crowd > len(free))
+        self.group = ClientGroup(shares_cpu=groups > len(free))
         self._stack.callback(self.group.close)
-        return f"{cpu}{' (shared)' * (crowd > len(free))}"
+        return f"{cpu}{' (shared)' * (groups > len(free))}"
 
     def outcome(self) -> dict[str, Any]:
-        """Its spools come as their number, and ``spooled`` then reads them."""
+        """Gives only the number of the outcome's files. ``read_rows`` fetches their contents."""
         self._outcome = outcome = self.group.outcome()
-        for spool in *outcome.seconds, *outcome.samples:
-            spool.seek(0)
+        for file in *outcome.seconds, *outcome.samples:
+            file.seek(0)
         return vars(outcome) | {"seconds": len(outcome.seconds), "samples": len(outcome.samples)}
 
-    def spooled(self, name: str) -> str:
-        (spool,) = getattr(self._outcome, name)
-        if not (chunk := spool.read(CHUNK_BYTES)):
-            spool.close()
+    def read_rows(self, name: str) -> str:
+        (file,) = getattr(self._outcome, name)
+        if not (chunk := file.read(CHUNK_BYTES)):
+            file.close()
         return base64.b64encode(chunk).decode()
 
 
-def _end_with_input() -> None:
-    """Also in the middle of a run, when nobody is reading."""
+def _exit_when_input_closes() -> None:
+    """Runs in a thread, since in the middle of a run nothing else reads the input."""
     poller = select.poll()
     poller.register(sys.stdin, select.POLLRDHUP)
     poller.poll()
@@ -107,7 +123,7 @@ def main() -> None:
     os.dup2(2, 1)  # What a library prints must not pass for an answer.
     interrupts = Interrupts()
     with contextlib.suppress(Interrupted):
-        threading.Thread(target=_end_with_input, daemon=True).start()
+        threading.Thread(target=_exit_when_input_closes, daemon=True).start()
         serve(answers, interrupts)
 
 

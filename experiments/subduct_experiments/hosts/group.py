@@ -6,30 +6,30 @@ from collections.abc import Callable
 
 from subduct_experiments.drivers import load_driver
 from subduct_experiments.errors import Overload
-from subduct_experiments.generator.background import background_interest
-from subduct_experiments.generator.crossing import far_node, wait_for_interest
-from subduct_experiments.generator.load import Load
-from subduct_experiments.generator.outcome import Outcome
-from subduct_experiments.generator.probing import Prober, open_prober
-from subduct_experiments.generator.wiring import Address
-from subduct_experiments.plan import Run
+from subduct_experiments.generator.pacing.background import background_interest
+from subduct_experiments.generator.pacing.load import Load
+from subduct_experiments.generator.pacing.time_to_kernel import SubscriptionTimer
+from subduct_experiments.generator.recording.outcome import Outcome
+from subduct_experiments.generator.transports.nats import subscriber_node, wait_for_interest
+from subduct_experiments.plan.hosts import Address
+from subduct_experiments.plan.runs import Run
 
 
-class Group:
+class ClientGroup:
     def __init__(self, *, shares_cpu: bool = False) -> None:
         self._shares_cpu, self._stack = shares_cpu, contextlib.ExitStack()
-        self.load: Load | Prober
+        self.load: Load | SubscriptionTimer
 
     def connect(self, run: Run, address: Address) -> tuple[int, dict[str, str]]:
-        """Returns the number of subjects that it has subscribed to, and its settings."""
+        """Returns the number of subjects subscribed to, and details for the run's environment."""
         workload, enter = run.workload, self._stack.enter_context
         if run.variant.nodes > 1:  # A new route gets the interest that it missed in any order.
-            wait_for_interest(address, far_node(address, run.variant), run.variant)
+            wait_for_interest(address, subscriber_node(address, run.variant), run.variant)
         self._workload, self._background = workload, enter(background_interest(address, run))
         if workload.kind == "time_to_kernel":
-            self.load = enter(open_prober(address, workload, self._background))
+            self.load = SubscriptionTimer(self._stack, address, workload, self._background)
             return self._background.subscriptions, {}
-        clients = enter(load_driver(run.variant.broker).wiring(address, run).connected())
+        clients = enter(load_driver(run.variant.broker).transport(address, run).connected())
         self.load = Load(clients, workload, self._background, shares_cpu=self._shares_cpu)
         details = workload.subject_details | clients.details
         if workload.rate is None:
@@ -37,13 +37,13 @@ class Group:
         return self._background.subscriptions + bool(run.fanout), details
 
     def warm_up(self) -> None:
-        self.load.warm_up()
+        if self._workload.warmup_ns:
+            self.load.phase(self._workload.warmup_ns, lambda: None)
         if isinstance(self.load, Load):
             self.load.start_recording()
 
-    def measure(self, mark: Callable[[], int]) -> tuple[int, int]:
-        """Returns what ``mark`` gave at the start of the measurement, and at its end."""
-        return self.load.phase(self._workload.duration_ns, mark)
+    def phase(self, duration_ns: int, read_meters: Callable[[], object]) -> None:
+        self.load.phase(duration_ns, read_meters)
 
     def outcome(self) -> Outcome:
         return self.load.outcome()
@@ -62,6 +62,6 @@ class Group:
         self._stack.close()
 
     def close(self) -> None:
-        """After a failure too, when the connections have nothing more to tell."""
+        """Ignores errors, since the connections may be broken after a failed run."""
         with contextlib.suppress(Exception):
             self._stack.close()

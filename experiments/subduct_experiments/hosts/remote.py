@@ -1,111 +1,202 @@
-"""A server and groups of clients that agents look after."""
+"""The bench's connection to an agent, and proxies for the server and the groups that agents run."""
 
 import base64
+import contextlib
+import json
+import pickle
+import shlex
+import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import IO, Any
 
-from subduct_experiments.generator.outcome import Outcome, merge
-from subduct_experiments.generator.wiring import Address
-from subduct_experiments.hosts.link import Link
+from subduct import __version__
+from subduct_experiments.errors import Missing, Overload, RunError
+from subduct_experiments.generator.pacing.load import PhasedLoad
+from subduct_experiments.generator.recording.outcome import Outcome, merge
 from subduct_experiments.hosts.server import Server
-from subduct_experiments.machine import CpuTimes
-from subduct_experiments.measurement import Costs
-from subduct_experiments.plan import SUBJECT, Run
+from subduct_experiments.meters.costs import Costs, CpuTimes
+from subduct_experiments.plan.hosts import Address, Machine
+from subduct_experiments.plan.runs import Run
+from subduct_experiments.plan.workload import SUBJECT
+from subduct_experiments.system.process import module_command, wait_or_kill
 
+# These make ssh never prompt, and notice a dead host. The plan's options come first, and so win.
+SSH_OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=10", "-oServerAliveInterval=5")
+STOP_TIMEOUT_S = 10.0
 DRAIN_SLICE_NS = 10_000_000
 
 
+class AgentConnection:
+    """Starts an agent, locally or through ssh, and calls its methods."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.name = machine.ssh[-1] if machine.ssh else "this machine"
+        command = module_command("subduct_experiments.hosts.agent", machine.python)
+        if machine.ssh:
+            *options, destination = machine.ssh
+            command = ["ssh", *options, *SSH_OPTIONS, "--", destination, shlex.join(command)]
+        self._log, self._is_greeted = tempfile.TemporaryFile(), False  # noqa: SIM115
+        pipe = subprocess.PIPE
+        try:
+            self._process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=self._log, process_group=0
+            )
+        except FileNotFoundError:
+            self._log.close()
+            raise RunError("ssh is not installed: run `apt install openssh-client`") from None
+        assert self._process.stdin and self._process.stdout
+        self._calls, self._answers = self._process.stdin, self._process.stdout
+
+    def call(self, name: str, *arguments: object) -> Any:
+        self.send(name, *arguments)
+        return self.answer()
+
+    def send(self, name: str, *arguments: object) -> None:
+        if not self._is_greeted:
+            self._await_greeting()
+        with contextlib.suppress(BrokenPipeError):  # Reading the answer gives a better error.
+            self._calls.write(pickle.dumps((name, arguments)))
+            self._calls.flush()
+
+    def answer(self) -> Any:
+        answer = json.loads(self._read_line())
+        if "error" not in answer:
+            return answer["result"]
+        if answer["kind"] == "Overload":
+            raise Overload(answer["error"], by_generator=answer["by_generator"])
+        if answer["kind"] == "Missing":
+            raise Missing(f"on {self.name}, {answer['error']}")
+        raise (OSError if answer["kind"] == "OSError" else RunError)(answer["error"])
+
+    def close(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._calls.close()
+        wait_or_kill(self._process, STOP_TIMEOUT_S)
+        self._answers.close()
+        self._log.close()
+
+    def _await_greeting(self) -> None:
+        while b'{"agent": ' not in (line := self._read_line()):  # A login script may talk first.
+            pass
+        theirs = json.loads(line[line.index(b'{"agent": ') :])["agent"]
+        if theirs != __version__:
+            raise RunError(f"{self.name} has Subduct {theirs}: install {__version__} there")
+        self._is_greeted = True
+
+    def _read_line(self) -> bytes:
+        if (line := self._answers.readline()).endswith(b"\n"):
+            return line
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self._log.seek(0)
+        last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        if self._is_greeted:
+            raise RunError(f"lost {self.name}: {last_line or 'its agent ended'}")
+        raise RunError(
+            f"cannot start an agent on {self.name}: {last_line.rstrip('.')}. It needs a login by "
+            "key, and `make setup` there: give `python` if that is at another path"
+        )
+
+
 class RemoteServer(Server):
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, agent: AgentConnection) -> None:
+        self._agent = agent
 
     def prepare(self, run: Run) -> None:
-        self._link.call("server.prepare", run)
+        self._agent.call("server.prepare", run)
 
     def settle(self, subjects: int, timeout_s: float) -> None:
-        self._link.call("server.settle", subjects, timeout_s)
+        self._agent.call("server.settle", subjects, timeout_s)
 
-    def arm(self) -> None:
-        self._link.call("server.arm")
+    def start_metering(self) -> None:
+        self._agent.call("server.start_metering")
 
-    def mark(self) -> int:
-        return int(self._link.call("server.mark"))
+    def read_meters(self) -> None:
+        self._agent.call("server.read_meters")
 
-    def costs(self, before: int, after: int) -> Costs:
-        costs = self._link.call("server.costs", before, after)
+    def costs(self) -> Costs:
+        costs = self._agent.call("server.costs")
         return Costs(**costs | {"machine": CpuTimes(**costs["machine"])})
 
-    def rest(self) -> None:
-        self._link.call("server.rest")
+    def suspend(self) -> None:
+        self._agent.call("server.suspend")
 
-    def check_alive(self, suspect: bool) -> None:
-        self._link.call("server.check_alive", suspect)
+    def check_alive(self) -> None:
+        self._agent.call("server.check_alive")
 
 
-class Groups:
-    """Each runs the whole workload on subjects of its own, so each is timed by one clock."""
+class RemoteGroups(PhasedLoad):
+    """Several groups, with the methods of one ``ClientGroup``.
 
-    def __init__(self, links: Sequence[Link]) -> None:
-        self._links = links
+    Each runs the whole workload on subjects of its own, so each latency is timed by one clock.
+    """
+
+    def __init__(self, agents: Sequence[AgentConnection]) -> None:
+        self._agents = agents
 
     def connect(self, run: Run, address: Address) -> tuple[int, dict[str, str]]:
-        self._workload = run.workload
+        self.workload = run.workload
         answers = [
-            link.call("group.connect", self._part(run, number), address)
-            for number, link in enumerate(self._links)
+            agent.call("group.connect", self._run_for_group(run, number), address)
+            for number, agent in enumerate(self._agents)
         ]
         return sum(subjects for subjects, _ in answers), answers[0][1]
 
     def warm_up(self) -> None:
-        self._together("group.warm_up")
+        self._call_all("group.warm_up")
 
-    def measure(self, mark: Callable[[], int]) -> tuple[int, int]:
-        """As `Load.phase`. It drains in slices, so that no group's waiting delays the last mark."""
-        self._together("group.load.begin")
-        before = mark()
-        self._together("group.load.publish", self._workload.duration_ns)
-        after, silent_ns = mark(), 0
-        while silent_ns < self._workload.drain_ns:
-            came = self._together("group.load.drain", DRAIN_SLICE_NS)
+    def begin(self) -> None:
+        self._call_all("group.load.begin")
+
+    def publish(self, duration_ns: int) -> None:
+        self._call_all("group.load.publish", duration_ns)
+
+    def drain(self, timeout_ns: int) -> bool | None:
+        """Waits in slices, so that no group's wait delays the reading after another's delivery."""
+        for _ in range(0, timeout_ns, DRAIN_SLICE_NS):
+            came = self._call_all("group.load.drain", DRAIN_SLICE_NS)
             if all(each is None for each in came):
-                break
-            after, silent_ns = (mark(), 0) if any(came) else (after, silent_ns + DRAIN_SLICE_NS)
-        self._together("group.load.finish")
-        return before, after
+                return None
+            if any(came):
+                return True
+        return False
+
+    def finish(self) -> None:
+        self._call_all("group.load.finish")
 
     def outcome(self) -> Outcome:
         outcomes = []
-        for link, fields in zip(self._links, self._together("outcome"), strict=True):
+        for agent, fields in zip(self._agents, self._call_all("outcome"), strict=True):
             for name in "seconds", "samples":
-                fields[name] = [_fetch(link, name)] if fields[name] else []
+                fields[name] = [_fetch(agent, name)] if fields[name] else []
             outcomes.append(Outcome(**fields))
         return merge(outcomes)
 
     def confirm_changes(self) -> float:
-        return float(max(self._together("group.confirm_changes")))
+        return float(max(self._call_all("group.confirm_changes")))
 
     def disconnect(self) -> None:
-        self._together("group.disconnect")
+        self._call_all("group.disconnect")
 
-    def _part(self, run: Run, number: int) -> Run:
-        if len(self._links) == 1:
+    def _run_for_group(self, run: Run, number: int) -> Run:
+        if len(self._agents) == 1:
             return run
-        part = run.with_workload(stem=SUBJECT[:2] + b"%03d" % number)
+        part = run.with_workload(prefix=SUBJECT[:2] + b"%03d" % number)
         if number and (run.workload.idle_subscriptions or run.workload.change_rate):
             # The first group holds the background. The others' subjects are as long as its own.
-            stem = part.workload.stem + b".steady"
-            return part.with_workload(stem=stem, idle_subscriptions=0, change_rate=0)
+            prefix = part.workload.prefix + b".steady"
+            return part.with_workload(prefix=prefix, idle_subscriptions=0, change_rate=0)
         return part
 
-    def _together(self, name: str, *arguments: object) -> list[Any]:
-        for link in self._links:
-            link.ask(name, *arguments)
-        return [link.answer() for link in self._links]
+    def _call_all(self, name: str, *arguments: object) -> list[Any]:
+        for agent in self._agents:
+            agent.send(name, *arguments)
+        return [agent.answer() for agent in self._agents]
 
 
-def _fetch(link: Link, name: str) -> IO[bytes]:
-    spool = tempfile.TemporaryFile()  # noqa: SIM115
-    while chunk := link.call("spooled", name):
-        spool.write(base64.b64decode(chunk))
-    return spool
+def _fetch(agent: AgentConnection, name: str) -> IO[bytes]:
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    while chunk := agent.call("read_rows", name):
+        file.write(base64.b64decode(chunk))
+    return file

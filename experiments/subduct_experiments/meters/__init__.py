@@ -1,1 +1,4 @@
-"""TODO"""
+"""Measures what a run costs: CPU time, memory, system calls and the broker's own counters.
+
+Start at ``costs``.
+"""

@@ -10,7 +10,7 @@ from pathlib import Path
 from subduct.errors import SubductError
 from subduct.toolchain import KernelError, compile_program
 
-SLOTS = 1024  # The last one takes every number beyond.
+SLOTS = 1024  # The last slot counts every higher system call number too.
 
 PROGRAM = """
 /* Two watched pids in one cell, their context switches, then a count for each system call. */
@@ -49,7 +49,7 @@ RAW_TRACEPOINT_PROBE(sched_switch)
 
 
 def _names() -> dict[int, str]:
-    """From the UAPI headers. bcc's own table ends before io_uring."""
+    """Reads the names from the UAPI headers, because bcc's own table ends before io_uring."""
     own = Path("/usr/include", sysconfig.get_config_var("MULTIARCH") or "", "asm/unistd_64.h")
     header = own if own.exists() else Path("/usr/include/asm-generic/unistd.h")
     found = re.findall(r"^#define __NR(?:3264)?_(\w+)\s+(\d+)$", header.read_text(), re.MULTILINE)

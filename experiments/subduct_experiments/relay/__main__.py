@@ -8,8 +8,8 @@ import struct
 import sys
 
 from subduct.frame import Frame, Kind
-from subduct_experiments.generator.handshakes import enlarge_receive_buffer
-from subduct_experiments.relay.forward import Relay
+from subduct_experiments.generator.transports.connection import enlarge_receive_buffer
+from subduct_experiments.relay.datagram import DatagramRelay
 from subduct_experiments.relay.stream import MAX_PAYLOAD_BYTES, StreamRelay
 
 SOCKADDR_IN = struct.Struct("!2xH4s8x")
@@ -25,11 +25,11 @@ def _announce(bound: socket.socket) -> None:
 
 
 def relay_frames(host: str, port: int) -> None:
-    """A HELLO that carries a sid subscribes."""
+    """A client subscribes by sending a HELLO with its sid in the sequence field."""
     udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     enlarge_receive_buffer(udp)
     udp.bind((host, port))
-    relay = Relay(udp.fileno())
+    relay = DatagramRelay(udp.fileno())
 
     def greet(data: bytes, source: bytes) -> None:
         with contextlib.suppress(ValueError):

@@ -8,22 +8,22 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from hdrh.histogram import HdrHistogram
 
-from subduct_experiments.generator.outcome import Buckets, rank
+from subduct_experiments.store.buckets import Buckets, rank
 
 TICKS = 5  # Lines for each halving of the distance to 100%.
 HIGHEST_NS = 1 << 47  # Over a day, the longest run.
 
 
 def hgrm(buckets: Buckets) -> Iterator[bytes]:
-    """The percentile distribution, in microseconds. hdrh's writer leaves the deviation unscaled."""
-    ends = list(itertools.accumulate(count for _, count in buckets))
-    total, highest_us = ends[-1], buckets[-1][0] / 1000
+    """Yields the percentile distribution in microseconds. hdrh would not scale the deviation."""
+    cumulative = list(itertools.accumulate(count for _, count in buckets))
+    total, highest_us = cumulative[-1], buckets[-1][0] / 1000
     yield b"%12s %14s %10s %14s\n\n" % (b"Value", b"Percentile", b"TotalCount", b"1/(1-Percentile)")
     for halving in range(total.bit_length()):
         for tick in range(TICKS):
             beyond = (100 - 50 * tick / TICKS) / 2**halving  # In percent, it is an exact float.
-            at = bisect.bisect_left(ends, rank(100 - beyond, total))
-            line = buckets[at][0] / 1000, 1 - beyond / 100, ends[at], 100 / beyond
+            at = bisect.bisect_left(cumulative, rank(100 - beyond, total))
+            line = buckets[at][0] / 1000, 1 - beyond / 100, cumulative[at], 100 / beyond
             yield b"%12.3f %2.12f %10d %14.2f\n" % line
     yield b"%12.3f %2.12f %10d\n" % (highest_us, 1, total)
     mean_ns = sum(value * count for value, count in buckets) / total
@@ -33,7 +33,10 @@ def hgrm(buckets: Buckets) -> Iterator[bytes]:
 
 
 def hlog(seconds: Iterable[Sequence[int]], started_at_ms: int, duration_ns: int) -> Iterator[bytes]:
-    """From rows of second, value and count, in order. Values are nanoseconds, and maxima ms."""
+    """Yields the interval log, from sorted rows of second, value and count.
+
+    The format has its values in nanoseconds, and each interval's maximum in milliseconds.
+    """
     yield b"#[Histogram log format version 1.2]\n"
     yield b"#[StartTime: %.3f (seconds since epoch)]\n" % (started_at_ms / 1000)
     yield b"#[BaseTime: %.3f (seconds since epoch)]\n" % (started_at_ms / 1000)

@@ -1,4 +1,4 @@
-"""Writes the result store (docs/reference/results.md)."""
+"""The result store's schemas, and the writing of its files."""
 
 import contextlib
 import fcntl
@@ -15,16 +15,17 @@ from subduct.errors import SubductError
 
 FORMAT = "subduct-results"
 VERSION = 1
+MARKER = json.dumps({"format": FORMAT, "version": VERSION}) + "\n"
 EXPORTS = "hdr"
 ALWAYS_WRITTEN = ("latency", "syscalls")
-ROWS_A_GROUP = 1 << 16
+ROWS_PER_GROUP = 1 << 16
 
 
 def _columns(kind: pa.DataType, *names: str) -> list[pa.Field]:
     return [pa.field(name, kind) for name in names]
 
 
-def _of_a_run(*numbers: str) -> list[pa.Field]:
+def _per_run(*numbers: str) -> list[pa.Field]:
     return _columns(pa.string(), "run_id") + _columns(pa.int64(), *numbers)
 
 
@@ -63,12 +64,12 @@ SCHEMAS = {
         + _columns(pa.int64(), "nodes")
         + _columns(pa.map_(pa.string(), pa.string()), "environment")
     ),
-    "latency": pa.schema(_of_a_run("value_ns", "count")),
-    "corrected": pa.schema(_of_a_run("value_ns", "count")),
-    "seconds": pa.schema(_of_a_run("second", "value_ns", "count")),
-    "samples": pa.schema(_of_a_run("group", "at_ns", "value_ns", "subscriber")),
+    "latency": pa.schema(_per_run("value_ns", "count")),
+    "corrected": pa.schema(_per_run("value_ns", "count")),
+    "seconds": pa.schema(_per_run("second", "value_ns", "count")),
+    "samples": pa.schema(_per_run("group", "at_ns", "value_ns", "subscriber")),
     "steps": pa.schema(
-        _of_a_run("step", "rate", "latency_ns", "lost") + _columns(pa.string(), "verdict")
+        _per_run("step", "rate", "latency_ns", "lost") + _columns(pa.string(), "verdict")
     ),
     "syscalls": _COUNTS,
     "counters": _COUNTS,
@@ -77,9 +78,9 @@ SCHEMAS = {
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        """Writes nothing, but refuses a folder that runs must not be added to."""
+        """Refuses a folder to which runs must not be added. It writes nothing yet."""
         self._folder, self._marker = folder, folder / "store.json"
-        with self._explained():
+        with self._reporting_os_errors():
             if self._marker.exists():
                 self._check_marker()
             elif folder.exists() and any(each.name[0] != "." for each in folder.iterdir()):
@@ -87,13 +88,13 @@ class Store:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """Makes the store, keeps other benches out, and clears a killed one's drafts."""
+        """Creates and locks the store, and removes the partial files of a killed bench."""
         with contextlib.ExitStack() as stack:
-            with self._explained():
+            with self._reporting_os_errors():
                 self._folder.mkdir(parents=True, exist_ok=True)
                 if not self._marker.exists():
-                    with _whole(self._marker) as draft:
-                        draft.write_text(json.dumps({"format": FORMAT, "version": VERSION}) + "\n")
+                    with _written_atomically(self._marker) as partial:
+                        partial.write_text(MARKER)
                 lock = stack.enter_context(self._marker.open("r+b"))
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -103,9 +104,9 @@ class Store:
                     ) from None
                 for name in *SCHEMAS, EXPORTS:
                     (self._folder / name).mkdir(exist_ok=True)
-                    for ending in "parquet", "hgrm", "hlog":
-                        for draft in (self._folder / name).glob(f".*.{ending}"):
-                            draft.unlink()
+                    for suffix in "parquet", "hgrm", "hlog":
+                        for partial in (self._folder / name).glob(f".*.{suffix}"):
+                            partial.unlink()
             yield
 
     def add(
@@ -114,25 +115,28 @@ class Store:
         tables: Mapping[str, Iterable[Sequence[Any]]] | None = None,
         exports: Mapping[str, Iterable[bytes]] | None = None,
     ) -> None:
-        """A column that ``row`` lacks is null. The rows of the other tables lack their run_id."""
+        """Stores a run. A column that ``row`` lacks is null. Rows in ``tables`` omit the run_id."""
         run_id = row["run_id"]
         if unknown := row.keys() - SCHEMAS["runs"].names:
             raise KeyError(f"not in the schema: {sorted(unknown)}")
-        with self._explained():
+        with self._reporting_os_errors():
             for stale in (self._folder / EXPORTS).glob(f"{run_id}.*"):
                 stale.unlink()  # An attempt at this run was killed while it was being stored.
             for name in SCHEMAS.keys() - {"runs"}:
                 self._write_table(name, run_id, iter((tables or {}).get(name, ())))
-            for ending, chunks in (exports or {}).items():
-                path = self._folder / EXPORTS / f"{run_id}.{ending}"
-                with _whole(path) as draft, draft.open("wb") as file:
+            for suffix, chunks in (exports or {}).items():
+                path = self._folder / EXPORTS / f"{run_id}.{suffix}"
+                with _written_atomically(path) as partial, partial.open("wb") as file:
                     file.writelines(chunks)
-            # Last, since it makes the run exist.
-            with _whole(self._path("runs", run_id)) as draft, draft.open("wb") as file:
+            # The row is written last, since a run exists as soon as its row does.
+            with (
+                _written_atomically(self._path("runs", run_id)) as partial,
+                partial.open("wb") as file,
+            ):
                 pq.write_table(pa.Table.from_pylist([dict(row)], SCHEMAS["runs"]), file)
 
     def latest_bench(self, plan_name: str, plan_text: str) -> list[dict[str, Any]]:
-        """The rows of this plan's newest bench."""
+        """Returns the rows of this plan's newest bench."""
         paths = sorted((self._folder / "runs").glob("[!.]*.parquet"), reverse=True)
         for _, group in itertools.groupby(paths, lambda path: path.stem.rpartition("-")[0]):
             rows = map(self._read_row, group)
@@ -142,7 +146,7 @@ class Store:
         return []
 
     def _read_row(self, path: Path) -> dict[str, Any]:
-        """Empty for a damaged file, which is for the analysis to complain of."""
+        """Returns an empty row for a damaged file, which the analysis will report."""
         with contextlib.suppress(OSError, pa.ArrowException, IndexError), path.open("rb") as file:
             return dict(pq.ParquetFile(file).read(use_threads=False).to_pylist()[0])
         return {}
@@ -151,19 +155,19 @@ class Store:
         return self._folder / table / f"{run_id}.parquet"
 
     def _write_table(self, name: str, run_id: str, rows: Iterator[Sequence[Any]]) -> None:
-        some = list(itertools.islice(rows, ROWS_A_GROUP))
-        if not some and name not in ALWAYS_WRITTEN:
+        rows_in_group = list(itertools.islice(rows, ROWS_PER_GROUP))
+        if not rows_in_group and name not in ALWAYS_WRITTEN:
             self._path(name, run_id).unlink(missing_ok=True)
             return
         with (
-            _whole(self._path(name, run_id)) as draft,
-            draft.open("wb") as file,
+            _written_atomically(self._path(name, run_id)) as partial,
+            partial.open("wb") as file,
             pq.ParquetWriter(file, SCHEMAS[name]) as writer,
         ):
-            while some:
-                columns = [[run_id] * len(some), *zip(*some, strict=True)]
+            while rows_in_group:
+                columns = [[run_id] * len(rows_in_group), *zip(*rows_in_group, strict=True)]
                 writer.write_table(pa.table(columns, schema=SCHEMAS[name]))
-                some = list(itertools.islice(rows, ROWS_A_GROUP))
+                rows_in_group = list(itertools.islice(rows, ROWS_PER_GROUP))
 
     def _check_marker(self) -> None:
         try:
@@ -179,7 +183,7 @@ class Store:
             )
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _reporting_os_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -187,11 +191,11 @@ class Store:
 
 
 @contextlib.contextmanager
-def _whole(path: Path) -> Iterator[Path]:
-    """Yields a draft, which takes the path once it is written."""
-    draft = path.with_name(f".{path.name}")
+def _written_atomically(path: Path) -> Iterator[Path]:
+    """Yields a hidden path to write to, which is renamed to ``path`` when the block ends."""
+    partial = path.with_name(f".{path.name}")
     try:
-        yield draft
-        draft.rename(path)
+        yield partial
+        partial.rename(path)
     finally:
-        draft.unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)

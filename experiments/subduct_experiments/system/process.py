@@ -12,23 +12,34 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from subduct_experiments import libc
 from subduct_experiments.errors import RunError
+from subduct_experiments.system import libc
 
 STOP_TIMEOUT_S = 3.0
-REST_TIMEOUT_S = 0.02
-DYING_S = 0.5
+IDLE_TIMEOUT_S = 0.02
+EXIT_GRACE_S = 0.5
 
 
 def locate(program: str) -> str | None:
-    """Debian keeps servers and network tools in /usr/sbin, which a user's PATH lacks."""
+    """Finds a program, also in /usr/sbin, where Debian keeps servers but a user's PATH does not."""
     return shutil.which(program, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
 
 
 def module_command(module: str, python: str | None = None) -> list[str]:
-    """-P keeps the working folder off the import path, where another user's files, or a checkout
-    that is named ``subduct``, would stand in for the package."""
+    """Returns the command that runs a module.
+
+    -P keeps the working folder off the import path. Otherwise another user's files, or a checkout
+    that is named ``subduct``, could stand in for the package.
+    """
     return [python or sys.executable, "-P", "-m", module]
+
+
+def wait_or_kill(process: subprocess.Popen[bytes], timeout_s: float) -> None:
+    try:
+        process.wait(timeout_s)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
 
 
 class BrokerProcess:
@@ -40,7 +51,7 @@ class BrokerProcess:
         environment: Mapping[str, str] | None = None,
     ) -> None:
         parent = os.getpid()
-        started = mmap.mmap(-1, 8)  # Shared with the child, which knows best when it execs.
+        started = mmap.mmap(-1, 8)  # The child writes the time here just before its exec.
 
         def in_child() -> None:
             libc.die_with_parent()
@@ -63,43 +74,47 @@ class BrokerProcess:
             self.started_ns = int.from_bytes(started[:], sys.byteorder)
         self.pid = self._child.pid
 
-    def wait_until_ready(self, words: bytes, timeout_s: float) -> None:
+    def wait_until_ready(self, message: bytes, timeout_s: float) -> None:
         deadline = time.monotonic() + timeout_s
-        while words not in self._log.read_bytes():
+        while message not in self._log.read_bytes():
             self.check_alive()
             if time.monotonic() > deadline:
                 raise RunError(f"the broker was not ready in {timeout_s:g} s")
             time.sleep(0.005)
 
     def wait_until_done(self, timeout_s: float) -> None:
-        """For a process that ends by itself."""
+        """Waits for a process that ends by itself, and raises RunError if it fails."""
         try:
             if self._child.wait(timeout_s):
                 self.check_alive()
         except subprocess.TimeoutExpired:
             raise RunError(f"the broker had not finished in {timeout_s:g} s") from None
 
-    def check_alive(self, *, suspect: bool = False) -> None:
-        """A dying process closes its sockets before it can be reaped, so a suspect gets time."""
+    def check_alive(self, *, suspected: bool = False) -> None:
+        """Raises RunError if the process has ended.
+
+        A dying process closes its sockets before it can be reaped. So one that is ``suspected``,
+        because a connection was lost, is given a moment to exit.
+        """
         try:
-            status = self._child.wait(DYING_S if suspect else 0)
+            status = self._child.wait(EXIT_GRACE_S if suspected else 0)
         except subprocess.TimeoutExpired:
             return
         if status < 0:
             raise RunError(f"the broker died: {signal.strsignal(-status)}")
-        last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise RunError(f"the broker exited with status {status}: {last_words}")
+        last_line = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise RunError(f"the broker exited with status {status}: {last_line}")
 
     def freeze(self) -> None:
-        """So that it takes nothing from another broker's run."""
+        """Stops the process, so that it takes no CPU time from another broker's run."""
         self._child.send_signal(signal.SIGSTOP)
 
     def thaw(self) -> None:
         self._child.send_signal(signal.SIGCONT)
 
-    def wait_until_at_rest(self) -> None:
-        """Lets it finish what was asked of it. One that busy-polls just gets the whole timeout."""
-        deadline = time.monotonic() + REST_TIMEOUT_S
+    def wait_until_idle(self) -> None:
+        """Waits briefly for all its threads to sleep. A busy-polling one uses the whole timeout."""
+        deadline = time.monotonic() + IDLE_TIMEOUT_S
         while self._running() and time.monotonic() < deadline:
             pass
 
@@ -108,7 +123,7 @@ class BrokerProcess:
         return time.clock_gettime_ns(~self.pid << 3 | 2)
 
     def resident_bytes(self) -> int:
-        # Counted page by page. The figure in `status` comes from counters that lag.
+        # smaps_rollup counts page by page. The figure in `status` comes from counters that lag.
         rollup = Path(f"/proc/{self.pid}/smaps_rollup").read_text()
         if not (found := re.search(r"^Rss: +(\d+) kB", rollup, re.MULTILINE)):
             raise RunError("the broker has no memory to measure")
@@ -117,11 +132,7 @@ class BrokerProcess:
     def close(self) -> None:
         self._child.terminate()
         self._child.send_signal(signal.SIGCONT)
-        try:
-            self._child.wait(STOP_TIMEOUT_S)
-        except subprocess.TimeoutExpired:
-            self._child.kill()
-            self._child.wait()
+        wait_or_kill(self._child, STOP_TIMEOUT_S)
 
     def _running(self) -> bool:
         for stat in Path(f"/proc/{self.pid}/task").glob("*/stat"):

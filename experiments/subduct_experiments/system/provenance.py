@@ -1,20 +1,25 @@
-"""Says which code a host runs, so that runs of unlike code are never pooled."""
+"""Describes a host and the code that it runs, so that runs of different code are never pooled."""
 
 import functools
 import hashlib
+import os
+import platform
+import re
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
+from subduct import __version__
 from subduct_experiments.commit import installed_commit
 from subduct_experiments.errors import RunError
 
 KEYS = ("commit", "bpf_hash", "build_hash")
+GO_SETTINGS = ("GOGC", "GOMAXPROCS", "GOMEMLIMIT", "GODEBUG")  # nats-server inherits them.
 _PACKAGES = ("subduct", "subduct_kernel", "subduct_experiments")
 
 
 def describe() -> dict[str, str]:
-    """What a broker that started now would run. There is no ``commit`` if none is known."""
+    """Returns the hashes of the code that a broker would start with now, and any known commit."""
     programs = _files("subduct_kernel.bpf", ".c", ".h")
     modules = [file for package in _PACKAGES for file in _files(package, ".py", ".so")]
     code = {"bpf_hash": _hash(programs), "build_hash": _hash(programs + modules)}
@@ -22,18 +27,32 @@ def describe() -> dict[str, str]:
     return code | {"commit": commit} if commit else code
 
 
-def code_in(environment: Mapping[str, str]) -> dict[str, str]:
+def describe_host() -> dict[str, str]:
+    """Returns the keys of a run's environment that describe this machine and its code."""
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return {
+        "kernel": platform.release(),
+        "cpu": model[1] if model else platform.machine(),
+        "cpus": str(os.cpu_count()),
+        "python": platform.python_version(),
+        **{name: os.environ[name] for name in GO_SETTINGS if name in os.environ},
+        "subduct": __version__,
+        **describe(),
+    }
+
+
+def code_keys_of(environment: Mapping[str, str]) -> dict[str, str]:
     return {key: environment[key] for key in KEYS if key in environment}
 
 
 @functools.cache
 def _commit_of_build(_build_hash: str) -> str | None:
-    """git is asked once for each build, and not before every run."""
+    """The argument is only the cache's key, so that git is asked once for each build."""
     return installed_commit()
 
 
 def _files(package: str, *suffixes: str) -> list[tuple[str, Path]]:
-    """Each with a name that is the same wherever the package is installed."""
+    """Returns each file with a name that is the same wherever the package is installed."""
     folder = Path(str(resources.files(package)))
     # An editor's lock files and drafts start with a dot.
     paths = (path for path in folder.rglob("[!.]*") if path.suffix in suffixes)

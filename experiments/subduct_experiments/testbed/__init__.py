@@ -1,1 +1,1 @@
-"""Test hosts: network namespaces joined by veth pairs."""
+"""Test hosts, which are network namespaces joined by veth pairs. Start at ``topology``."""

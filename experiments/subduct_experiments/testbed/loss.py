@@ -4,7 +4,7 @@ import subprocess
 
 from subduct.errors import SubductError
 from subduct_experiments.system.process import locate
-from subduct_experiments.testbed.namespace import Namespace
+from subduct_experiments.testbed.topology import Namespace
 
 PARTS = 10**9
 RULES = """
@@ -26,7 +26,7 @@ def find_nft() -> str:
 
 
 def set_loss(switch: Namespace, share: float) -> None:
-    """Of the IP packets that cross the bridge, in either direction. Neighbours still resolve."""
+    """Drops this share of the IP packets that cross the bridge either way. ARP is not dropped."""
     rule = f"ether type ip numgen random mod {PARTS} < {round(share * PARTS)} drop" if share else ""
     with switch.entered():
         done = subprocess.run(

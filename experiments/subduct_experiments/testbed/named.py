@@ -1,4 +1,4 @@
-"""A testbed that outlives its maker, under names that ``ip netns exec`` accepts."""
+"""The testbed of `subduct testbed`, which outlives the command and suits ``ip netns exec``."""
 
 import contextlib
 import os
@@ -9,8 +9,7 @@ from pyroute2 import netns
 
 from subduct.errors import SubductError
 from subduct_experiments.testbed.loss import set_loss
-from subduct_experiments.testbed.namespace import Namespace
-from subduct_experiments.testbed.topology import bridged, netlink
+from subduct_experiments.testbed.topology import Namespace, bridged, netlink
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def _label(name: str) -> str:
 
 
 def _members(name: str) -> list[str]:
-    """A name proves nothing, so ``up`` labels the loopback interface of what it makes."""
+    """Returns the namespaces that ``up`` made, which it marks by an alias on their loopback."""
     members = []
     for each in sorted(netns.listnetns()):
         if re.fullmatch(rf"{re.escape(name)}-(broker|switch|client\d+)", each):

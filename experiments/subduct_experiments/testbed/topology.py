@@ -1,6 +1,7 @@
-"""Joins fresh namespaces into a network. Nothing is ever made in the caller's own namespace."""
+"""Joins new network namespaces into a network. Nothing is made in the caller's own namespace."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,13 +11,54 @@ from typing import Any
 from pyroute2 import IPRoute, NetlinkError
 
 from subduct.errors import SubductError
-from subduct_experiments.testbed.namespace import Namespace
+from subduct_experiments.system import libc
 
 INTERFACE = "eth0"
 MTU_BYTES = 1500
 PREFIX_BITS = 24
 MAX_CLIENTS = 250
 LINK_TIMEOUT_S = 5.0
+OF_THIS_THREAD = "/proc/thread-self/ns/net"
+
+
+@contextlib.contextmanager
+def _restoring_namespace() -> Iterator[None]:
+    home = os.open(OF_THIS_THREAD, os.O_RDONLY)
+    try:
+        yield
+    finally:
+        try:
+            libc.enter_network(home)
+        finally:
+            os.close(home)
+
+
+class Namespace:
+    """A namespace that lives only as long as its descriptor, so a killed owner leaves nothing."""
+
+    def __init__(self, path: str) -> None:
+        self.fd = os.open(path, os.O_RDONLY)
+
+    @classmethod
+    def create(cls) -> "Namespace":
+        try:
+            with _restoring_namespace():
+                libc.unshare_network()
+                return cls(OF_THIS_THREAD)
+        except OSError as error:
+            raise SubductError(
+                f"cannot make a network namespace ({error.strerror}): run as root"
+            ) from None
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """Sockets and processes that this thread makes in the block belong to the namespace."""
+        with _restoring_namespace():
+            libc.enter_network(self.fd)
+            yield
+
+    def close(self) -> None:
+        os.close(self.fd)
 
 
 @dataclass(frozen=True)
@@ -79,7 +121,7 @@ def bridged(clients: int) -> Iterator[Testbed]:
 
 
 def _try_to_set(setting: Path, value: int) -> None:
-    """For what is only a nicety: containers mount /proc/sys read-only."""
+    """Ignores failure: the settings are optional, and containers mount /proc/sys read-only."""
     with contextlib.suppress(OSError):
         setting.write_text(str(value))
 
@@ -96,8 +138,8 @@ def _host(stack: contextlib.ExitStack, number: int) -> Host:
     return Host(_namespace(stack), f"10.77.0.{number}")
 
 
-def _add_veth(route: Any, name: str, far_end: Host) -> None:
-    peer = {"ifname": INTERFACE, "net_ns_fd": far_end.namespace.fd, "mtu": MTU_BYTES}
+def _add_veth(route: Any, name: str, peer_host: Host) -> None:
+    peer = {"ifname": INTERFACE, "net_ns_fd": peer_host.namespace.fd, "mtu": MTU_BYTES}
     route.link("add", ifname=name, kind="veth", mtu=MTU_BYTES, peer=peer)
 
 

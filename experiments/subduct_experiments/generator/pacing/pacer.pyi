@@ -1,0 +1,48 @@
+from collections.abc import Sequence
+
+from subduct_experiments.generator.pacing.background import Churn
+from subduct_experiments.generator.recording.deliveries import Schedule
+from subduct_experiments.generator.recording.latency import Histogram
+from subduct_experiments.generator.transports.endpoint import Receiver, Sender
+
+class Pacer:
+    lag: Histogram
+    """The time from when each message was due until it was handed to the socket."""
+    late: int
+    """Messages that left only once the next was due, with no back-pressure to blame."""
+    waited_ns: int
+    """Time flat out in which the window, or a full socket, held the publisher up."""
+    idle_ns: int
+    """Time flat out that moved no message: pauses, and calls that found a socket empty or full."""
+    stop_ns: int
+    """When publishing ended, on the monotonic clock."""
+    shares_cpu: bool
+    """Whether the loop yields the CPU after each pass."""
+    may_overtake: bool
+    """Whether one publisher's messages take several paths, so that the window must count them."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        sender: Sender,
+        subscribers: Sequence[Receiver],
+        others: Sequence[Receiver],
+        churn: Churn | None,
+    ) -> None: ...
+    def begin(self, rate: int) -> None:
+        """Forgets the previous phase. The rate is 0 for one that runs flat out."""
+
+    def fixed_rate(self, total: int) -> None:
+        """Publishes whole batches on schedule, then reads until the deliveries end or pause."""
+
+    def closed_loop(self, interval_ns: int, duration_ns: int, timeout_ns: int) -> None:
+        """Each publisher keeps one message in flight, and fails if that takes ``timeout_ns``."""
+
+    def flat_out(self, window: int, pause_messages: int, duration_ns: int, total: int) -> None:
+        """Keeps ``window`` messages in flight until the duration or the total is reached."""
+
+    def drain(self, timeout_ns: int) -> bool | None:
+        """Waits for missing deliveries. Returns whether any came, or None if none is missing."""
+
+    def linger(self) -> None:
+        """Reads every socket a little longer, for duplicates and errors."""

@@ -1,2 +1,0 @@
-FIRST_ENDING: bytes
-MAX_SUBJECTS: int

@@ -1,0 +1,174 @@
+"""Sends and checks frames on a connected UDP socket whose address the broker already knows."""
+
+from libc.stdint cimport int64_t, uint16_t, uint64_t
+from libc.string cimport memcmp, memcpy
+from posix.uio cimport iovec
+
+from subduct_experiments.generator.recording.deliveries cimport MessageCounter
+from subduct_experiments.generator.transports.endpoint cimport (
+    READ_BYTES,
+    Receiver,
+    Sender,
+    check_errno,
+    load_word,
+    monotonic_ns,
+    store_word,
+)
+from subduct_experiments.generator.transports.frame_header cimport (
+    FRAME_MAGIC,
+    FRAME_MAX_BYTES,
+    FRAME_MSG,
+    FRAME_VERSION,
+    frame_header,
+)
+from subduct_experiments.system.sockets cimport MSG_DONTWAIT, mmsghdr, recvmmsg, sendmmsg
+
+from subduct.frame import Frame
+from subduct_experiments.errors import RunError
+
+cdef enum:
+    LENGTH_BYTES = 2
+    MAX_FRAMES_PER_CALL = 32
+
+
+cdef int wrong_frame(const char *data, int64_t size) except -1 with gil:
+    start = data[:min(size, 48)].hex()
+    raise RunError(f"the broker sent a frame of {size} bytes that is not ours: {start}")
+
+
+cdef void point(mmsghdr *message, iovec *vector, char *data, size_t size) noexcept:
+    vector.iov_base, vector.iov_len = data, size
+    message.msg_hdr.msg_iov, message.msg_hdr.msg_iovlen = vector, 1
+
+
+cdef class FrameSender(Sender):
+    """Keeps copies of one frame ready, and writes only the numbers before each send."""
+
+    cdef bytearray frames
+    cdef int64_t number_at, stride, suffix_at
+    cdef char suffixes[2]
+    cdef double fallback_share
+    cdef mmsghdr messages[MAX_FRAMES_PER_CALL]
+    cdef iovec vectors[MAX_FRAMES_PER_CALL]
+
+    def __init__(self, int fd, bytes frame, int frames_per_call):
+        cdef int index
+        payloads = Frame.decode(frame).payloads
+        self.fd, self.batch = fd, len(payloads)
+        self.capacity = self.batch * min(frames_per_call, MAX_FRAMES_PER_CALL)
+        self.stride = LENGTH_BYTES + len(payloads[0])
+        self.number_at = len(frame) - self.batch * self.stride + LENGTH_BYTES
+        self.suffix_at = sizeof(frame_header) + len(Frame.decode(frame).subject) - 1
+        self.suffixes[False] = frame[self.suffix_at]
+        self.frames = bytearray(frame * MAX_FRAMES_PER_CALL)
+        cdef char *data = self.frames
+        for index in range(MAX_FRAMES_PER_CALL):
+            point(self.messages + index, self.vectors + index, data, len(frame))
+            data += len(frame)
+
+    def set_fallback(self, bytes subject, share):
+        self.suffixes[True], self.fallback_share = subject[len(subject) - 1], share
+
+    cdef inline bint falls_back(self, int64_t frame) noexcept nogil:
+        return <int64_t>(frame * self.fallback_share) < <int64_t>((frame + 1) * self.fallback_share)
+
+    cdef int64_t publish(self, int64_t first, int64_t count) except -1 nogil:
+        cdef int64_t batch = self.batch, stride = self.stride, frames = count // batch
+        cdef int64_t frame, index
+        cdef char *data
+        for frame in range(frames):
+            data = <char *>self.vectors[frame].iov_base
+            (<frame_header *>data).sequence = first
+            data[self.suffix_at] = self.suffixes[self.falls_back(first // batch)]
+            data += self.number_at
+            for index in range(batch):
+                store_word(data + index * stride, first + index)
+            first += batch
+        cdef int sent = sendmmsg(self.fd, self.messages, frames, MSG_DONTWAIT)
+        self.blocked = sent < frames
+        return sent * batch if sent >= 0 else check_errno()
+
+
+cdef class FrameReceiver(Receiver):
+    cdef list owned
+    cdef const char *subjects[2]
+    cdef bint is_member
+    cdef int64_t subject_size, payload_bytes, batch, slots
+    cdef uint64_t sids[2]
+    cdef mmsghdr messages[MAX_FRAMES_PER_CALL]
+    cdef iovec vectors[MAX_FRAMES_PER_CALL]
+
+    def __init__(
+        self,
+        int fd,
+        char[::1] buffer not None,
+        MessageCounter counter not None,
+        bytes frame not None,
+        bint is_member=False,
+    ):
+        cdef int index
+        model = Frame.decode(frame)
+        self.fd, self.buffer, self.counter, self.is_member = fd, buffer, counter, is_member
+        self.batch, self.payload_bytes = len(model.payloads), len(model.payloads[0])
+        self.owned, self.subject_size = [], len(model.subject)
+        self.also_expect(model.subject, model.sid)
+        self.subjects[False], self.sids[False] = self.subjects[True], self.sids[True]
+        self.slots = min(READ_BYTES // FRAME_MAX_BYTES, MAX_FRAMES_PER_CALL)
+        for index in range(self.slots):
+            point(
+                self.messages + index,
+                self.vectors + index,
+                &buffer[index * FRAME_MAX_BYTES],
+                FRAME_MAX_BYTES,
+            )
+
+    def also_expect(self, bytes subject not None, sid):
+        self.owned.append(subject)
+        self.subjects[True], self.sids[True] = subject, sid
+
+    cdef int read(self) except -1 nogil:
+        # Asking for more frames than are under way would put a fruitless read into every sample.
+        cdef int64_t pending = self.counter.schedule.end - self.counter.awaited()
+        if self.is_member and not self.counter.schedule.rate:  # Another member may be ahead.
+            pending = self.slots * self.batch
+        cdef int wanted = max(1, min(pending // self.batch, self.slots))
+        cdef int index, count = recvmmsg(self.fd, self.messages, wanted, MSG_DONTWAIT, NULL)
+        if count < 0:
+            return check_errno()
+        cdef int64_t now_ns = monotonic_ns()
+        for index in range(count):
+            self.parse(<char *>self.vectors[index].iov_base, self.messages[index].msg_len, now_ns)
+        return True
+
+    cdef int parse(self, const char *data, int64_t size, int64_t now_ns) except -1 nogil:
+        cdef const frame_header *header = <const frame_header *>data
+        cdef int64_t at = sizeof(frame_header), stride = LENGTH_BYTES + self.payload_bytes
+        cdef int64_t first = 0, count = 0, number, index
+        cdef const char *payload
+        cdef uint16_t length
+        if size < at or header.magic != FRAME_MAGIC or header.version != FRAME_VERSION:
+            return wrong_frame(data, size)
+        if header.kind != FRAME_MSG and header.count == 0:
+            return 0  # A second answer to a handshake frame that was repeated.
+        cdef bint is_other = header.sid == self.sids[True]
+        if (
+            header.kind != FRAME_MSG
+            or header.sid != self.sids[is_other]
+            or (header.share_step and not self.is_member)
+            or header.subject_len != self.subject_size
+            or size != at + self.subject_size + header.count * stride
+            or memcmp(data + at, self.subjects[is_other], self.subject_size) != 0
+        ):
+            return wrong_frame(data, size)
+        at, index = at + self.subject_size, header.share_start
+        while index < header.count:
+            payload, index = data + at + index * stride, index + max(1, header.share_step)
+            memcpy(&length, payload, LENGTH_BYTES)
+            if length != stride - LENGTH_BYTES:
+                return wrong_frame(data, size)
+            number = load_word(payload + LENGTH_BYTES)
+            if number != first + count:
+                self.counter.add(first, count, now_ns)
+                first, count = number, 0
+            count += 1
+        return self.counter.add(first, count, now_ns)

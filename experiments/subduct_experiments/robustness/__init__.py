@@ -1,1 +1,0 @@
-"""What faults and large sizes cost: ``python -m subduct_experiments.robustness``."""
