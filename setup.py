@@ -30,6 +30,7 @@ DIRECTIVES = {
     "initializedcheck": False,
     "auto_pickle": False,
 }
+HEADERS = ["bpf/frame.h", "bpf/fence.h", *map(str, Path("userspace").rglob("*.h"))]
 # By default gcc leaves the cache lookup out of line, in the loop that every message passes.
 COMPILER_FLAGS = ["-O2", "-g0", "-fno-strict-aliasing", "--param=max-inline-insns-single=200"]
 
@@ -68,8 +69,8 @@ def extensions() -> list[Extension]:
         Extension(
             ".".join(source.relative_to(folder).with_suffix("").parts),
             [str(source)],
-            include_dirs=["bpf", str(source.parent), liburing_headers()],
-            depends=["bpf/frame.h", "bpf/fence.h", *map(str, source.parent.glob("*.h"))],
+            include_dirs=["bpf", "userspace", liburing_headers()],
+            depends=HEADERS,
             extra_compile_args=COMPILER_FLAGS,
         )
         for folder in FOLDERS.values()

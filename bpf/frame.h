@@ -14,6 +14,8 @@
 #define FRAME_MAX_BYTES 8192
 #define FRAME_MAX_PAYLOADS 255
 #define FRAME_MAX_SUBJECT 255
+#define FRAME_LENGTH_BYTES 2 /* before each payload */
+#define FRAME_SECRET_BYTES 12
 
 enum frame_kind {
 	FRAME_PUB = 1,

@@ -10,8 +10,8 @@ import pytest
 from harness import packets
 from harness.network import Host
 from harness.packets import HOP, PORT, SERVED_MARK, ParsedPacket, ProgramRunner, ones_complement_sum
-from subduct.core.probe import Probe
-from subduct.core.router import Router
+from subduct.core.router.router import Router
+from subduct.core.testing.probe import SublistProbe
 from subduct.frame import HEADER_BYTES, LENGTH_BYTES, Frame, Kind
 from subduct_kernel.layout import Fallback
 from subduct_kernel.table.interest import Peer, Subscription
@@ -272,7 +272,7 @@ def test_a_raised_zone_sends_up_only_the_subjects_in_it(runner, run):
     router.watch(runner.programs.fence, runner.programs.traffic_counters)
     assert run(on(b"box.1"))[2] == ["pending_change"]
     lower()
-    Probe(router).subscribe(b"md.*.acme")
+    SublistProbe(router).subscribe(b"md.*.acme")
     assert run(packet()) == ("pass", packet(), ["pending_change"])
     assert run(on(b"box.1"))[0] == "send"
     lower()

@@ -117,7 +117,7 @@ ROOM_FOR_ONE_RING = """
 import errno
 from subduct.core.engines import load_engine
 load_engine("uring")
-from subduct.core import uring
+from subduct.core.io import uring
 def init(*arguments, rings=[], real=uring.io_uring_queue_init):
     if rings:
         raise OSError(errno.ENOMEM, "")

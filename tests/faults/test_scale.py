@@ -13,8 +13,8 @@ from harness.reference import matches
 from harness.waiting import eventually
 from harness.wire import Wire
 from subduct.control import Control
-from subduct.core.probe import Probe
-from subduct.core.router import Router
+from subduct.core.router.router import Router
+from subduct.core.testing.probe import SublistProbe
 
 MANY = 100_000
 
@@ -112,7 +112,7 @@ def test_wildcards_may_be_as_deep_as_a_line_is_long(dial):
 @pytest.mark.parametrize("seed", range(3))
 def test_matches_that_are_amended_in_place_agree_with_the_reference(seed):
     router, random, live = Router(), Random(seed), {}
-    probes = [Probe(router), Probe(router)]
+    probes = [SublistProbe(router), SublistProbe(router)]
     patterns, queues = [b"a.b", b"a.*", b"c", b">"], [b"q", b"rr", b"s", b""]
     for goal, _ in itertools.product([600, 150, 400, 0], range(700)):
         if live and (len(live) > goal) == (random.random() < 0.9):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 SOURCE = ROOT / "userspace" / "subduct"
-GENERATED = ROOT / "build" / "userspace" / "subduct" / "core"
+GENERATED = ROOT / "build" / "userspace" / "subduct"
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
@@ -30,37 +30,39 @@ def update(folder, compiler, flags):
     subprocess.run(
         [sys.executable, "setup.py", "--version"], cwd=ROOT, check=True, stdout=subprocess.DEVNULL
     )
-    core, stamp = folder / "subduct" / "core", folder / "command"
+    package, stamp = folder / "subduct", folder / "command"
     command = [
         *(compiler, *SANITIZERS, *flags, "-shared", "-fPIC", "-pipe", "-w", "-DNDEBUG"),
         *("-g1", "-fno-omit-frame-pointer", "-fno-strict-aliasing"),
-        *(f"-I{ROOT / 'bpf'}", f"-I{SOURCE / 'core'}", f"-I{sysconfig.get_path('include')}"),
+        *(f"-I{ROOT / 'bpf'}", f"-I{SOURCE.parent}", f"-I{sysconfig.get_path('include')}"),
         f"-I{Path(find_spec('liburing').origin).parent / 'include'}",
     ]
-    if core.exists() and not (stamp.exists() and stamp.read_text() == str(command)):
-        shutil.rmtree(core)
-    core.mkdir(parents=True, exist_ok=True)
+    if package.exists() and not (stamp.exists() and stamp.read_text() == str(command)):
+        shutil.rmtree(package)
     stamp.write_text(str(command))
-    link(SOURCE, core.parent)
-    link(SOURCE / "core", core)
-    headers = [*ROOT.glob("bpf/*.h"), *SOURCE.glob("core/*.h")]
+    link(SOURCE, package)
+    headers = [*ROOT.glob("bpf/*.h"), *SOURCE.rglob("*.h")]
 
-    def compile_module(name):
-        source, module = GENERATED / f"{name}.c", core / f"{name}.so"
-        changed = max(path.stat().st_mtime for path in (source, *headers))
+    def compile_module(path):
+        source, module = GENERATED / path.with_suffix(".c"), package / path.with_suffix(".so")
+        changed = max(each.stat().st_mtime for each in (source, *headers))
         if not module.exists() or module.stat().st_mtime < changed:
             subprocess.run([*command, source, "-o", module], check=True)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(compile_module, (path.stem for path in SOURCE.glob("core/*.pyx"))))
+        list(pool.map(compile_module, (path.relative_to(SOURCE) for path in SOURCE.rglob("*.pyx"))))
 
 
 def link(source, folder):
+    """Makes the folders that hold compiled modules, and links to all else."""
+    folder.mkdir(exist_ok=True)
     for path in folder.iterdir():
         if not path.exists():
             path.unlink()
     for path in source.iterdir():
-        if path.suffix != ".so" and path.name not in ("core", "__pycache__"):
+        if path.is_dir() and any(path.rglob("*.pyx")):
+            link(path, folder / path.name)
+        elif path.suffix != ".so" and path.name != "__pycache__":
             with contextlib.suppress(FileExistsError):
                 (folder / path.name).symlink_to(path)
 

@@ -34,14 +34,14 @@ def instrument_parsers():
                         atheris.instrument_func(function)
 
 
-def mutate(target, data, most_bytes, seed):
+def mutate(target, data, max_bytes, seed):
     """Most changes of a byte end the parse, so half of the time a whole phrase goes in."""
     random = Random(seed)
     if random.random() < 0.5:
-        return atheris.Mutate(data, most_bytes)
+        return atheris.Mutate(data, max_bytes)
     places = [found.end() for found in re.finditer(target.BETWEEN_PHRASES, data)]
     at = random.choice([*places, len(data)])
-    return (data[:at] + target.invent(random) + data[at:])[:most_bytes]
+    return (data[:at] + target.invent(random) + data[at:])[:max_bytes]
 
 
 def prepare(name, folder):

@@ -33,7 +33,7 @@ def main(arguments):
     # The abort fails the test that owns the daemon. ASan's file outlives a pytest that it ends.
     options = f"abort_on_error=1:log_path={REPORTS}/report"
     sanitized = environment(FOLDER, runtime, options)
-    where = [sys.executable, "-c", "import subduct.core.parser as p; print(p.__file__)"]
+    where = [sys.executable, "-c", "import subduct.core.protocol.parser as p; print(p.__file__)"]
     found = subprocess.check_output(where, cwd=ROOT, env=sanitized, text=True).strip()
     if not found.startswith(str(FOLDER)):
         return f"the tests would use {found}, which has no sanitizers"

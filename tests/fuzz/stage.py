@@ -10,11 +10,11 @@ from fuzz.transcript import Transcript, is_no_responders
 from harness.reference import matches
 from subduct import frame
 from subduct.core import events
+from subduct.core.auth.permissions import CompiledPermissions
 from subduct.core.policy import Options, Permissions, Responses, Rules
-from subduct.core.replay import SteppedWorker
-from subduct.core.rights import Grant
-from subduct.core.router import Router
-from subduct.core.survey import read_connections, read_subscriptions
+from subduct.core.router.router import Router
+from subduct.core.shard.snapshot import read_connections, read_subscriptions
+from subduct.core.testing.replay import SteppedWorker
 from subduct.core.tuning import Tuning
 from subduct.server.base.protocol import Refusal, Transport, json_line
 from subduct.server.clients.client import NO_CONNECT
@@ -24,8 +24,8 @@ NO_SOCKET = -1
 PLACES = 4
 SECRET = b"twelve bytes"
 UNREADABLE = "secret.>"
-GRANTS = [
-    Grant(permissions)
+PERMISSIONS = [
+    CompiledPermissions(permissions)
     for permissions in (
         Permissions(
             Rules(("a", "a.>", "*.b", "q"), ("a.no",)),
@@ -69,7 +69,7 @@ class SteppedCore:
             SteppedWorker(self.router, NO_SOCKET, limits, tuning) for _ in range(workers)
         ]
         for worker in self.workers:
-            worker.join_team(self.workers)
+            worker.join_pool(self.workers)
         self.first_client = 0
 
 
@@ -85,7 +85,7 @@ class Play:
         self.transcripts = [Transcript() for _ in roles]
         self.connects, self.close_reasons, self.room = {}, {}, {}
         self.was_slow = False
-        dice = [worker.dice for worker in self.workers]
+        random_states = [worker.random_state for worker in self.workers]
         try:
             self.begin()
             for who, what, data in script.steps:
@@ -94,7 +94,9 @@ class Play:
         finally:
             self.end()
         self.was_slow |= events.Reason.SLOW_CONSUMER in self.close_reasons.values()
-        self.is_repeatable = not self.was_slow and dice == [each.dice for each in self.workers]
+        self.is_repeatable = not self.was_slow and random_states == [
+            each.random_state for each in self.workers
+        ]
         self.read_output()
 
     def worker(self, client):
@@ -104,7 +106,7 @@ class Play:
         return self.roles[client - self.first]
 
     def grant_of(self, client):
-        return GRANTS[0] if self.role(client).is_restricted else None
+        return PERMISSIONS[0] if self.role(client).is_restricted else None
 
     def begin(self):
         limits = self.script.limits
@@ -148,16 +150,16 @@ class Play:
             elapsed_ms, taken = 0, self.router.take_client_events()
             for event in taken:
                 self.on_event(event)
-            if not any(type(event) is events.Greeting for event in taken):
+            if not any(type(event) is events.ConnectOrInfo for event in taken):
                 return
 
     def on_event(self, event):
         if type(event) is events.Closed:
             self.close_reasons[event.client - self.first] = event.reason
             if event.reason != events.Reason.CONTROL_PLANE:
-                for figures in read_connections(event.figures):
-                    read_subscriptions(figures.listing)
-        elif type(event) is events.Greeting:
+                for stats in read_connections(event.stats):
+                    read_subscriptions(stats.listing)
+        elif type(event) is events.ConnectOrInfo:
             handle = self.on_route_info if self.role(event.client).is_route else self.on_connect
             try:
                 handle(event.client, event.json)
@@ -197,7 +199,7 @@ class Play:
 
     def change_permissions(self, client, data):
         if self.role(client).is_restricted:
-            self.worker(client).grant(client, GRANTS[len(data) % len(GRANTS)])
+            self.worker(client).set_permissions(client, PERMISSIONS[len(data) % len(PERMISSIONS)])
 
     def slow_down(self, client, data):
         self.room[client], self.was_slow = len(data), True

@@ -6,9 +6,9 @@ import re
 
 from subduct import frame
 from subduct.core import events
-from subduct.core.policy import Notices, Options
-from subduct.core.replay import SteppedWorker
-from subduct.core.router import Router
+from subduct.core.policy import Extensions, Options
+from subduct.core.router.router import Router
+from subduct.core.testing.replay import SteppedWorker
 from subduct.core.tuning import Tuning
 
 NO_SOCKET = -1
@@ -44,7 +44,7 @@ class Client(End):
         self.published = collections.Counter()
         self.worker.adopt(self.id, NO_SOCKET, b"")
         options = Options(verbose=False, pedantic=False)
-        self.worker.admit(self.id, options, b"", None, Notices(slow_consumer_error=True))
+        self.worker.admit(self.id, options, b"", None, Extensions(slow_consumer_error=True))
 
     def room(self):
         return self.pace * STEP_MS // 1000
@@ -105,8 +105,8 @@ class Node:
             SteppedWorker(self.router, NO_SOCKET, limits, Tuning()) for _ in range(workers)
         ]
         for worker in self.workers:
-            worker.join_team(self.workers)
-            worker.dice = seed
+            worker.join_pool(self.workers)
+            worker.random_state = seed
         self.peak_output_bytes = 0
 
     def total(self, name):

@@ -12,7 +12,7 @@ from pyroute2 import IPRoute
 
 from subduct.core.engines import load_engine, uring_obstacle
 from subduct.core.policy import Limits
-from subduct.core.router import Router
+from subduct.core.router.router import Router
 from subduct.core.tuning import Tuning
 from subduct.frame import new_secret
 from subduct.server.net.listeners import UDP_BUFFER_BYTES

@@ -20,8 +20,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from subduct.core.policy import Limits, Options
-from subduct.core.replay import ReplayWorker
-from subduct.core.router import Router
+from subduct.core.router.router import Router
+from subduct.core.testing.replay import ReplayWorker
 from subduct_experiments.errors import RunError
 from subduct_experiments.generator.recording.outcome import Outcome
 from subduct_experiments.generator.transports.stream import PubTemplate
@@ -114,7 +114,7 @@ def replay_streams(run: Run, cpus: Sequence[int]) -> Measurement:
     router = Router(tuning)
     workers = [ReplayWorker(router, NO_SOCKET, Limits(), tuning) for _ in cpus]
     for worker in workers:
-        worker.join_team(list(workers))
+        worker.join_pool(list(workers))
     readings: list[CpuTimes] = []
     barrier = threading.Barrier(len(workers), lambda: readings.append(CpuTimes.read()))
 

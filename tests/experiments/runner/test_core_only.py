@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from subduct.core.replay import ReplayWorker
+from subduct.core.testing.replay import ReplayWorker
 from subduct_experiments.errors import RunError
 from subduct_experiments.plan.runs import Run
 from subduct_experiments.plan.variant import Variant

@@ -12,10 +12,10 @@ from subduct.config.keys import websocket as websocket_block
 from subduct.config.load import load
 from subduct.config.syntax import parser
 from subduct.config.syntax.parser import included_path
+from subduct.core.auth.permissions import CompiledPermissions
 from subduct.core.policy import Limits
-from subduct.core.replay import SteppedWorker
-from subduct.core.rights import Grant
-from subduct.core.router import Router
+from subduct.core.router.router import Router
+from subduct.core.testing.replay import SteppedWorker
 from subduct.core.tuning import SWITCHES, Tuning
 from subduct.errors import SubductError
 
@@ -120,7 +120,7 @@ def check(data):
         check_message(warning.text, folder, texts)
     # What the loader lets through, the core must take.
     for user in settings.authorization.users:
-        Grant(user.permissions).may_publish(b"a.b")
+        CompiledPermissions(user.permissions).may_publish(b"a.b")
     worker().configure(settings.limits, False)
     worker().turn(0, {})
 

@@ -11,8 +11,8 @@ from harness.configured import Configured, users
 from harness.reference import is_permitted, matches, random_pattern, random_rules, random_subject
 from harness.wire import DatagramWire
 from subduct.control import Control
+from subduct.core.auth.permissions import CompiledPermissions
 from subduct.core.policy import Permissions
-from subduct.core.rights import Grant
 
 CONFIG = users(
     root=None,
@@ -188,13 +188,13 @@ def test_the_rules_agree_with_the_reference(seed):
     random, let_in = Random(seed), 0
     for _ in range(20):
         rules = random_rules(random)
-        grant = Grant(Permissions(rules, rules))
+        compiled = CompiledPermissions(Permissions(rules, rules))
         for _ in range(200):
             subject, pattern = random_subject(random), random_pattern(random, inner_stars=0.4)
-            assert grant.may_publish(subject) == is_permitted(rules, subject)
-            if matches(pattern, subject) and grant.may_subscribe(pattern):
+            assert compiled.may_publish(subject) == is_permitted(rules, subject)
+            if matches(pattern, subject) and compiled.may_subscribe(pattern):
                 let_in += 1
-                assert grant.may_read(pattern, subject) == is_permitted(rules, subject)
+                assert compiled.may_read(pattern, subject) == is_permitted(rules, subject)
     assert let_in > 20
 
 
@@ -202,12 +202,12 @@ def test_a_permission_check_is_reused_only_where_its_result_is_the_same():
     random, shared = Random(0), 0
     for _ in range(300):
         rules = random_rules(random)
-        grant = Grant(Permissions(rules))
+        compiled = CompiledPermissions(Permissions(rules))
         for _ in range(100):
             stem = random_subject(random).rpartition(b".")[0]
             ends = [b"7", b"8", b"12345678", b"123456789.a", random_subject(random), b""]
             first, second = (stem + b"." + random.choice(ends) for _ in "ab")
-            if grant.shares_verdict(second, first):
+            if compiled.shares_verdict(second, first):
                 shared += 1
                 assert is_permitted(rules, second) == is_permitted(rules, first)
     assert shared > 3000

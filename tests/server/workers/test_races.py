@@ -65,7 +65,7 @@ def test_members_that_come_and_go_change_no_order_and_lose_nothing(serve, engine
 
 
 def test_frames_that_are_handed_to_another_worker_never_stop_their_own(serve):
-    daemon, dice = serve("--workers", "2"), random.Random(0)
+    daemon, rng = serve("--workers", "2"), random.Random(0)
     with contextlib.ExitStack() as stack:
         subscriber, sender = (
             stack.enter_context(contextlib.closing(DatagramWire(daemon))) for _ in "ab"
@@ -75,7 +75,7 @@ def test_frames_that_are_handed_to_another_worker_never_stop_their_own(serve):
         )
         for _ in range(5000):
             sender.publish(b"narrow", b"x")
-            due = time.perf_counter() + dice.random() * 60e-6
+            due = time.perf_counter() + rng.random() * 60e-6
             while time.perf_counter() < due:  # The other worker is just taking the first.
                 pass
             sender.publish(b"wide", b"x")

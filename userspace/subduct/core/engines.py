@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import sys
 
-from subduct.core.worker import Worker
+from subduct.core.control.worker import Worker
 
 URING_OBSTACLES = {
     errno.EPERM: "a seccomp profile or the sysctl kernel.io_uring_disabled forbids it",
@@ -33,11 +33,11 @@ def _load_liburing() -> None:
 
 def load_engine(name: str) -> type[Worker]:
     if name == "epoll":
-        from subduct.core.epoll import EpollWorker
+        from subduct.core.io.epoll import EpollWorker
 
         return EpollWorker
 
     _load_liburing()
-    from subduct.core.uring import UringWorker
+    from subduct.core.io.uring import UringWorker
 
     return UringWorker

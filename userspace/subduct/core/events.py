@@ -1,4 +1,5 @@
-"""What the core tells the control plane. Each journal keeps its events in order."""
+"""What the core tells the control plane. The client events keep their order, and so do the
+interest events."""
 
 import enum
 from typing import NamedTuple
@@ -20,14 +21,14 @@ class Reason(enum.IntEnum):
     TOTAL_PENDING = 10
 
 
-class Greeting(NamedTuple):
+class ConnectOrInfo(NamedTuple):
     """A client's CONNECT, or a route's INFO. The core reads no more until it is told to."""
 
     client: int
     json: bytes
 
 
-class Complaint(NamedTuple):
+class PeerError(NamedTuple):
     """The other end sent -ERR, which closes the connection."""
 
     client: int
@@ -47,13 +48,13 @@ class Traced(NamedTuple):
     operation: bytes
 
 
-class Surveyed(NamedTuple):
+class Snapshot(NamedTuple):
     serial: int
-    figures: bytes
-    """For ``survey.read_connections``."""
+    stats: bytes
+    """For ``snapshot.read_connections``."""
 
 
-class ConnectionFigures(NamedTuple):
+class ConnectionStats(NamedTuple):
     """What the kernel forwarded is included. The bytes are those of payloads and headers."""
 
     client: int
@@ -66,10 +67,10 @@ class ConnectionFigures(NamedTuple):
     active_at: float
     """When userspace last had a message or a subscription for it, by ``time.monotonic``."""
     listing: bytes
-    """For ``survey.read_subscriptions``."""
+    """For ``snapshot.read_subscriptions``."""
 
 
-class SubscriptionFigures(NamedTuple):
+class SubscriptionStats(NamedTuple):
     subject: bytes
     queue: bytes
     sid: bytes
@@ -86,8 +87,8 @@ class Closed(NamedTuple):
     reason: Reason
     lingering: bool
     """Output is still being sent. The socket stays open until that ends or is aborted."""
-    figures: bytes
-    """For ``survey.read_connections``. They list only its busiest subscriptions."""
+    stats: bytes
+    """For ``snapshot.read_connections``. They list only its busiest subscriptions."""
 
 
 class Handshake(NamedTuple):
@@ -112,7 +113,7 @@ class Subscribed(NamedTuple):
     counter_slot: int
     """0 if it is for userspace to serve, even from a frame that the kernel has served."""
     limited: bool
-    guarded: bool
+    needs_checks: bool
     """Its permissions must be checked, or extended, message by message."""
 
 
@@ -120,21 +121,21 @@ class Unsubscribed(NamedTuple):
     serial: int
 
 
-class Raised(NamedTuple):
-    """The fence is up in this zone for the events before this one."""
+class FenceRaised(NamedTuple):
+    """The fence is up in this zone until the events before this one have been applied."""
 
     zone: int
     changed: int
 
 
-class Restarted(NamedTuple):
+class InterestReset(NamedTuple):
     """Forget all subscriptions: every current one follows."""
 
 
-class Overflowed(NamedTuple):
-    """Changes came too fast, so until the next ``watch`` the core only raises their zones."""
+class InterestOverflowed(NamedTuple):
+    """Changes came too fast, so until the next ``watch`` the core only raises the fence."""
 
 
-InterestEvent = Subscribed | Unsubscribed | Raised | Restarted | Overflowed
-ConnectionEvent = Greeting | Complaint | Violation | Traced | Pong | Closed | Handshake
-ClientEvent = ConnectionEvent | Surveyed | Raised
+InterestEvent = Subscribed | Unsubscribed | FenceRaised | InterestReset | InterestOverflowed
+ConnectionEvent = ConnectOrInfo | PeerError | Violation | Traced | Pong | Closed | Handshake
+ClientEvent = ConnectionEvent | Snapshot | FenceRaised

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from subduct.core.memory import memory_bytes
+from subduct.core.base.memory import memory_bytes
 
 MIN_PACE = 4_000_000
 
@@ -35,7 +35,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Notices:
+class Extensions:
     """What a client may be sent that nats-server never sends."""
 
     slow_consumer_error: bool = False
@@ -68,7 +68,7 @@ class Rules:
 class Responses:
     """Lets a client answer the requests that it has received. 0 stands for no limit."""
 
-    most: int = 1
+    max_responses: int = 1
     expiry_s: float = 120
 
 

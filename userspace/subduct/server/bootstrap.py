@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from subduct.config.checks import find_user
 from subduct.config.settings import Settings
-from subduct.core.router import Router
+from subduct.core.router.router import Router
 from subduct.server.datagram.offloader import Offloader
 from subduct.server.net.listeners import Listeners
 from subduct.server.net.tls_termination import TlsContexts

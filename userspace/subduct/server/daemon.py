@@ -96,8 +96,8 @@ class Daemon:
         # Nothing slow may follow: from here on clients connect, as do launchers that see the files.
         listeners.listen()
         parts.enter_context(readiness.run_files(settings, listeners))
-        self._loop.add_reader(broker.router.client_bell, broker.dispatcher.dispatch)
-        parts.callback(self._loop.remove_reader, broker.router.client_bell)
+        self._loop.add_reader(broker.router.client_eventfd, broker.dispatcher.dispatch)
+        parts.callback(self._loop.remove_reader, broker.router.client_eventfd)
         parts.push_async_callback(self._close_connections)
         if listeners.control:
             await parts.enter_async_context(serve_control(listeners.control, broker))

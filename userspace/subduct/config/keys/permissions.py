@@ -76,6 +76,6 @@ def _responses(node: Node, warnings: list[ConfigWarning]) -> Responses | None:
     if not isinstance(node.value, dict):
         return default if values.boolean(node) else None
     block = Block(node, RESPONSE_KEYS, warnings)
-    max_count = block.get("max", values.limit(), 0) or default.most
+    max_count = block.get("max", values.limit(), 0) or default.max_responses
     expiry_s = block.get("expires", values.with_unit(values.signed_seconds), 0) or default.expiry_s
     return Responses(max(max_count, 0), max(expiry_s, 0))

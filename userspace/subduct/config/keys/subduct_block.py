@@ -9,9 +9,9 @@ from subduct.config.settings import MonitorAccess, Settings
 from subduct.config.syntax import addresses, values
 from subduct.config.syntax.block import Block, key_table
 from subduct.config.syntax.node import Node
+from subduct.core.control.worker import Worker
 from subduct.core.policy import Limits
 from subduct.core.tuning import Tuning
-from subduct.core.worker import MAX_WORKERS
 from subduct.errors import SubductError
 from subduct.hosts import is_ip
 from subduct_kernel.layout import HIGHEST_FANOUT, MODES, Capacity
@@ -39,7 +39,7 @@ def read_subduct_block(top: Block, base: Settings) -> Settings:
         unix_socket=block.get("unix_socket", values.path, None),
         datagrams=block.is_on("datagrams") if block.find("datagrams") else None,
         io=block.get("io", values.choice(IO_ENGINES), base.io),
-        workers=block.get("workers", values.whole(1, MAX_WORKERS), base.workers),
+        workers=block.get("workers", values.whole(1, Worker.max_pool_size), base.workers),
         busy_poll=block.is_on("busy_poll"),
         tuning=_tuning(block, has_caches=not top.is_on("disable_sublist_cache")),
         offload=block.get("offload", values.choice(MODES), base.offload),

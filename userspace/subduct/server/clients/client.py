@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from subduct import CLIENT_LANG, frame
 from subduct.config.settings import User
 from subduct.core import events
-from subduct.core.events import ConnectionFigures, Reason
-from subduct.core.policy import Notices, Options, Permissions
-from subduct.core.rights import Grant
+from subduct.core.auth.permissions import CompiledPermissions
+from subduct.core.events import ConnectionStats, Reason
+from subduct.core.policy import Extensions, Options, Permissions
 from subduct.hosts import host_and_port, unmapped
 from subduct.server.auth.authenticator import Authenticator, Credentials, PasswordChecker, violation
 from subduct.server.base import protocol
@@ -75,14 +75,14 @@ class Connect(Credentials):
             raise protocol_error(f"unsupported frame version: this server has {frame.VERSION}")
 
     @property
-    def notices(self) -> Notices:
+    def extensions(self) -> Extensions:
         """What this client may be sent that nats-server never sends.
 
         The NATS libraries, which all name a language, never reconnect after an unknown -ERR. And
         if a client closes with a PING unread, the reset loses what it has sent.
         """
         is_ours = self.lang == CLIENT_LANG
-        return Notices(slow_consumer_error=is_ours or not self.lang, heartbeats=is_ours)
+        return Extensions(slow_consumer_error=is_ours or not self.lang, heartbeats=is_ours)
 
 
 NO_CONNECT = Connect()
@@ -134,7 +134,7 @@ class Client(Connection):
 
 class ClosedClient(NamedTuple):
     client: Client
-    stats: ConnectionFigures | None
+    stats: ConnectionStats | None
     """None if the client never got past its handshake."""
     stopped: float
 
@@ -149,8 +149,8 @@ class Clients(Connections[Client]):
     ) -> None:
         super().__init__(server, dispatcher)
         self._sessions, self._passwords = sessions, passwords
-        self._compiled: dict[Permissions, Grant | None] = {Permissions(): None}
-        self._retired: list[Grant | None] = []
+        self._compiled: dict[Permissions, CompiledPermissions | None] = {Permissions(): None}
+        self._retired: list[CompiledPermissions | None] = []
         """Compiled permissions that no client has now, but that a worker may still be reading."""
         self.authenticators = self._make_authenticators()
         self.closed = collections.deque[ClosedClient](maxlen=server.settings.max_closed_clients)
@@ -197,14 +197,14 @@ class Clients(Connections[Client]):
 
     def _on_event(self, client: Client, event: events.ConnectionEvent) -> None:
         match event:
-            case events.Greeting(_, text):
+            case events.ConnectOrInfo(_, text):
                 self._on_connect(client, text)
             case events.Handshake():
                 assert client.session, "the core checked the session's secret"
                 self._sessions.on_handshake(client.session, event)
             case events.Violation(_, text):
                 log.error("%s - %s - %s", client, client.user_label, text.decode(errors="replace"))
-            case events.Complaint(_, text):
+            case events.PeerError(_, text):
                 log.warning("%s - Client Error %s", client, quoted(text))
 
     def _on_connect(self, client: Client, text: bytes) -> None:
@@ -234,7 +234,7 @@ class Clients(Connections[Client]):
             self._open_session(client, user)
         answer = b"+OK\r\n" if connect.options.verbose else b""
         self._pool.worker_of(client.id).admit(
-            client.id, connect.options, answer, self._compile(user.permissions), connect.notices
+            client.id, connect.options, answer, self._compile(user.permissions), connect.extensions
         )
 
     async def _authenticate(self, client: Client, connect: Connect) -> User:
@@ -256,9 +256,9 @@ class Clients(Connections[Client]):
             client.id, session.secret, client.endpoints.are_one_host, info
         )
 
-    def _compile(self, permissions: Permissions) -> Grant | None:
+    def _compile(self, permissions: Permissions) -> CompiledPermissions | None:
         if permissions not in self._compiled:
-            self._compiled[permissions] = Grant(permissions)
+            self._compiled[permissions] = CompiledPermissions(permissions)
         return self._compiled[permissions]
 
     # Changes to the server.
@@ -267,7 +267,7 @@ class Clients(Connections[Client]):
         """Sends INFO again, to the clients whose protocol level allows that."""
         for client in self.by_id.values():
             if client.connect.protocol:
-                self._pool.worker_of(client.id).inform(client.id, self.info_for(client))
+                self._pool.worker_of(client.id).send_info(client.id, self.info_for(client))
 
     async def reload(self) -> None:
         """Holds every client to the server's new settings. Returns once the workers have obeyed."""
@@ -316,7 +316,7 @@ class Clients(Connections[Client]):
         if client.session:
             client.session.publish_rules = permissions.publish
             self._sessions.update(client.session)
-        self._pool.worker_of(client.id).grant(client.id, self._compile(permissions))
+        self._pool.worker_of(client.id).set_permissions(client.id, self._compile(permissions))
 
     # The end.
 
@@ -330,11 +330,11 @@ class Clients(Connections[Client]):
         self._dispatcher.release(client.id)
         self._forget(client, None, client.close_reason or "Server Shutdown")
 
-    def _on_closed(self, client: Client, reason: Reason, stats: ConnectionFigures) -> None:
+    def _on_closed(self, client: Client, reason: Reason, stats: ConnectionStats) -> None:
         our_reason = reason is Reason.CONTROL_PLANE and client.close_reason
         self._forget(client, stats, our_reason or CLOSE_REASONS[reason])
 
-    def _forget(self, client: Client, stats: ConnectionFigures | None, reason: str) -> None:
+    def _forget(self, client: Client, stats: ConnectionStats | None, reason: str) -> None:
         del self.by_id[client.id]
         self.files -= client.files
         if client.session:

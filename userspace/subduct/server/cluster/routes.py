@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from subduct.core import events
-from subduct.core.events import ConnectionFigures, Reason
+from subduct.core.events import ConnectionStats, Reason
 from subduct.server.base.logs import log, quoted
 from subduct.server.base.protocol import Refusal
 from subduct.server.base.server_info import ServerInfo
@@ -61,17 +61,17 @@ class Routes(Connections[Route]):
 
     def _on_event(self, route: Route, event: events.ConnectionEvent) -> None:
         match event:
-            case events.Greeting(_, text):
+            case events.ConnectOrInfo(_, text):
                 try:
                     self._on_info(route, Node.read(text))
                 except Refusal as refusal:
                     self.close(route, refusal)
                 self._pool.worker_of(route.id).resume(route.id)
-            case events.Complaint(_, text):
+            case events.PeerError(_, text):
                 log.error("%s - Route Error %s", route, text.decode(errors="replace"))
                 route.close_reason = route.close_reason or "Route Error"
 
-    def _on_closed(self, route: Route, reason: Reason, stats: ConnectionFigures) -> None:
+    def _on_closed(self, route: Route, reason: Reason, stats: ConnectionStats) -> None:
         route.close_reason = route.close_reason or CLOSE_REASONS[reason]
         log.info("%s - Router connection closed: %s", route, route.close_reason)
         del self.by_id[route.id], self.by_node[route.node.id]

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from subduct.config.settings import Settings
 from subduct.core import events
-from subduct.core.router import Router
+from subduct.core.router.router import Router
 from subduct.errors import SubductError
 from subduct.server.base.logs import log
 from subduct.server.base.threads import OnFailure, start_thread
@@ -38,7 +38,7 @@ T = TypeVar("T")
 def _fallback(subscription: events.Subscribed) -> Fallback | None:
     if not subscription.counter_slot:
         return Fallback.STREAM_MEMBER if subscription.queue else Fallback.STREAM_RECEIVER
-    if subscription.guarded:
+    if subscription.needs_checks:
         return Fallback.SUBSCRIBE_RIGHTS
     return Fallback.UNSUBSCRIBE_COUNT if subscription.limited else None
 
@@ -90,7 +90,7 @@ class Offloader:
     def remove_session(self, client: int) -> None:
         self._post(lambda: self._interest.remove_peer(client))
 
-    def lower_fence(self, fence: events.Raised) -> None:
+    def lower_fence(self, fence: events.FenceRaised) -> None:
         """Lowers the fence once all that was posted before is in the kernel."""
         self._post(lambda: self._apply(fence))
 
@@ -137,7 +137,7 @@ class Offloader:
 
     def _wait(self) -> None:
         poller, kernel = select.poll(), self._kernel
-        for fd in self._eventfd, self._router.interest_bell, *(kernel.bells if kernel else []):
+        for fd in self._eventfd, self._router.interest_eventfd, *(kernel.bells if kernel else []):
             poller.register(fd, select.POLLIN)
         timeouts_s = kernel.patience_s if kernel else None, self._unseen.due_in_s
         timeout_ms = min((each * 1000 for each in timeouts_s if each is not None), default=None)
@@ -162,16 +162,16 @@ class Offloader:
 
     def _apply(self, event: events.InterestEvent) -> None:
         match event:
-            case events.Raised(zone, changed):
+            case events.FenceRaised(zone, changed):
                 self._raised[zone] = changed
             case events.Subscribed(serial, client, subject, queue, sid, counter_slot):
                 wanted = Subscription(subject, client, sid, counter_slot, queue, _fallback(event))
                 self._interest.subscribe(serial, wanted)
             case events.Unsubscribed(serial):
                 self._interest.unsubscribe(serial)
-            case events.Restarted():
+            case events.InterestReset():
                 self._interest.forget_subscriptions()
-            case events.Overflowed():
+            case events.InterestOverflowed():
                 log.warning("Subscriptions change faster than the kernel's table; rebuilding it")
                 self._watch()
 

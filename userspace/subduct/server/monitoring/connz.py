@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from subduct.core.events import ConnectionFigures
+from subduct.core.events import ConnectionStats
 from subduct.server.base.protocol import Transport
 from subduct.server.broker import Broker
 from subduct.server.clients.client import Client
@@ -22,7 +22,7 @@ from subduct.server.monitoring.subscriptions import ListMode, fetch_lists, list_
 from subduct.server.workers.connection import Connection
 
 # For a connection that has not reached the core.
-NO_STATS = ConnectionFigures(0, 0, 0, 0, 0, 0, 0, 0, b"")
+NO_STATS = ConnectionStats(0, 0, 0, 0, 0, 0, 0, 0, b"")
 
 
 class Clock:
@@ -32,11 +32,11 @@ class Clock:
         self.now = time.time()
         self._boot = self.now - time.monotonic()
 
-    def last_activity(self, started: float, stats: ConnectionFigures) -> float:
+    def last_activity(self, started: float, stats: ConnectionStats) -> float:
         return max(started, self._boot + stats.active_at)
 
 
-def connection_fields(of: Connection, stats: ConnectionFigures, until: float, clock: Clock) -> Page:
+def connection_fields(of: Connection, stats: ConnectionStats, until: float, clock: Clock) -> Page:
     """The fields that a client in /connz and a route in /routez have in common."""
     active = clock.last_activity(of.started, stats)
     return {
@@ -55,7 +55,7 @@ def connection_fields(of: Connection, stats: ConnectionFigures, until: float, cl
 
 class Row(NamedTuple):
     client: Client
-    stats: ConnectionFigures
+    stats: ConnectionStats
     stopped: float = 0
     reason: str = ""
 

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import TypeVar
 
-from subduct.core.events import ConnectionFigures, SubscriptionFigures
-from subduct.core.survey import read_subscriptions
+from subduct.core.events import ConnectionStats, SubscriptionStats
+from subduct.core.shard.snapshot import read_subscriptions
 from subduct.server.broker import Broker
 from subduct.server.monitoring.formats import Page, omitempty
 from subduct.server.monitoring.query import Query
@@ -40,7 +40,7 @@ async def slices(items: Iterable[T], size: int = SLICE_ITEMS) -> AsyncIterator[l
         await asyncio.sleep(0)
 
 
-async def fetch_lists(broker: Broker, ids: Sequence[int]) -> AsyncIterator[ConnectionFigures]:
+async def fetch_lists(broker: Broker, ids: Sequence[int]) -> AsyncIterator[ConnectionStats]:
     """Snapshots with their subscriptions, in the order of the ids. Closed ones are skipped."""
     snapshot = broker.dispatcher.snapshot
     if len(ids) > CLIENTS_AT_ONCE and broker.router.subscriptions <= SUBSCRIPTIONS_AT_ONCE:
@@ -66,7 +66,7 @@ def overlaps(tokens: list[bytes], pattern: bytes) -> bool:
     return len(tokens) == len(others)
 
 
-async def match(tokens: list[bytes], stats: ConnectionFigures) -> bool:
+async def match(tokens: list[bytes], stats: ConnectionStats) -> bool:
     """Whether any subscription of the connection overlaps the pattern with these tokens."""
     async for part in slices(read_subscriptions(stats.listing)):
         if any(overlaps(tokens, each.subject) for each in part):
@@ -74,7 +74,7 @@ async def match(tokens: list[bytes], stats: ConnectionFigures) -> bool:
     return False
 
 
-def details(client: int, subscription: SubscriptionFigures) -> Page:
+def details(client: int, subscription: SubscriptionStats) -> Page:
     return {
         "subject": subscription.subject.decode(errors="replace"),
         **omitempty(qgroup=subscription.queue.decode(errors="replace")),
@@ -85,7 +85,7 @@ def details(client: int, subscription: SubscriptionFigures) -> Page:
     }
 
 
-async def list_field(stats: ConnectionFigures, list_mode: ListMode) -> Page:
+async def list_field(stats: ConnectionStats, list_mode: ListMode) -> Page:
     """The field that lists a connection's subscriptions, if it is to have one."""
     if list_mode is ListMode.NONE:
         return {}

@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import AsyncGenerator
 
-from subduct.core.events import SubscriptionFigures
-from subduct.core.survey import read_subscriptions
+from subduct.core.events import SubscriptionStats
+from subduct.core.shard.snapshot import read_subscriptions
 from subduct.server.broker import Broker
 from subduct.server.monitoring.formats import Page, page_header
 from subduct.server.monitoring.query import ACCOUNT, Query
@@ -28,7 +28,7 @@ def _counts(broker: Broker) -> Page:
 
 async def _matching(
     broker: Broker, ids: list[int], test: list[bytes]
-) -> AsyncGenerator[tuple[int, list[SubscriptionFigures]]]:
+) -> AsyncGenerator[tuple[int, list[SubscriptionStats]]]:
     async for stats in fetch_lists(broker, ids):
         async for part in slices(read_subscriptions(stats.listing)):
             yield stats.client, [one for one in part if not test or overlaps(test, one.subject)]

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from subduct.core import events
-from subduct.core.events import ConnectionFigures, Reason
+from subduct.core.events import ConnectionStats, Reason
 from subduct.core.policy import Limits
-from subduct.core.survey import read_connections, read_subscriptions
+from subduct.core.shard.snapshot import read_connections, read_subscriptions
 from subduct.server.base.logs import log, quoted
 from subduct.server.base.protocol import Refusal
 from subduct.server.base.server_info import ServerInfo
@@ -123,11 +123,11 @@ class Connections(ABC, Generic[C]):
         """Handles an event whose meaning depends on the kind of connection."""
 
     @abstractmethod
-    def _on_closed(self, connection: C, reason: Reason, stats: ConnectionFigures) -> None:
+    def _on_closed(self, connection: C, reason: Reason, stats: ConnectionStats) -> None:
         """Forgets a connection that the core has closed."""
 
 
-def _log_close(who: str, reason: Reason, stats: ConnectionFigures, limits: Limits) -> None:
+def _log_close(who: str, reason: Reason, stats: ConnectionStats, limits: Limits) -> None:
     bound = {
         Reason.SLOW_CONSUMER: f"MaxPending of {limits.max_pending}",
         Reason.TOTAL_PENDING: f"MaxPendingTotal of {limits.pending_budget}",
@@ -139,7 +139,7 @@ def _log_close(who: str, reason: Reason, stats: ConnectionFigures, limits: Limit
         log.warning("%s - %s", who, CLOSE_WARNINGS[reason])
 
 
-def _backlog(stats: ConnectionFigures) -> str:
+def _backlog(stats: ConnectionStats) -> str:
     busy = [each for each in read_subscriptions(stats.listing) if each.delivered]
     busy.sort(key=lambda each: -each.delivered)
     named = [

@@ -5,14 +5,14 @@ import itertools
 from collections.abc import Callable
 
 from subduct.core import events
-from subduct.core.router import Router
-from subduct.core.survey import read_connections
+from subduct.core.router.router import Router
+from subduct.core.shard.snapshot import read_connections
 from subduct.server.workers.pool import WorkerPool
 
 MAX_ID = 0xFFFFFFFF
 
 Handler = Callable[[events.ConnectionEvent], None]
-LowerFence = Callable[[events.Raised], None]
+LowerFence = Callable[[events.FenceRaised], None]
 
 
 class EventDispatcher:
@@ -38,9 +38,9 @@ class EventDispatcher:
     def dispatch(self) -> None:
         for event in self._router.take_client_events():
             match event:
-                case events.Raised():
+                case events.FenceRaised():
                     self._lower_fence(event)
-                case events.Surveyed(serial, stats):
+                case events.Snapshot(serial, stats):
                     if not (answer := self._snapshots.pop(serial)).cancelled():
                         answer.set_result(stats)
                 case events.Closed(client):
@@ -50,7 +50,7 @@ class EventDispatcher:
 
     async def snapshot(
         self, client: int = 0, *, subscriptions: bool = False
-    ) -> list[events.ConnectionFigures]:
+    ) -> list[events.ConnectionStats]:
         """The statistics of one client or route, or with 0 of every connection in the core."""
         return [
             stats
@@ -69,5 +69,5 @@ class EventDispatcher:
             serial = next(self._serials)
             self._snapshots[serial] = asyncio.get_running_loop().create_future()
             answers.append(self._snapshots[serial])
-            worker.survey(serial, client, subscriptions)
+            worker.snapshot(serial, client, subscriptions)
         return await asyncio.gather(*answers)

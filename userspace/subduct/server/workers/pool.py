@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable
 
 from subduct.config.settings import Settings
+from subduct.core.control.worker import Worker
 from subduct.core.engines import load_engine, uring_obstacle
-from subduct.core.router import Router
-from subduct.core.worker import Worker
+from subduct.core.router.router import Router
 from subduct.errors import SubductError
 from subduct.server.base.logs import log
 from subduct.server.base.threads import OnFailure, start_thread
@@ -43,7 +43,7 @@ class WorkerPool:
             log.warning("Cannot use io_uring: %s; using epoll", obstacle)
             self.workers = create("epoll")
         for worker in self.workers:
-            worker.join_team(self.workers)
+            worker.join_pool(self.workers)
         self._threads: list[threading.Thread] = []
 
     def worker_of(self, connection_id: int) -> Worker:

@@ -1,0 +1,1 @@
+"""Compiled permissions: what a user may publish, subscribe to and reply to."""

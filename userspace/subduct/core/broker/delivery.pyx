@@ -1,0 +1,154 @@
+"""From a subscription of this worker's to its client's output. `deliver` is the way in."""
+
+from subduct.core.auth.permissions cimport Permissions, shares_verdict, verdict_prefix
+from subduct.core.auth.replies cimport allow_reply
+from subduct.core.base.output cimport output_seal, output_size
+from subduct.core.base.span cimport SLACK, span
+from subduct.core.broker.frames cimport add_to_frame
+from subduct.core.broker.routes cimport forward_to_route
+from subduct.core.protocol.encoder cimport (
+    PADDED_SID, begin_msg, can_copy_pubs, copy_as_msgs, finish_message, msg_line_size, msgs_size
+)
+from subduct.core.protocol.message cimport single_message
+from subduct.core.router.offload cimport total_delivered
+from subduct.core.shard.authorization cimport is_readable
+from subduct.core.shard.backlog cimport add_unthrottled, drops_frames
+from subduct.core.shard.connection cimport count_output, end_subscription, make_room, trace_delivery
+from subduct.core.sublist.subscription cimport close_claims, sid_of
+
+
+cdef uint32_t deliver(Shard* shard, Subscription* subscription, const Batch* batch) noexcept nogil:
+    """Returns how far into the batch the last message that was taken lies.
+
+    No request before that one went untaken: a subscription can only run out, and the requests of a
+    batch all have its last subject.
+    """
+    if subscription.is_remote:
+        return forward_to_route(shard, subscription.client, batch, span(NULL, 0))
+    cdef Connection* connection = <Connection*>subscription.connection
+    if (
+        connection
+        and not (subscription.limit or subscription.by_datagram or shard.settings.tracing)
+        and can_copy(subscription, batch)
+        and shard.switches.coalescing
+        and (not subscription.needs_checks or passes_checks(connection, subscription, batch))
+    ):
+        count_output(shard, connection, batch.count, batch.payload_size)
+        subscription.delivered += batch.count
+        write_batch(shard, connection, sid_of(subscription), batch)
+        return batch.count
+    cdef Batch single
+    cdef uint32_t index, taken = 0
+    for index in range(batch.count):
+        single = single_message(batch, index)
+        if deliver_one(shard, subscription, &single):
+            taken = index + 1
+    return taken
+
+
+cdef bint passes_checks(
+    Connection* reader, Subscription* subscription, const Batch* batch
+) noexcept nogil:
+    """Whether the whole batch may be read, and has no request whose reply must be allowed."""
+    cdef const Permissions* permissions = <Permissions*>subscription.filter
+    cdef const Message* message
+    cdef Span prefix = span(NULL, 0)
+    if reader.auth.replies and batch.has_requests:
+        return False
+    for message in batch.messages[:1 if batch.has_one_subject else batch.count]:
+        if permissions and not shares_verdict(&permissions.subscribe, message.subject, prefix):
+            if not is_readable(subscription, message.subject):
+                return False
+            prefix = verdict_prefix(&permissions.subscribe, message.subject)
+    return True
+
+
+cdef inline bint can_copy(const Subscription* subscription, const Batch* batch) noexcept nogil:
+    return can_copy_pubs(batch) and subscription.sid_size < PADDED_SID
+
+
+cdef inline void write_batch(
+    Shard* shard, Connection* connection, Span sid, const Batch* batch
+) noexcept nogil:
+    cdef size_t size = msgs_size(batch, sid)
+    if make_room(shard, connection, size, size + SLACK):
+        copy_as_msgs(&connection.output, batch, sid)
+
+
+cdef bint deliver_one(Shard* shard, Subscription* subscription, const Batch* single) noexcept nogil:
+    """The general path. Returns whether the subscription took the message."""
+    cdef Connection* connection = <Connection*>subscription.connection
+    cdef const Message* message = single.messages
+    cdef Span sid_and_space
+    if not connection or not is_readable(subscription, message.subject):
+        return False
+    if subscription.limit and end_if_at_limit(shard, subscription):
+        return False
+    if connection.auth.replies and message.reply.size:
+        shard.counters.forgotten_requests += allow_reply(
+            connection.auth.replies, connection.auth.permissions, message.reply, shard.now_ms
+        )
+    if shard.settings.tracing:
+        sid_and_space = span(sid_of(subscription).at, subscription.sid_size + 1)
+        trace_delivery(shard, connection, span(b"MSG", 3), message, sid_and_space)
+    cdef size_t stripped = 0 if connection.options.headers else message.header_size
+    subscription.delivered += 1
+    if send_one(shard, connection, subscription, single):
+        count_output(shard, connection, 1, message.payload.size - stripped)
+    if subscription.limit and subscription.connection:
+        end_if_at_limit(shard, subscription)
+    return True
+
+
+cdef inline bint send_one(
+    Shard* shard, Connection* connection, Subscription* subscription, const Batch* single
+) noexcept nogil:
+    """Sends it in a frame if it can, and else by TCP. Returns False if it was dropped."""
+    if subscription.by_datagram and add_to_frame(shard, connection.session, subscription, single):
+        return True
+    if single.publisher and drops_frames(shard, connection):
+        shard.drops.backlog_full += 1
+        return False
+    cdef size_t before = output_size(&connection.output)
+    if can_copy(subscription, single):
+        write_batch(shard, connection, sid_of(subscription), single)
+    else:
+        write_msg(shard, connection, sid_of(subscription), single.messages, single.block)
+    if single.publisher:
+        add_unthrottled(connection, output_size(&connection.output) - before)
+    if not shard.switches.coalescing:
+        output_seal(&connection.output)
+    return True
+
+
+cdef void write_msg(
+    Shard* shard, Connection* connection, Span sid, const Message* message, Block* block
+) noexcept nogil:
+    cdef size_t line_size = msg_line_size(message, sid)
+    cdef bint headers = connection.options.headers
+    cdef char* to
+    if make_room(shard, connection, line_size + message.payload.size, line_size):
+        to = begin_msg(connection.output.to, message, sid, headers)
+        finish_message(&connection.output, &shard.blocks, to, message, headers, block)
+
+
+cdef bint deliver_claimed(Shard* shard, Subscription* member, const Batch* single) noexcept nogil:
+    """For a message that some worker has claimed for this queue member."""
+    cdef bint is_delivered = deliver_one(shard, member, single)
+    member.arrived += 1
+    if member.limit and member.connection:
+        end_if_at_limit(shard, member)
+    return is_delivered
+
+
+cdef bint end_if_at_limit(Shard* shard, Subscription* subscription) noexcept nogil:
+    """Ends a subscription that has had all the messages that its UNSUB allows.
+
+    It is asked before a delivery too, as a BPF program may have made the last one.
+    """
+    if total_delivered(&shard.router.offload, subscription) < subscription.limit:
+        return False
+    if subscription.queue_size and not close_claims(subscription):
+        return False
+    end_subscription(shard, subscription)
+    return True

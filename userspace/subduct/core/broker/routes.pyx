@@ -1,0 +1,121 @@
+"""What goes out on the routes to other nodes: this node's interest, and messages."""
+
+from libc.string cimport memchr
+
+from subduct.core.base.block cimport Block
+from subduct.core.base.buffer cimport Buffer, buffer_append, buffer_free, buffer_push, buffer_span
+from subduct.core.base.linux cimport pthread_mutex_lock, pthread_mutex_unlock
+from subduct.core.base.mailbox cimport mailbox_take
+from subduct.core.base.output cimport output_size
+from subduct.core.base.span cimport SLACK, span
+from subduct.core.protocol.encoder cimport (
+    begin_rmsg, can_copy_pubs, copy_as_rmsgs, finish_message, rmsg_line_size, rmsgs_size
+)
+from subduct.core.protocol.message cimport Message
+from subduct.core.protocol.parser cimport MAX_ROUTE_LINE
+from subduct.core.router.route_interest cimport RouteInterest, all_route_interest
+from subduct.core.shard.backlog cimport add_unthrottled, drops_frames
+from subduct.core.shard.connection cimport (
+    count_output, find_connection, make_room, trace_delivery, write
+)
+from subduct.core.shard.state cimport OPEN
+from subduct.core.sublist.subscription cimport queue_of
+
+
+cdef void write_interest(Shard* shard, Buffer lines) noexcept nogil:
+    """Writes to every route, forgets those that have ended, and frees the lines."""
+    cdef uint32_t* ids = <uint32_t*>shard.routes.ids.data
+    cdef Connection* route
+    cdef size_t index, kept = 0
+    for index in range(shard.routes.ids.size // sizeof(uint32_t)):
+        route = find_connection(shard, ids[index])
+        if route:
+            add_unthrottled(route, lines.size)
+            write(shard, route, buffer_span(&lines))
+            ids[kept] = ids[index]
+            kept += 1
+    shard.routes.ids.size = kept * sizeof(uint32_t)
+    buffer_free(&lines)
+
+
+cdef void send_route_interest(Shard* shard) noexcept nogil:
+    write_interest(shard, mailbox_take(&shard.mail.route_interest))
+
+
+cdef void open_route(Shard* shard, Connection* route) noexcept nogil:
+    """Sends a new route all of this node's interest, and from then on each change."""
+    cdef RouteInterest* interest = &shard.router.route_interest
+    pthread_mutex_lock(&shard.router.lock.mutex)
+    if not shard.routes.ids.data:
+        interest.readers[interest.reader_count] = &shard.mail.route_interest
+        interest.reader_count += 1
+    cdef Buffer earlier = mailbox_take(&shard.mail.route_interest)
+    cdef Buffer everything = all_route_interest(interest)
+    pthread_mutex_unlock(&shard.router.lock.mutex)
+    write_interest(shard, earlier)
+    buffer_push(&shard.routes.ids, &route.client, sizeof(route.client))
+    write(shard, route, buffer_span(&everything))
+    buffer_free(&everything)
+
+
+cdef inline bint has_return(Span word) noexcept nogil:
+    """nats-server would cut the word there, and so take another subject than was permitted."""
+    return word.size and memchr(word.at, c'\r', word.size) != NULL
+
+
+cdef void write_rmsg(
+    Shard* shard, Connection* route, const Message* message, Span queues, Block* block
+) noexcept nogil:
+    cdef size_t line_size = rmsg_line_size(message, queues)
+    if line_size > MAX_ROUTE_LINE or has_return(message.subject) or has_return(message.reply):
+        shard.counters.unroutable += 1
+        return
+    if not make_room(shard, route, line_size + message.payload.size, line_size):
+        return
+    cdef char* to = begin_rmsg(route.output.to, message, queues, route.options.headers)
+    finish_message(&route.output, &shard.blocks, to, message, route.options.headers, block)
+    if shard.settings.tracing:
+        trace_delivery(shard, route, span(b"RMSG $G", 7), message, queues)
+
+
+cdef uint32_t forward_to_route(
+    Shard* shard, uint32_t client, const Batch* batch, Span queues
+) noexcept nogil:
+    """For the other node's plain subscriptions, and for the groups in `queues`.
+
+    It takes the route's id, since the subscription that led here may stand for several.
+    """
+    flush_route_interest(shard)
+    cdef Connection* route = find_connection(shard, client)
+    cdef const Message* message
+    if not route or route.life.phase != OPEN:
+        return 0
+    if batch.publisher and drops_frames(shard, route):
+        shard.drops.backlog_full += batch.count
+        return batch.count
+    cdef size_t before = output_size(&route.output)
+    if can_copy_pubs(batch) and not (queues.size or shard.settings.tracing):
+        if make_room(shard, route, rmsgs_size(batch), rmsgs_size(batch) + SLACK):
+            copy_as_rmsgs(&route.output, batch)
+    else:
+        for message in batch.messages[:batch.count]:
+            if route.life.phase == OPEN:
+                write_rmsg(shard, route, message, queues, <Block*>batch.block)
+    if batch.publisher:
+        add_unthrottled(route, output_size(&route.output) - before)
+    count_output(shard, route, batch.count, batch.payload_size)
+    return batch.count
+
+
+cdef void forward_to_groups(
+    Shard* shard, Subscription* remote, const Batch* single, bint is_last
+) noexcept nogil:
+    """Gathers the queue groups of one node that a message is for. With the last, sends it."""
+    if shard.routes.queues.size + remote.queue_size > MAX_ROUTE_LINE // 2:
+        shard.counters.unroutable += 1
+    elif remote.queue_size:
+        buffer_append(&shard.routes.queues, queue_of(remote))
+        buffer_push(&shard.routes.queues, b" ", 1)
+    if is_last:
+        forward_to_route(shard, remote.client, single, buffer_span(&shard.routes.queues))
+        shard.routes.queues.size = 0

@@ -1,0 +1,68 @@
+"""What a worker does by the clock: review backlogs, retry stalls and give memory back."""
+
+from subduct.core.base.block cimport block_pool_drain, take_large_were_needed
+from subduct.core.base.intrinsics cimport atomic_get64
+from subduct.core.base.linux cimport eventfd_write, malloc_trim
+from subduct.core.broker.backpressure cimport (
+    enforce_budget, must_stay_stalled, retry_stalled, review_backlogs
+)
+from subduct.core.broker.datagram cimport serve_queued_frames
+from subduct.core.broker.handoff cimport free_empty_handoffs
+from subduct.core.broker.input cimport resume_input
+from subduct.core.broker.routes cimport flush_route_interest
+from subduct.core.shard.backlog cimport default_high_water
+from subduct.core.shard.state cimport NEVER, Backlogs, Connection
+from subduct.core.sublist.sublist cimport view_sweep
+
+cdef enum:
+    TRIM_DELAY_MS = 1000
+    FEW_BLOCKS = 4  # large free ones, which are not worth a wake-up
+    MIN_SHRINKAGE = 256  # So many subscriptions and connections must go before a sweep.
+
+
+cdef void run_timers(Shard* shard) noexcept nogil:
+    cdef Backlogs* backlogs = &shard.backlogs
+    if backlogs.review_ms <= shard.now_ms:
+        review_backlogs(shard)
+    if shard.stalled.size:
+        retry_stalled(shard, stays_stalled)
+    serve_queued_frames(shard)
+    if backlogs.watched.size or backlogs.worst or backlogs.high_water != default_high_water(shard):
+        enforce_budget(shard)
+    flush_route_interest(shard)
+    if shard.trim.due_ms <= shard.now_ms:
+        shard.trim.due_ms = NEVER
+        trim_memory(shard)
+    if has_shrunk(shard) or shard.blocks.count[True] > FEW_BLOCKS:
+        shard.trim.due_ms = min(shard.trim.due_ms, shard.now_ms + TRIM_DELAY_MS)
+
+
+cdef bint stays_stalled(Shard* shard, Connection* publisher) noexcept nogil:
+    if must_stay_stalled(shard, publisher):
+        return True
+    resume_input(shard, publisher)
+    return False
+
+
+cdef bint has_shrunk(Shard* shard) noexcept nogil:
+    """Whether a quarter of the connections and subscriptions have gone since the last sweep."""
+    cdef uint64_t now = atomic_get64(&shard.router.sublist.count)
+    now += shard.connections.by_client.count
+    shard.trim.peak = max(shard.trim.peak, now)
+    return now + max(shard.trim.peak // 4, <uint64_t>MIN_SHRINKAGE) <= shard.trim.peak
+
+
+cdef void trim_memory(Shard* shard) noexcept nogil:
+    cdef bint sweep = has_shrunk(shard), is_busy = take_large_were_needed(&shard.blocks)
+    cdef Shard* worker
+    if is_busy and not sweep:
+        return
+    if sweep:
+        shard.trim.peak = 0
+        view_sweep(&shard.sublist)
+        for worker in shard.peers.shards[:shard.peers.count]:
+            if worker != shard:  # Its L1 may hold the subscriptions that have ended.
+                eventfd_write(worker.mail.commands.event_fd, 1)
+    free_empty_handoffs(shard)
+    block_pool_drain(&shard.blocks)
+    malloc_trim(0)

@@ -1,0 +1,352 @@
+"""Posts the control plane's commands to a worker, and carries them out on the worker's thread.
+
+worker.pyi says what each command does.
+"""
+
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy, memset
+from posix.unistd cimport close
+
+from subduct.core.auth.permissions cimport CompiledPermissions, Permissions
+from subduct.core.base.block cimport block_pool_drain
+from subduct.core.base.buffer cimport Buffer, buffer_free, buffer_span
+from subduct.core.base.hash_table cimport HashTable, table_list
+from subduct.core.base.intrinsics cimport allocate, atomic_set
+from subduct.core.base.linux cimport sockaddr_in6
+from subduct.core.base.mailbox cimport mailbox_init, mailbox_post, mailbox_take, new_eventfd
+from subduct.core.base.span cimport Span, span, span_of
+from subduct.core.broker.datagram cimport bind_session, open_session
+from subduct.core.broker.handoff cimport receive_handoffs
+from subduct.core.broker.input cimport resume_input
+from subduct.core.broker.routes cimport open_route
+from subduct.core.protocol.frame cimport FRAME_MAX_BYTES, FRAME_SECRET_BYTES
+from subduct.core.protocol.parser cimport best_skip_word, route_grammar
+from subduct.core.router.event_queue cimport (
+    EVENT_SNAPSHOT, REASON_CONTROL_PLANE, Event, event_for, post_event
+)
+from subduct.core.shard.authorization cimport set_permissions
+from subduct.core.shard.backlog cimport check_budget
+from subduct.core.shard.connection cimport (
+    abort_connection, close_connection, find_connection, open_connection, send_info, send_ping,
+    write
+)
+from subduct.core.shard.snapshot cimport snapshot_connection
+from subduct.core.shard.state cimport (
+    NEVER, OPEN, Connection, DatagramPath, Options, Session, Settings
+)
+from subduct.core.sublist.sublist cimport view_close, view_open
+from subduct.core.sublist.subscription cimport MAX_WORKERS
+from subduct.core.sublist.trie cimport MAX_TOKENS
+
+import secrets
+
+from subduct.core.policy import Extensions
+
+
+cdef enum CommandKind:
+    ADOPT
+    ADOPT_ROUTE
+    ADMIT
+    RESUME
+    SET_PERMISSIONS
+    OPEN_SESSION
+    BIND_SESSION
+    SEND_TEXT
+    SEND_INFO
+    SEND_PING
+    CLOSE
+    ABORT
+    SNAPSHOT
+    # The rest are for every connection.
+    CONFIGURE
+    CLOSE_ALL
+    STOP
+
+
+cdef struct Command:  # Text for the client follows it.
+    CommandKind kind
+    uint32_t client
+    uint32_t text_size
+    int fd
+    int reader_fd
+    bint must_log_in
+    bint lists_subscriptions
+    uint64_t serial
+    uint64_t max_pings_out
+    const Permissions* permissions
+    Options options
+    Session session
+    Settings settings
+
+
+cdef void run_commands(Shard* shard) noexcept nogil:
+    cdef Buffer mail = mailbox_take(&shard.mail.commands)
+    receive_handoffs(shard)  # Second, so that no command overtakes what was handed over before it.
+    cdef Command command
+    cdef size_t at = 0
+    while at < mail.size:
+        memcpy(&command, mail.data + at, sizeof(command))
+        at += sizeof(command)
+        run_command(shard, &command, span(mail.data + at, command.text_size))
+        at += command.text_size
+    buffer_free(&mail)
+
+
+cdef void run_command(Shard* shard, Command* command, Span text) noexcept nogil:
+    cdef Connection* connection
+    if command.kind == SNAPSHOT:
+        take_snapshot(shard, command)
+    elif command.kind >= CONFIGURE:
+        apply_to_all(shard, command, text)
+    elif command.kind == ADOPT or command.kind == ADOPT_ROUTE:
+        connection = open_connection(shard, command.client, command.fd, command.reader_fd)
+        apply(shard, connection, command, text)
+    else:
+        connection = find_connection(shard, command.client)
+        if connection:  # It may have ended while the command was on its way.
+            apply(shard, connection, command, text)
+
+
+cdef void apply(Shard* shard, Connection* connection, Command* command, Span text) noexcept nogil:
+    cdef CommandKind kind = command.kind
+    if kind == SEND_INFO:
+        send_info(shard, connection, text)
+        return
+    write(shard, connection, text)
+    if kind == ABORT or kind == STOP:
+        abort_connection(shard, connection, REASON_CONTROL_PLANE)
+    elif connection.life.phase != OPEN:
+        return
+    elif kind == CLOSE or kind == CLOSE_ALL:
+        close_connection(shard, connection, REASON_CONTROL_PLANE)
+    elif kind == ADOPT or kind == SET_PERMISSIONS:
+        set_permissions(shard, connection, command.permissions, command.must_log_in)
+    elif kind == ADOPT_ROUTE:
+        connection.options, connection.grammar = command.options, route_grammar()
+        open_route(shard, connection)
+    elif kind == ADMIT:
+        connection.options, connection.grammar.headers = command.options, command.options.headers
+        set_permissions(shard, connection, command.permissions, False)
+        resume_input(shard, connection)
+    elif kind == RESUME:
+        resume_input(shard, connection)
+    elif kind == OPEN_SESSION and not connection.session:
+        open_session(shard, connection, &command.session)
+    elif kind == BIND_SESSION and connection.session:
+        bind_session(shard, connection.session, &command.session.path)
+    elif kind == SEND_PING:
+        send_ping(shard, connection, command.max_pings_out)
+    elif kind == CONFIGURE and not connection.grammar.is_route:
+        connection.grammar.max_line = command.settings.max_control_line
+        connection.grammar.max_payload = command.settings.max_payload
+
+
+cdef void apply_to_all(Shard* shard, Command* command, Span text) noexcept nogil:
+    cdef Connection** connections = <Connection**>table_list(&shard.connections.by_client)
+    cdef Connection* connection
+    for connection in connections[:shard.connections.by_client.count]:
+        apply(shard, connection, command, text)
+    free(connections)
+    if command.kind == CONFIGURE:
+        shard.settings = command.settings
+        check_budget(shard)
+    elif command.kind == STOP:
+        atomic_set(&shard.mail.is_stopping, True)
+
+
+cdef void take_snapshot(Shard* shard, Command* command) noexcept nogil:
+    cdef HashTable* table = &shard.connections.by_client
+    cdef Connection* connection = find_connection(shard, command.client)
+    cdef Connection** connections = &connection
+    cdef size_t index, count = connection != NULL
+    cdef size_t max_listed = <size_t>-1 if command.lists_subscriptions else 0
+    cdef Buffer stats = Buffer(NULL, 0, 0)
+    if not command.client:
+        connections, count = <Connection**>table_list(table), table.count
+    for index in range(count):
+        if connections[index].life.phase == OPEN:
+            snapshot_connection(shard, connections[index], max_listed, &stats)
+    if not command.client:
+        free(connections)
+    cdef Event event = event_for(EVENT_SNAPSHOT, 0)
+    event.serial = command.serial
+    post_event(&shard.router.client_events, event, buffer_span(&stats))
+    buffer_free(&stats)
+
+
+cdef Settings read_settings(limits, bint tracing) except *:
+    return Settings(
+        limits.max_control_line,
+        limits.max_payload,
+        limits.max_pending,
+        limits.pending_budget,
+        limits.max_subscriptions,
+        min(limits.max_subscription_tokens or MAX_TOKENS, MAX_TOKENS),
+        int(limits.write_deadline_s * 1000),
+        limits.min_pace // 1000,
+        tracing,
+    )
+
+
+cdef Command command_for(
+    CommandKind kind, uint32_t client, CompiledPermissions permissions=None
+) noexcept:
+    cdef Command command
+    memset(&command, 0, sizeof(command))
+    command.kind, command.client = kind, client
+    command.permissions = NULL if permissions is None else &permissions.compiled
+    return command
+
+
+cdef void post(Shard* shard, Command command, bytes text=b"") noexcept:
+    command.text_size = len(text)
+    mailbox_post(&shard.mail.commands, span(<char*>&command, sizeof(command)), span_of(text))
+
+
+@cython.no_gc_clear  # The router must outlast the view of its sublist.
+cdef class Worker:
+    max_pool_size = MAX_WORKERS
+
+    def __cinit__(self, Router router not None, int udp_fd, limits, tuning, bint busy_poll=False):
+        cdef int event_fd = new_eventfd()
+        cdef Shard* shard = <Shard*>allocate(sizeof(Shard))
+        self.shard, self.router, self.udp_fd, self.busy_poll = shard, router, udp_fd, busy_poll
+        shard.router = router.state
+        view_open(&shard.sublist, &router.state.sublist)
+        mailbox_init(&shard.mail.commands, event_fd)
+        mailbox_init(&shard.mail.handoffs, event_fd)
+        mailbox_init(&shard.mail.route_interest, event_fd)
+        shard.peers.shards[0], shard.peers.count = shard, 1
+        shard.round_robin.random = secrets.randbits(64)
+        shard.backlogs.review_ms = shard.trim.due_ms = NEVER
+        shard.settings, shard.switches = read_settings(limits, False), vars(tuning)
+        shard.skip_word = best_skip_word() if tuning.vectors else NULL
+        check_budget(shard)
+
+    def __dealloc__(self):
+        cdef Shard* shard = self.shard
+        if not shard:
+            return
+        for index in range(shard.peers.count):
+            buffer_free(&shard.peers.handoffs[index].records)
+        buffer_free(&shard.routes.ids)
+        buffer_free(&shard.routes.queues)
+        buffer_free(&shard.round_robin.remotes)
+        buffer_free(&shard.stalled)
+        buffer_free(&shard.backlogs.watched)
+        buffer_free(&shard.fair_queue.senders)
+        block_pool_drain(&shard.blocks)
+        buffer_free(&shard.mail.route_interest.mail)
+        buffer_free(&shard.mail.handoffs.mail)
+        buffer_free(&shard.mail.commands.mail)
+        close(shard.mail.commands.event_fd)
+        view_close(&shard.sublist)
+        free(shard)
+
+    def discard(self):
+        pass
+
+    def join_pool(self, list workers):
+        if len(workers) > MAX_WORKERS:
+            raise ValueError(f"there can be at most {MAX_WORKERS} workers")
+        self.peers = list(workers)
+        self.shard.peers.own_index, self.shard.peers.count = workers.index(self), len(workers)
+        for index, peer in enumerate(workers):
+            self.shard.peers.shards[index] = (<Worker?>peer).shard
+
+    @property
+    def counters(self):
+        return {**<dict>self.shard.counters, **<dict>self.shard.sublist.lookups}
+
+    @property
+    def drops(self):
+        return self.shard.drops
+
+    @property
+    def connections(self):
+        return self.shard.connections.by_client.count
+
+    def configure(self, limits, tracing):
+        cdef Command command = command_for(CONFIGURE, 0)
+        command.settings = read_settings(limits, tracing)
+        post(self.shard, command)
+
+    def snapshot(self, serial, client=0, subscriptions=False):
+        cdef Command command = command_for(SNAPSHOT, client)
+        command.serial, command.lists_subscriptions = serial, subscriptions
+        post(self.shard, command)
+
+    def adopt(self, client, fd, bytes info, permissions=None, must_log_in=False, reader_fd=None):
+        cdef Command command = command_for(ADOPT, client, permissions)
+        command.fd, command.must_log_in = fd, must_log_in
+        command.reader_fd = fd if reader_fd is None else reader_fd
+        post(self.shard, command, info)
+
+    def adopt_route(self, client, fd, headers):
+        cdef Command command = command_for(ADOPT_ROUTE, client)
+        command.fd = command.reader_fd = fd
+        command.options.headers, command.options.takes_heartbeats = headers, True
+        post(self.shard, command)
+
+    def admit(self, client, options, bytes answer, permissions=None, extensions=Extensions()):
+        cdef Command command = command_for(ADMIT, client, permissions)
+        command.options = Options(
+            options.verbose,
+            options.pedantic,
+            options.echo,
+            options.headers,
+            options.no_responders,
+            extensions.slow_consumer_error,
+            extensions.heartbeats,
+        )
+        post(self.shard, command, answer)
+
+    def resume(self, client):
+        post(self.shard, command_for(RESUME, client))
+
+    def set_permissions(self, client, permissions):
+        post(self.shard, command_for(SET_PERMISSIONS, client, permissions))
+
+    def open_session(self, client, bytes secret, is_local, bytes info):
+        cdef Command command = command_for(OPEN_SESSION, client)
+        if len(secret) != FRAME_SECRET_BYTES:
+            raise ValueError("the secret has the wrong length")
+        memcpy(command.session.secret, <char*>secret, FRAME_SECRET_BYTES)
+        command.session.is_local = is_local
+        post(self.shard, command, info)
+
+    def bind_session(self, client, bytes address, bytes source, max_frame):
+        cdef Command command = command_for(BIND_SESSION, client)
+        cdef DatagramPath* path = &command.session.path
+        if <size_t>len(address) > sizeof(sockaddr_in6) or <size_t>len(source) > sizeof(path.source):
+            raise ValueError("the address or the control message is too long")
+        path.address_size, path.source_size = len(address), len(source)
+        path.max_frame = min(max_frame, FRAME_MAX_BYTES)
+        memcpy(&path.address, <char*>address, path.address_size)
+        memcpy(path.source, <char*>source, path.source_size)
+        post(self.shard, command)
+
+    def send(self, client, bytes text):
+        post(self.shard, command_for(SEND_TEXT, client), text)
+
+    def send_info(self, client, bytes info):
+        post(self.shard, command_for(SEND_INFO, client), info)
+
+    def ping(self, client, max_pings_out):
+        cdef Command command = command_for(SEND_PING, client)
+        command.max_pings_out = max_pings_out
+        post(self.shard, command)
+
+    def close(self, client, bytes text=b""):
+        post(self.shard, command_for(CLOSE, client), text)
+
+    def abort(self, client):
+        post(self.shard, command_for(ABORT, client))
+
+    def close_all(self):
+        post(self.shard, command_for(CLOSE_ALL, 0))
+
+    def stop(self):
+        post(self.shard, command_for(STOP, 0))

@@ -1,3 +1,0 @@
-from subduct.core.worker import Worker
-
-class EpollWorker(Worker): ...

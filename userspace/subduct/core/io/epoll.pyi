@@ -1,0 +1,3 @@
+from subduct.core.control.worker import Worker
+
+class EpollWorker(Worker): ...

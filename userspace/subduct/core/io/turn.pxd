@@ -1,0 +1,27 @@
+# A worker's turn. Its engine waits, calls `begin_turn`, passes on all that has come, and calls
+# `end_turn`. Nothing waits for more, so a lone message leaves in the turn in which it came.
+
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+
+from subduct.core.broker.handoff cimport post_handoffs
+from subduct.core.broker.timers cimport run_timers
+from subduct.core.shard.connection cimport pop_dirty
+from subduct.core.shard.state cimport Shard
+
+
+cdef inline void begin_turn(Shard* shard) noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    shard.now_ms = now.tv_sec * 1000 + now.tv_nsec // 1_000_000
+
+
+cdef inline void end_turn(Shard* shard) noexcept nogil:
+    run_timers(shard)
+    post_handoffs(shard)
+    shard.engine.send_frames(shard, False)
+    while shard.connections.first_dirty:
+        shard.engine.update_socket(shard, pop_dirty(shard))
+
+
+cdef inline bint is_finished(Shard* shard) noexcept nogil:
+    return shard.mail.is_stopping and not shard.connections.by_client.count

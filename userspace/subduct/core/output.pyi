@@ -1,1 +1,0 @@
-# Nothing here is for Python. The interface is output.pxd.

@@ -1,0 +1,122 @@
+# The codec of the datagram frame (docs/reference/frame.md), for the core, the client and the
+# laboratory alike. The header is bpf/frame.h, which the BPF programs share. Behind it come the
+# subject, the reply subject, and each payload after its length.
+
+from libc.stdint cimport uint16_t, uint32_t, uint64_t, uint8_t
+from libc.string cimport memcpy, memset
+
+from subduct.core.base.span cimport Span, load16, load32, load64, put, span
+
+
+cdef extern from "frame.h" nogil:
+    enum:
+        FRAME_MAGIC
+        FRAME_VERSION
+        FRAME_MAX_BYTES
+        FRAME_MAX_PAYLOADS
+        FRAME_MAX_SUBJECT
+        FRAME_LENGTH_BYTES
+        FRAME_SECRET_BYTES
+        FRAME_PUB
+        FRAME_MSG
+        FRAME_HELLO
+        FRAME_CHALLENGE
+        FRAME_PROOF
+        FRAME_READY
+        FRAME_PING
+        FRAME_PONG
+
+    struct frame_header:
+        uint16_t magic
+        uint8_t version
+        uint8_t kind
+        uint8_t count
+        uint8_t subject_len
+        uint8_t reply_len
+        uint8_t flags
+        uint64_t sequence
+        uint32_t publisher
+        uint32_t secret_low
+        uint64_t secret_high
+        uint8_t share_step
+        uint8_t share_start
+        uint64_t sid
+
+
+cdef inline const frame_header* header_of(Span frame) noexcept nogil:
+    """NULL unless the bytes begin with a header of this version."""
+    cdef const frame_header* header = <const frame_header*>frame.at
+    if frame.size < sizeof(frame_header):
+        return NULL
+    if header.magic != FRAME_MAGIC or header.version != FRAME_VERSION or header.flags:
+        return NULL
+    return header
+
+
+cdef inline char* frame_key(const frame_header* header) noexcept nogil:
+    """The bytes that hold the secret toward the broker, and the share and the sid from it."""
+    return <char*>(header + 1) - FRAME_SECRET_BYTES
+
+
+cdef inline bint has_secret(const frame_header* header, const char* secret) noexcept nogil:
+    """Takes the same time wherever the two differ."""
+    return not (header.secret_low ^ load32(secret)) | (header.secret_high ^ load64(secret + 4))
+
+
+cdef inline Span frame_subject(const frame_header* header) noexcept nogil:
+    return span(<const char*>(header + 1), header.subject_len)
+
+
+cdef inline Span frame_reply(const frame_header* header) noexcept nogil:
+    return span(<const char*>(header + 1) + header.subject_len, header.reply_len)
+
+
+cdef inline const char* frame_payloads(const frame_header* header) noexcept nogil:
+    """A cursor for `next_payload`."""
+    return frame_reply(header).at + header.reply_len
+
+
+cdef inline Span next_payload(const char** cursor) noexcept nogil:
+    cdef Span payload = span(cursor[0] + FRAME_LENGTH_BYTES, load16(cursor[0]))
+    cursor[0] = payload.at + payload.size
+    return payload
+
+
+cdef inline bint lengths_add_up(const frame_header* header, size_t size) noexcept nogil:
+    """Whether the frame is exactly `size` bytes long. Ask before reading beyond its header."""
+    cdef size_t end = sizeof(frame_header) + header.subject_len + header.reply_len
+    for _ in range(header.count):
+        if end + FRAME_LENGTH_BYTES > size:
+            return False
+        end += FRAME_LENGTH_BYTES + load16(<const char*>header + end)
+    return end == size
+
+
+cdef inline size_t frame_size(
+    size_t subjects_size, size_t count, size_t payloads_size
+) noexcept nogil:
+    return sizeof(frame_header) + subjects_size + count * FRAME_LENGTH_BYTES + payloads_size
+
+
+cdef inline char* begin_frame(
+    frame_header* header, uint8_t kind, uint64_t sequence, Span subject, Span reply
+) noexcept nogil:
+    """Writes a frame with no payloads, no publisher and no key. Returns its end."""
+    memset(header, 0, sizeof(frame_header))
+    header.magic, header.version = FRAME_MAGIC, FRAME_VERSION
+    header.kind, header.sequence = kind, sequence
+    header.subject_len, header.reply_len = subject.size, reply.size
+    return put(put(<char*>(header + 1), subject), reply)
+
+
+cdef inline char* add_payload(frame_header* header, char* end, Span payload) noexcept nogil:
+    """Returns the frame's new end."""
+    cdef uint16_t length = payload.size
+    header.count += 1
+    memcpy(end, &length, FRAME_LENGTH_BYTES)
+    return put(end + FRAME_LENGTH_BYTES, payload)
+
+
+cdef inline void address_to(frame_header* header, uint64_t sid) noexcept nogil:
+    """Makes the edit that the kernel makes: PUB becomes MSG, and the secret gives way to a sid."""
+    header.kind, header.secret_low, header.sid = FRAME_MSG, 0, sid

@@ -1,0 +1,38 @@
+from collections.abc import Sequence
+
+VERSION: int
+HEADER_BYTES: int
+LENGTH_BYTES: int
+SECRET_BYTES: int
+MAX_BYTES: int
+MAX_PAYLOADS: int
+MAX_SUBJECT: int
+PUB: int
+MSG: int
+HELLO: int
+CHALLENGE: int
+PROOF: int
+READY: int
+PING: int
+PONG: int
+
+def new_secret() -> bytes:
+    """80 random bits, and a word that makes the checksum of the whole come to zero.
+
+    The kernel overwrites a secret with an adjustment that keeps the packet's checksum right. As all
+    secrets have the same checksum, the adjustment tells a receiver nothing about the secret.
+    """
+
+def read_key(key: bytes) -> tuple[int, int, int]:
+    """The sid in the key of a MSG frame, and the start and the step of the receiver's share."""
+
+def encode(
+    kind: int,
+    sequence: int,
+    publisher: int,
+    key: bytes,
+    subject: bytes,
+    reply: bytes,
+    payloads: Sequence[bytes],
+) -> bytes: ...
+def decode(data: bytes) -> tuple[int, int, int, bytes, bytes, bytes, list[bytes]]: ...

@@ -1,0 +1,26 @@
+# Holds a client to its permissions, and answers each violation.
+
+from subduct.core.auth.permissions cimport Permissions, may_read
+from subduct.core.base.intrinsics cimport atomic_get_pointer
+from subduct.core.base.span cimport Span
+from subduct.core.protocol.message cimport Message
+from subduct.core.shard.state cimport Connection, Shard
+from subduct.core.sublist.subscription cimport Subscription, queue_of
+
+
+cdef bint authorize_publish(
+    Shard* shard, Connection* publisher, const Message* message
+) noexcept nogil
+cdef bint authorize_subscribe(
+    Shard* shard, Connection* client, Span pattern, Span queue
+) noexcept nogil
+cdef bint update_filter(const Permissions* permissions, Subscription* subscription) noexcept nogil
+cdef void set_permissions(
+    Shard* shard, Connection* client, const Permissions* permissions, bint must_log_in
+) noexcept nogil
+
+
+cdef inline bint is_readable(Subscription* subscription, Span subject) noexcept nogil:
+    """Any worker may ask."""
+    cdef const Permissions* permissions = <Permissions*>atomic_get_pointer(&subscription.filter)
+    return not permissions or may_read(permissions, subject, queue_of(subscription))

@@ -1,0 +1,119 @@
+# A connection from its opening to its end: its subscriptions, its output and its pings.
+#
+# Nothing here does I/O. A change only marks the connection dirty, and at the end of the turn the
+# engine brings its socket into line. That is what coalesces the writes.
+
+from libc.stdint cimport uint32_t, uint64_t
+
+from subduct.core.base.buffer cimport Buffer
+from subduct.core.base.output cimport Output, output_room, output_size
+from subduct.core.base.span cimport Span, span_of_text
+from subduct.core.protocol.message cimport Message
+from subduct.core.router.event_queue cimport Reason
+from subduct.core.shard.state cimport OPEN, Connection, Shard
+from subduct.core.sublist.subscription cimport Subscription
+
+ctypedef bint (*Keep)(Shard* shard, Connection* connection) noexcept nogil
+
+
+cdef Connection* open_connection(
+    Shard* shard, uint32_t client, int fd, int reader_fd
+) noexcept nogil
+cdef Connection* find_connection(Shard* shard, uint32_t client) noexcept nogil
+cdef void filter_connections(Shard* shard, Buffer* clients, Keep keep) noexcept nogil
+cdef void close_connection(Shard* shard, Connection* connection, Reason reason) noexcept nogil
+cdef void abort_connection(Shard* shard, Connection* connection, Reason reason) noexcept nogil
+cdef void cut_off(Shard* shard, Connection* connection, Reason reason) noexcept nogil
+cdef void free_connection(Shard* shard, Connection* connection) noexcept nogil
+
+
+cdef Subscription* find_subscription(Connection* connection, Span sid) noexcept nogil
+cdef void start_subscription(Shard* shard, Connection* connection, Subscription* new) noexcept nogil
+cdef void end_subscription(Shard* shard, Subscription* subscription) noexcept nogil
+
+
+cdef bint grow_output(Shard* shard, Connection* connection, size_t size, size_t room) noexcept nogil
+cdef void write(Shard* shard, Connection* connection, Span text) noexcept nogil
+cdef Output* sealed_output(Shard* shard, Connection* connection) noexcept nogil
+cdef void output_sent(Shard* shard, Connection* connection, size_t size) noexcept nogil
+cdef void drop_output(Shard* shard, Connection* connection) noexcept nogil
+cdef void trace(Shard* shard, Connection* connection, bint inbound, Span text) noexcept nogil
+cdef void trace_delivery(
+    Shard* shard, Connection* connection, Span verb, const Message* message, Span receivers
+) noexcept nogil
+
+
+cdef void send_ping(Shard* shard, Connection* connection, uint64_t max_out) noexcept nogil
+cdef void send_pong(Shard* shard, Connection* connection) noexcept nogil
+cdef void pong_received(Shard* shard, Connection* connection) noexcept nogil
+cdef void send_info(Shard* shard, Connection* connection, Span info) noexcept nogil
+
+
+cdef inline void mark_dirty(Shard* shard, Connection* connection) noexcept nogil:
+    if connection.life.is_dirty:
+        return
+    connection.life.is_dirty = True
+    connection.life.next_dirty = NULL
+    if shard.connections.first_dirty:
+        shard.connections.last_dirty.life.next_dirty = connection
+    else:
+        shard.connections.first_dirty = connection
+    shard.connections.last_dirty = connection
+
+
+cdef inline Connection* pop_dirty(Shard* shard) noexcept nogil:
+    cdef Connection* connection = shard.connections.first_dirty
+    if connection:
+        shard.connections.first_dirty = connection.life.next_dirty
+        connection.life.is_dirty = False
+    return connection
+
+
+cdef inline void write_line(Shard* shard, Connection* connection, const char* line) noexcept nogil:
+    write(shard, connection, span_of_text(line))
+
+
+cdef inline void note_input(Shard* shard, Connection* connection) noexcept nogil:
+    connection.pings.has_spoken = True
+    connection.life.active_ms = shard.now_ms
+
+
+cdef inline void count_input(
+    Shard* shard, Connection* connection, size_t messages, size_t size
+) noexcept nogil:
+    note_input(shard, connection)
+    connection.traffic.messages_in += messages
+    connection.traffic.bytes_in += size
+    shard.counters.messages_in += messages
+    shard.counters.bytes_in += size
+
+
+cdef inline void count_output(
+    Shard* shard, Connection* connection, size_t messages, size_t size
+) noexcept nogil:
+    connection.life.active_ms = shard.now_ms
+    connection.traffic.messages_out += messages
+    connection.traffic.bytes_out += size
+    shard.counters.messages_out += messages
+    shard.counters.bytes_out += size
+
+
+cdef inline bint is_paused(const Connection* connection) noexcept nogil:
+    return connection.input.awaits_answer or connection.stall.is_stalled
+
+
+cdef inline bint is_running(const Connection* connection) noexcept nogil:
+    return connection.life.phase == OPEN and not is_paused(connection)
+
+
+cdef inline bint make_room(
+    Shard* shard, Connection* connection, size_t size, size_t room
+) noexcept nogil:
+    """Prepares for `size` more bytes, `room` of them contiguous. False if the client is cut off."""
+    if (
+        room > output_room(&connection.output)
+        or output_size(&connection.output) + size > shard.backlogs.high_water
+    ):
+        return grow_output(shard, connection, size, room)
+    mark_dirty(shard, connection)
+    return True

@@ -1,0 +1,6 @@
+from collections.abc import Iterator
+
+from subduct.core.events import ConnectionStats, SubscriptionStats
+
+def read_connections(packed: bytes) -> Iterator[ConnectionStats]: ...
+def read_subscriptions(listing: bytes) -> Iterator[SubscriptionStats]: ...

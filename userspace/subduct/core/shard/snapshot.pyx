@@ -1,0 +1,125 @@
+"""A worker packs its connections' statistics, and the control plane reads as many as it needs."""
+
+from libc.stdint cimport uint32_t, uint64_t
+from libc.stdlib cimport free, qsort
+from libc.string cimport memcpy
+
+from subduct.core.base.buffer cimport buffer_append, buffer_push
+from subduct.core.base.hash_table cimport table_list
+from subduct.core.base.output cimport output_size
+from subduct.core.base.span cimport span
+from subduct.core.router.offload cimport Offload, read_counter, total_delivered, traffic_counter
+from subduct.core.shard.state cimport Traffic
+from subduct.core.sublist.subscription cimport Subscription, sid_of
+
+from subduct.core.events import ConnectionStats, SubscriptionStats
+
+cdef enum:
+    SHORT_LISTING_BYTES = 4 << 10  # Thousands of them are kept, of clients that have closed.
+
+
+cdef struct Summary:  # `listing_size` bytes of entries follow it.
+    uint32_t client
+    uint32_t subscriptions
+    Traffic traffic
+    uint64_t pending
+    uint64_t active_ms
+    uint64_t listing_size
+
+
+cdef struct Entry:  # The sid, a space, the subject and the queue follow it.
+    uint64_t delivered
+    uint64_t limit
+    uint32_t sid_size
+    uint32_t subject_size
+    uint32_t queue_size
+
+
+cdef int busiest_first(const void* left, const void* right) noexcept nogil:
+    cdef uint64_t a = (<Subscription**>left)[0].delivered, b = (<Subscription**>right)[0].delivered
+    return (a < b) - (a > b)
+
+
+cdef void list_one(Offload* offload, Subscription* each, Buffer* into) noexcept nogil:
+    cdef uint64_t delivered = total_delivered(offload, each)
+    cdef Entry entry = Entry(
+        delivered, each.limit, each.sid_size, each.subject_size, each.queue_size
+    )
+    cdef size_t text_size = each.sid_size + 1 + each.subject_size + each.queue_size
+    buffer_push(into, &entry, sizeof(entry))
+    buffer_append(into, span(sid_of(each).at, text_size))
+
+
+cdef void snapshot_connection(
+    Shard* shard, Connection* connection, size_t max_listed, Buffer* into
+) noexcept nogil:
+    """Counts what the kernel forwarded too. Lists the busiest subscriptions."""
+    cdef Offload* offload = &shard.router.offload
+    cdef size_t index, start = into.size, count = connection.subscriptions.count
+    cdef Summary summary = Summary(
+        connection.client,
+        count,
+        connection.traffic,
+        output_size(&connection.output),
+        connection.life.active_ms,
+        0,
+    )
+    cdef Subscription** subscriptions = NULL
+    cdef traffic_counter counted
+    if max_listed or connection.session:
+        subscriptions = <Subscription**>table_list(&connection.subscriptions)
+    if connection.session:
+        counted = read_counter(offload, connection.session.counter_slot)
+        summary.traffic.messages_in += counted.messages
+        summary.traffic.bytes_in += counted.bytes
+        for index in range(count):
+            counted = read_counter(offload, subscriptions[index].counter_slot)
+            summary.traffic.messages_out += counted.messages
+            summary.traffic.bytes_out += counted.bytes
+    if count > max_listed > 0:
+        qsort(subscriptions, count, sizeof(Subscription*), busiest_first)
+    buffer_push(into, &summary, sizeof(summary))
+    for index in range(min(count, max_listed)):
+        list_one(offload, subscriptions[index], into)
+        if max_listed != <size_t>-1 and into.size - start > SHORT_LISTING_BYTES:
+            break
+    free(subscriptions)
+    summary.listing_size = into.size - start - sizeof(summary)
+    memcpy(into.data + start, &summary, sizeof(summary))
+
+
+def read_connections(bytes packed):
+    cdef Summary summary
+    cdef size_t at = 0
+    while at < <size_t>len(packed):
+        memcpy(&summary, <char*>packed + at, sizeof(summary))
+        at += sizeof(summary) + summary.listing_size
+        yield ConnectionStats(
+            summary.client,
+            summary.subscriptions,
+            summary.traffic.messages_in,
+            summary.traffic.bytes_in,
+            summary.traffic.messages_out,
+            summary.traffic.bytes_out,
+            summary.pending,
+            summary.active_ms / 1000.0,
+            packed[at - summary.listing_size:at],
+        )
+
+
+def read_subscriptions(bytes listing):
+    cdef Entry entry
+    cdef size_t sid, subject, queue, at = 0
+    while at < <size_t>len(listing):
+        memcpy(&entry, <char*>listing + at, sizeof(entry))
+        sid = at + sizeof(entry)
+        subject = sid + entry.sid_size + 1
+        queue = subject + entry.subject_size
+        at = queue + entry.queue_size
+        yield SubscriptionStats(
+            listing[subject:queue],
+            listing[queue:at],
+            listing[sid:subject - 1],
+            entry.delivered,
+            entry.limit,
+        )

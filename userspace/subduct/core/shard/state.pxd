@@ -1,0 +1,331 @@
+# The state of one worker, which is its shard of the broker, and of each of its connections.
+#
+# `Connection` and `Shard` are made of parts, and each part is changed only by the module that is
+# named beside it. The structs are all here, since those modules take a whole Shard.
+
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t, uint8_t
+from posix.uio cimport iovec
+
+from subduct.core.auth.permissions cimport Permissions
+from subduct.core.auth.replies cimport AllowedReplies
+from subduct.core.base.block cimport BlockPool
+from subduct.core.base.buffer cimport Buffer
+from subduct.core.base.hash_table cimport HashLink, HashTable
+from subduct.core.base.linux cimport mmsghdr, sockaddr_in6
+from subduct.core.base.mailbox cimport Mailbox
+from subduct.core.base.output cimport Output
+from subduct.core.base.switches cimport Switches
+from subduct.core.protocol.frame cimport FRAME_MAX_BYTES, FRAME_SECRET_BYTES
+from subduct.core.protocol.parser cimport Grammar, skip_word_fn
+from subduct.core.router.router cimport RouterState
+from subduct.core.sublist.match cimport Match
+from subduct.core.sublist.sublist cimport SublistView
+from subduct.core.sublist.subscription cimport MAX_WORKERS, SharedLevel
+
+cdef enum:
+    MAX_OUTGOING_FRAMES = 256  # sent with one syscall
+
+cdef extern from "<stdint.h>":
+    const uint64_t NEVER "UINT64_MAX"
+
+
+cdef struct Options:  # policy.Options and policy.Extensions
+    bint verbose
+    bint pedantic
+    bint echo
+    bint headers
+    bint no_responders
+    bint takes_slow_consumer_error
+    bint takes_heartbeats
+
+
+cdef struct Traffic:  # The bytes are those of payloads and headers.
+    uint64_t messages_in
+    uint64_t bytes_in
+    uint64_t messages_out
+    uint64_t bytes_out
+
+
+cdef enum Phase:
+    OPEN
+    LINGERING  # reads no more, and sends what is left
+    ENDED
+
+
+cdef struct Life:
+    Phase phase
+    uint8_t is_being_cut_off  # Its output is still to be dropped, once no send refers to it.
+    uint8_t is_dirty  # The engine is to look at its socket at the end of this turn.
+    Connection* next_dirty
+    uint64_t active_ms  # when it last had a message or a subscription
+
+
+cdef struct Pings:
+    Buffer deferred_info  # an INFO that waits for our first PONG
+    uint32_t outstanding
+    uint32_t signs_of_life  # the backlog's count, when a PING was last due
+    uint8_t has_pinged
+    uint8_t has_spoken  # since a PING was last due
+
+
+cdef struct Auth:
+    const Permissions* permissions
+    AllowedReplies* replies  # NULL without `allow_responses`
+    bint must_log_in
+
+
+cdef struct Input:
+    Buffer partial  # the start of an operation that was cut short; while paused, all that came
+    size_t awaited  # how long that must be to be worth parsing; 0 for a whole line
+    uint32_t fan_out  # deliveries for each message of the last read
+    uint8_t awaits_answer  # from the control plane, to its CONNECT or INFO
+    uint8_t hung_up
+    uint8_t is_traced  # The operation at which it stalled is in the trace already.
+
+
+cdef struct Stall:
+    Buffer message  # the subject, then any queues; empty if the operation is not a PUB
+    uint64_t retry_ms  # when the stall was last looked at
+    uint64_t heartbeat_ms  # when the next heartbeat is due
+    uint32_t subject_size
+    bint is_stalled
+
+
+cdef enum BacklogLevel:  # From the best state for one more message to the worst.
+    NO_BACKLOG
+    KEEPING_UP  # Its socket is full, and it reads.
+    FULL  # It reads, and has so much waiting that publishers must wait for it.
+    LAGGING  # Its socket is full, and it reads too slowly to be waited for.
+    NO_LEVEL
+
+
+cdef struct Backlog:  # How a client keeps up with its output.
+    SharedLevel* shared
+    BacklogLevel level  # a copy of the shared one
+    uint8_t is_watched  # It is in the shard's list of backlogs.
+    uint8_t is_lagging
+    uint8_t has_been_full  # since this backlog began
+    uint8_t has_been_stalled  # likewise
+    uint8_t has_caught_up  # ever, from being FULL
+    uint8_t is_congested  # It is a route, and changes of interest must wait for it.
+    int reader_fd  # the socket from which the client reads, also behind the bridge
+    uint32_t socket_bytes  # what that held at the last probe; 0 if a send has come since
+    uint32_t signs_of_life  # counts progress, which excuses a late PONG
+    uint64_t progress_ms  # when the output last moved; 0 unless a send has left some over
+    uint64_t sent_bytes
+    size_t credited_bytes  # that probes saw leave the socket, and that sends have yet to replace
+    uint64_t credit_until_us
+    uint64_t grace_until_us
+    size_t grace_bytes  # the backlog beyond which publishers wait during its grace; else 0
+    uint64_t review_ms
+    size_t unthrottled_bytes  # that came from frames and changes of interest, which cannot stall
+
+
+cdef struct DatagramPath:  # How frames are sent to a client.
+    sockaddr_in6 address  # or a sockaddr_in
+    uint64_t source[5]  # a control message that picks our own address
+    uint32_t address_size  # 0 until the address is proven
+    uint32_t source_size
+    uint32_t max_frame
+
+
+cdef struct QueuedFrame:  # Its bytes follow.
+    QueuedFrame* next
+    size_t size
+
+
+cdef struct FrameQueue:  # One sender's frames that wait for their turn.
+    QueuedFrame* first
+    QueuedFrame* last
+    size_t charged_bytes
+    int64_t deficit  # the work that it may still do in this round
+
+
+cdef struct Session:  # A client's datagram leg.
+    DatagramPath path
+    FrameQueue queue  # shard/fair_queue
+    char secret[FRAME_SECRET_BYTES]
+    uint32_t handshakes_left
+    uint32_t counter_slot  # where the kernel counts what it takes from this client; or 0
+    bint is_local  # on this host, and so behind no interface
+    uint64_t last_frame  # broker/frames: the serial of the latest frame queued for this client
+
+
+cdef struct Connection:  # A client or a route. The engine's state for its socket follows it.
+    HashLink by_client
+    uint32_t client
+    int fd
+    SublistView* sublist  # where it subscribes and publishes
+    Options options  # control/worker
+    Grammar grammar  # control/worker
+    Life life  # shard/connection
+    Traffic traffic  # shard/connection
+    HashTable subscriptions  # shard/connection; by sid
+    Output output  # shard/connection makes room in it for any writer
+    Backlog backlog  # shard/backlog
+    Auth auth  # shard/authorization
+    Pings pings  # shard/connection
+    Input input  # broker/input
+    Stall stall  # broker/backpressure
+    Session* session  # broker/datagram; NULL without the datagram leg
+
+
+cdef struct Settings:  # policy.Limits, and -V
+    uint32_t max_control_line
+    uint32_t max_payload
+    size_t max_pending
+    size_t max_pending_total
+    size_t max_subscriptions
+    size_t max_subscription_tokens
+    uint64_t write_deadline_ms
+    size_t min_pace  # in bytes a millisecond, at which a reader keeps up
+    bint tracing
+
+
+cdef struct Connections:
+    HashTable by_client
+    Connection* first_dirty
+    Connection* last_dirty
+
+
+cdef struct Backlogs:
+    size_t high_water  # the backlog beyond which a reader that keeps up is FULL
+    uint64_t worst  # atomic: no connection here that is LAGGING has more bytes waiting
+    Buffer watched  # ids of the clients that may have output left over
+    uint64_t review_ms  # the earliest of theirs
+
+
+cdef struct FairQueue:
+    Buffer senders  # the ids of those with frames in their queues
+    size_t next_sender
+    size_t charged_bytes  # of all their queues
+    int64_t work_left  # in this turn
+    uint64_t frames_in  # the counter, at the end of the last turn
+    uint64_t frames_handed_off  # that other workers were to send
+
+
+cdef struct Handoff:  # Deliveries gathered for another worker.
+    Buffer records
+    Match* held
+    uint64_t batch_serial  # of the last batch that was copied in
+    size_t shared_size  # of the batches that stay in their blocks
+    uint32_t frames  # that the other worker is to send for datagram publishers
+
+
+cdef struct Peers:  # All the workers, this one among them.
+    uint16_t own_index
+    uint16_t count
+    bint handoffs_are_due  # One has grown too large to wait for the end of the turn.
+    uint64_t batch_serial
+    Shard* shards[MAX_WORKERS]
+    Handoff handoffs[MAX_WORKERS]
+
+
+cdef struct Routes:
+    Buffer ids
+    Buffer queues  # the names of the queue groups that the next RMSG is for
+
+
+cdef struct RoundRobin:
+    uint64_t random
+    Buffer remotes  # the remote subscriptions that are to get the current message
+
+
+cdef struct Trim:  # For giving memory back.
+    uint64_t due_ms
+    uint64_t peak  # the most connections and subscriptions since the last sweep
+
+
+cdef struct OutgoingFrame:
+    DatagramPath path
+    iovec iov
+    char data[FRAME_MAX_BYTES]
+
+
+cdef struct OutgoingFrames:
+    mmsghdr messages[MAX_OUTGOING_FRAMES]
+    OutgoingFrame frames[MAX_OUTGOING_FRAMES]
+    uint32_t count
+    uint64_t last_serial
+
+
+cdef struct Engine:  # What the I/O engine does for the shard.
+    void* state
+    size_t socket_size  # the bytes that it wants behind each Connection
+    # Sends and empties `outgoing`. Unless `at_once`, the frames may wait for the next syscall.
+    void (*send_frames)(Shard* shard, bint at_once) noexcept nogil
+    # Sends, receives or closes, as a dirty connection needs.
+    void (*update_socket)(Shard* shard, Connection* connection) noexcept nogil
+
+
+cdef struct Counters:
+    uint64_t messages_in
+    uint64_t bytes_in
+    uint64_t messages_out
+    uint64_t bytes_out
+    uint64_t frames_in
+    uint64_t frames_out
+    uint64_t reads  # I/O calls that brought something
+    uint64_t writes
+    uint64_t syscalls  # to wait, to move bytes, and to wake another worker
+    uint64_t stalls  # times that a publisher was paused for a subscriber
+    uint64_t zero_copy_refusals  # sends that were made again, with a copy
+    uint64_t buffer_shortages  # receives that found no provided buffer, and were made again
+    uint64_t completion_overflows  # turns with more completions than the ring's queue holds
+    uint64_t slow_consumers
+    uint64_t deserted  # messages whose queue member was disconnected while they were in transit
+    uint64_t unroutable  # copies for other nodes that the route protocol cannot carry
+    uint64_t violations
+    uint64_t forgotten_requests  # that could still have been answered
+    uint64_t unlogged  # violations and traces that came too fast
+
+
+cdef struct Drops:  # Datagrams, by reason.
+    uint64_t malformed
+    uint64_t unknown_session
+    uint64_t wrong_secret
+    uint64_t wrong_address
+    uint64_t too_many_handshakes
+    uint64_t forbidden
+    uint64_t no_interest
+    uint64_t queue_full
+    uint64_t backlog_full
+    uint64_t send_failed
+
+
+cdef struct Mail:  # What other threads send to this worker. The three share one eventfd.
+    Mailbox commands
+    Mailbox route_interest
+    Mailbox handoffs
+    uint64_t shared_bytes  # atomic: in the blocks that those handoffs refer to
+    uint32_t frames  # atomic: that this worker is to send for them
+    uint32_t is_stopping  # atomic: no peer should wait for this worker any more
+
+
+cdef struct Shard:
+    RouterState* router
+    SublistView sublist
+    Settings settings  # control/worker
+    Switches switches  # control/worker
+    skip_word_fn skip_word  # control/worker
+    Engine engine  # io
+    uint64_t now_ms  # io/turn: the time at the start of the turn
+    Connections connections  # shard/connection
+    BlockPool blocks  # base/block
+    Backlogs backlogs  # shard/backlog
+    FairQueue fair_queue  # shard/fair_queue
+    uint64_t log_credit_ms  # shard/authorization
+    Routes routes  # broker/routes
+    Peers peers  # broker/handoff
+    RoundRobin round_robin  # broker/queue_groups
+    Buffer stalled  # broker/backpressure: ids of the stalled clients, the longest first
+    Trim trim  # broker/timers
+    Counters counters  # Any module counts here,
+    Drops drops  # and here.
+    Mail mail
+    OutgoingFrames outgoing  # broker/frames
+
+
+cdef inline uint32_t skip_client(const Connection* publisher) noexcept nogil:
+    """The client that must not get this publisher's messages, or 0."""
+    return 0 if publisher.options.echo else publisher.client

@@ -1,0 +1,95 @@
+# The subscription list: insert, remove and match.
+#
+# All workers share a Sublist, which has the trie and the L2 cache. Each thread matches through a
+# SublistView of its own, which has its L1 cache. A hit in L1 takes no lock, a miss takes the lock
+# for reading, and whoever inserts or removes holds it for writing.
+
+from libc.stdint cimport uint16_t, uint32_t, uint64_t, uint8_t
+
+from subduct.core.base.intrinsics cimport atomic_get64
+from subduct.core.base.lock cimport Lock, Reader
+from subduct.core.base.span cimport Span, hash_of
+from subduct.core.base.switches cimport Switches
+from subduct.core.sublist.cache cimport Cache, CacheEntry, cache_entry, entry_holds
+from subduct.core.sublist.match cimport Match
+from subduct.core.sublist.subscription cimport Subscription
+from subduct.core.sublist.trie cimport Trie, Walker
+
+cdef enum:
+    L1_ENTRIES = 4096
+    L2_ENTRIES = 32768
+
+
+cdef extern from "fence.h" nogil:
+    enum:
+        ZONES
+    const uint32_t ZONE_START
+
+    uint32_t zone_step(uint32_t hash, uint8_t byte)
+    uint32_t zone_of(uint32_t hash)
+
+
+cdef struct Sublist:
+    uint64_t seed
+    Switches switches
+    Lock* lock
+    uint64_t generation  # raised by every change
+    uint32_t zone_generations[ZONES]  # each raised by the changes in its zone
+    Trie trie
+    Cache l2
+    uint64_t count
+    uint64_t last_serial
+
+
+cdef struct Lookups:
+    uint64_t l1_hits
+    uint64_t l2_hits
+    uint64_t trie_walks
+
+
+cdef struct SublistView:
+    Sublist* shared
+    Cache l1
+    Lookups lookups
+    Match* in_use  # The caller may set it, and then no lookup frees that match.
+    Match* kept  # a reference to `in_use`
+    Match* latest  # a reference to the last answer that L1 did not give
+    Walker walker
+    Reader reader
+    # Part of the hash of each entry's subject, so that a miss need not fetch the entry from memory.
+    uint16_t tags[L1_ENTRIES]
+    # For each entry of L1 and of L2, part of the hash of the last subject that missed it.
+    uint16_t missed_l1[L1_ENTRIES]
+    uint16_t missed_l2[L2_ENTRIES]
+
+
+ctypedef void (*Visitor)(void* context, const Subscription* subscription) noexcept nogil
+
+
+cdef void sublist_init(Sublist* sublist, Lock* lock, Switches switches) except *
+cdef void sublist_free(Sublist* sublist) noexcept nogil
+cdef void sublist_insert(Sublist* sublist, Subscription* subscription) noexcept nogil
+cdef void sublist_remove(Sublist* sublist, Subscription* subscription) noexcept nogil
+cdef void sublist_visit(Sublist* sublist, Visitor visit, void* context) noexcept nogil
+cdef uint32_t subscription_zone(const Subscription* subscription) noexcept nogil
+cdef void view_open(SublistView* view, Sublist* shared) noexcept nogil
+cdef void view_close(SublistView* view) noexcept nogil
+cdef void view_sweep(SublistView* view) noexcept nogil
+cdef Match* match_slowly(SublistView* view, Span subject, uint64_t hash) noexcept nogil
+
+
+cdef inline bint l1_holds(
+    SublistView* view, size_t index, Span subject, uint64_t hash
+) noexcept nogil:
+    return view.tags[index] == hash >> 48 and entry_holds(&view.l1.entries[index], subject)
+
+
+cdef inline Match* sublist_match(SublistView* view, Span subject) noexcept nogil:
+    """The result is good until the next match, or while it is `in_use`. No subject is empty."""
+    cdef uint64_t hash = hash_of(subject, view.shared.seed)
+    cdef CacheEntry* entry = cache_entry(&view.l1, hash)
+    if l1_holds(view, hash % L1_ENTRIES, subject, hash):
+        if entry.generation == atomic_get64(&view.shared.generation):
+            view.lookups.l1_hits += 1
+            return entry.match
+    return match_slowly(view, subject, hash)

@@ -1,0 +1,96 @@
+# A subscription. It is counted by reference, because caches and other workers may hold it after it
+# has left the sublist.
+
+from libc.stdint cimport uint32_t, uint64_t, uint8_t
+from libc.stdlib cimport free
+
+from subduct.core.base.hash_table cimport HashLink
+from subduct.core.base.intrinsics cimport allocate, atomic_add, atomic_or64
+from subduct.core.base.span cimport Span, put, span
+from subduct.core.protocol.encoder cimport PADDED_SID
+
+cdef enum:
+    MAX_WORKERS = 64
+
+cdef extern from *:
+    const uint64_t CLAIMS_CLOSED "(1ULL << 63)"
+
+
+cdef struct SharedLevel:  # The level of a connection's backlog, which its subscriptions share.
+    uint32_t references
+    uint32_t level  # Any worker reads it, and only the connection's own writes it.
+
+
+cdef struct Subscription:
+    HashLink by_sid
+    # Fixed from the start, and read by every worker.
+    uint32_t references
+    uint32_t client
+    uint8_t worker
+    uint8_t is_remote  # It stands for the subscriptions of another node. Its client is the route.
+    uint8_t by_datagram
+    uint8_t offloadable
+    uint32_t subject_size
+    uint32_t queue_size
+    uint32_t sid_size
+    uint64_t frame_sid  # the sid as a number, if it is `by_datagram`
+    SharedLevel* backlog
+    # Written by the owning worker alone, and read by the others atomically.
+    void* filter  # the client's permissions, if it matches subjects that they forbid; else NULL
+    uint64_t limit  # from UNSUB; 0 for none
+    uint32_t weight  # of a remote queue group: its members on that node
+    # The owning worker's.
+    uint8_t needs_checks  # It has a filter, or allows replies. Changed under the lock.
+    void* connection  # NULL once the subscription has ended
+    uint64_t delivered
+    uint64_t numbered  # counts the messages that came by TCP and left in frames
+    uint64_t arrived  # of the messages that were claimed for it
+    # Atomic: the messages promised to this queue member, and CLAIMS_CLOSED once it takes no more.
+    uint64_t claimed
+    # Under the sublist's lock.
+    void* node
+    Subscription* previous
+    Subscription* next
+    uint64_t serial
+    uint32_t counter_slot  # where the kernel counts its deliveries; 0 if it must make none
+    # The sid, a space, the subject and the queue follow.
+
+
+cdef inline Span sid_of(const Subscription* subscription) noexcept nogil:
+    return span(<const char*>(subscription + 1), subscription.sid_size)
+
+
+cdef inline Span subject_of(const Subscription* subscription) noexcept nogil:
+    return span(sid_of(subscription).at + subscription.sid_size + 1, subscription.subject_size)
+
+
+cdef inline Span queue_of(const Subscription* subscription) noexcept nogil:
+    return span(subject_of(subscription).at + subscription.subject_size, subscription.queue_size)
+
+
+cdef inline Subscription* subscription_new(Span subject, Span queue, Span sid) noexcept nogil:
+    cdef Subscription* made = <Subscription*>allocate(
+        sizeof(Subscription) + max(sid.size + 1 + subject.size + queue.size, <size_t>PADDED_SID)
+    )
+    made.references = 1
+    made.sid_size = sid.size
+    made.subject_size = subject.size
+    made.queue_size = queue.size
+    put(put(put(put(<char*>(made + 1), sid), span(b" ", 1)), subject), queue)
+    return made
+
+
+cdef inline bint close_claims(Subscription* member) noexcept nogil:
+    """No worker picks this member from now on. Returns whether all its messages have arrived."""
+    return atomic_or64(&member.claimed, CLAIMS_CLOSED) & ~CLAIMS_CLOSED == member.arrived
+
+
+cdef inline void level_release(SharedLevel* level) noexcept nogil:
+    if level and atomic_add(&level.references, -1) == 0:
+        free(level)
+
+
+cdef inline void subscription_release(Subscription* subscription) noexcept nogil:
+    if atomic_add(&subscription.references, -1) == 0:
+        level_release(subscription.backlog)
+        free(subscription)

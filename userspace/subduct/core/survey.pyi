@@ -1,6 +1,0 @@
-from collections.abc import Iterator
-
-from subduct.core.events import ConnectionFigures, SubscriptionFigures
-
-def read_connections(packed: bytes) -> Iterator[ConnectionFigures]: ...
-def read_subscriptions(listing: bytes) -> Iterator[SubscriptionFigures]: ...

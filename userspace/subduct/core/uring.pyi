@@ -1,4 +1,0 @@
-from subduct.core.worker import Worker
-
-class UringWorker(Worker):
-    """Raises OSError where the kernel forbids io_uring, or is older than 6.1."""
