@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 MODES = ("off", "filter", "xdp", "tc", "full")
 
 KEY_BYTES = 128
-HIGHEST_FANOUT = 1024
+MAX_FANOUT = 1024
 HOT_MESSAGES = 200  # in a second, to make a subject hot
 TC_DECIDE, TC_FAN_OUT, NUM_TC_SLOTS = range(3)  # The indexes of the array for TC's tail calls.
 

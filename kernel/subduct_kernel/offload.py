@@ -12,7 +12,7 @@ from pyroute2 import IPRoute
 from subduct_kernel.layout import Fallback
 from subduct_kernel.loader.attachments import Attachments, AttachOptions
 from subduct_kernel.loader.hot_subjects import HotSubjects
-from subduct_kernel.loader.maps import Tables
+from subduct_kernel.loader.maps import TableWriter
 from subduct_kernel.loader.neighbours import Neighbours
 from subduct_kernel.loader.programs import Programs
 from subduct_kernel.table.explain import Explanation, explain, fallback_before_lookup
@@ -30,21 +30,21 @@ class Offload:
         self.programs, self._interest, self._options = programs, interest, options
         self._mode = "off"
         self._deferred: dict[int, int] = {}  # Zones that wait for the rest of a wide change.
-        self._tables = Tables(programs)
+        self._tables = TableWriter(programs)
         self._hot = HotSubjects(programs, interest.compiler)
         self._netlink = IPRoute()
         self.attachments = Attachments(programs, self._netlink, options)
         self._neighbours: Neighbours | None = None
 
     @property
-    def bells(self) -> list[int]:
+    def fds(self) -> list[int]:
         """Descriptors that turn readable when ``commit`` has work to do."""
         return [self._hot.fd, *(self._neighbours.fds if self._neighbours else [])]
 
     @property
-    def patience_s(self) -> float | None:
+    def timeout_s(self) -> float | None:
         """How long ``commit`` can wait if no descriptor turns readable."""
-        if self._interest.compiler.is_behind:
+        if self._interest.compiler.has_backlog:
             return 0
         if self.attachments.needs_retry or (self._neighbours and self._neighbours.has_failed):
             return RETRY_INTERVAL_S
@@ -93,7 +93,7 @@ class Offload:
         for zone, changed in raised.items():
             is_written = is_complete and zone not in self._deferred
             (written if is_written else self._deferred)[zone] = changed
-        if not self._interest.compiler.is_behind:
+        if not self._interest.compiler.has_backlog:
             written, self._deferred = written | self._deferred, {}
         self.programs.lower_fence(written)
 
@@ -108,7 +108,7 @@ class Offload:
 
     def status(self) -> dict[str, Any]:
         counters = self.programs.counters()
-        is_written = self.programs.fence_is_down and not self._interest.compiler.is_behind
+        is_written = self.programs.fence_is_down and not self._interest.compiler.has_backlog
         return {
             "kernel_deliveries": counters.pop("deliveries"),
             "settled": self._mode == "off" or is_written,

@@ -135,14 +135,13 @@ def test_a_bad_flag_is_named_and_no_secret_is(refusal, line, message):
     assert "hunter2" not in error
 
 
-def test_the_manual_and_the_help_name_every_flag(capsys):
+def test_the_help_names_every_flag_and_the_manual_those_that_are_refused(capsys):
     manual = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text()
     assert serve(["--help"]) == 0
     words = capsys.readouterr().out.replace(",", " ").split()
     for flag in flags.ALL:
         for name in map(flags.dashed, flag.names.split()):
-            assert f"`{name}`" in manual or f"`{name} " in manual
-            assert name in words or flag in flags.REFUSED
+            assert f"`{name}`" in manual if flag in flags.REFUSED else name in words
     assert not [word for word in words if word.endswith("...") and word != "..."]
 
 

@@ -14,10 +14,11 @@ from fuzz import targets
 PYTHON_PARSERS = (
     "subduct.config.",
     "subduct.frame",
-    "subduct.server.greeting",
+    "subduct.server.base.protocol",
+    "subduct.server.clients.client",
     "subduct.server.cluster.node",
-    "subduct.server.bridge.frames",
-    "subduct.server.bridge.upgrade",
+    "subduct.server.net.bridge.websocket",
+    "subduct.server.net.bridge.upgrade",
 )
 
 

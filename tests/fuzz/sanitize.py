@@ -12,12 +12,12 @@ REPORTS = FOLDER / "reports"
 TESTS = [
     "tests/core",
     "tests/fuzz",
-    "tests/server/test_stream.py",
-    "tests/server/test_datagrams.py",
-    "tests/server/test_slow_subscribers.py::test_a_crowd_of_publishers_takes_turns_and_may_leave_while_it_waits",
-    "tests/security/test_permissions.py",
-    "tests/security/test_reloading.py::test_rights_narrow_and_widen_on_live_connections",
-    "tests/cluster/test_routing.py",
+    "tests/server/clients/test_stream.py",
+    "tests/server/datagram/test_datagrams.py",
+    "tests/server/clients/test_slow_subscribers.py::test_many_publishers_take_turns_and_may_leave_while_they_wait",
+    "tests/server/auth/test_permissions.py",
+    "tests/server/auth/test_reloading.py::test_permissions_narrow_and_widen_on_live_connections",
+    "tests/server/cluster/test_routing.py",
     "-k",
     "(not (test_stream.py or test_datagrams.py) or workers or zero-copy)"
     " and (not test_routing.py or ours)",

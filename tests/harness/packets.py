@@ -6,7 +6,7 @@ from ipaddress import ip_address
 
 from subduct.frame import Frame
 from subduct_kernel.layout import Capacity
-from subduct_kernel.loader.maps import Tables
+from subduct_kernel.loader.maps import TableWriter
 from subduct_kernel.loader.programs import Programs
 from subduct_kernel.loader.toolchain import libbpf
 from subduct_kernel.table.interest import Interest
@@ -74,7 +74,7 @@ class ProgramRunner:
         capacity = Capacity(**capacity)
         self.programs = Programs(PORT, SERVED_MARK, capacity)
         self.programs.configure(xdp_forwards=True)
-        self.interest, self.tables = Interest(capacity.fanout), Tables(self.programs)
+        self.interest, self.tables = Interest(capacity.fanout), TableWriter(self.programs)
 
     def commit(self, find_hop=lambda _: HOP):
         self.tables.write(self.interest.take_changes(find_hop))

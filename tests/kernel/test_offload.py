@@ -17,7 +17,7 @@ from harness.reference import is_permitted, matches, random_pattern, random_rule
 from harness.waiting import eventually
 from harness.wire import Wire
 from subduct.core.policy import Rules
-from subduct_kernel.layout import HIGHEST_FANOUT, MODES
+from subduct_kernel.layout import MAX_FANOUT, MODES
 
 pytestmark = pytest.mark.kernel
 
@@ -273,7 +273,7 @@ def test_a_hot_subject_gets_an_entry_that_follows_changes_and_goes_when_it_is_id
     assert collections.Counter(sid for sid, *_ in subscriber.messages()) == {1: 402, 2: 2}
 
 
-@pytest.mark.parametrize("limit", [256, HIGHEST_FANOUT])
+@pytest.mark.parametrize("limit", [256, MAX_FANOUT])
 def test_fan_out_reaches_its_limit_in_the_kernel_and_past_it_falls_back(link, limit):
     link.serve("--offload", "full", *["--max-fanout", str(limit)] * (limit != 256))
     publisher, subscribers = link.dial(), [link.dial() for _ in range(16)]

@@ -19,7 +19,7 @@ from subduct.server.net.listeners import UDP_BUFFER_BYTES
 from subduct_kernel.errors import KernelError
 from subduct_kernel.layout import Capacity
 from subduct_kernel.loader.hooks import has_tcx
-from subduct_kernel.loader.interfaces import find_interface, obstacle_to_native_xdp
+from subduct_kernel.loader.interfaces import find_interface, why_not_native_xdp
 from subduct_kernel.loader.programs import Programs
 from subduct_kernel.loader.toolchain import import_bcc, require_privilege
 
@@ -103,7 +103,7 @@ def _interface(netlink: IPRoute, name: str) -> Finding:
         return Finding(name, "warning", f"{port}is down: run `ip link set {interface.name} up`")
     if port:
         return Finding(name, "ok", f"{port}will get the programs")
-    if obstacle := obstacle_to_native_xdp(interface):
+    if obstacle := why_not_native_xdp(interface):
         return Finding(name, "ok", f"XDP will be generic, since {obstacle}")
     return Finding(name, "ok", "XDP will be native, if the driver has it")
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from pyroute2 import IPRoute, NetlinkError
 
 from subduct_kernel.errors import KernelError
-from subduct_kernel.loader.interfaces import Interface, obstacle_to_native_xdp
+from subduct_kernel.loader.interfaces import Interface, why_not_native_xdp
 from subduct_kernel.loader.programs import Programs
 from subduct_kernel.loader.toolchain import libbpf
 
@@ -50,7 +50,7 @@ def _link(method: str, program: int, device: Interface, attach_type: int, flags:
         """A link outlives a deleted interface, and then points at no ifindex."""
         fdinfo = Path(f"/proc/self/fdinfo/{link}").read_text()
         attached = f"ifindex:\t{device.ifindex}\n" in fdinfo
-        return attached and not (method == "native" and obstacle_to_native_xdp(device))
+        return attached and not (method == "native" and why_not_native_xdp(device))
 
     return Hook(method, lambda: os.close(link), is_working)
 
@@ -67,7 +67,7 @@ def has_tcx(programs: Programs) -> bool:
 def _xdp_link(programs: Programs, interface: Interface, method: str) -> Hook | str:
     """Returns the cause if the interface does not take XDP in this way."""
     is_native = method == "native"
-    if is_native and (cause := obstacle_to_native_xdp(interface)):
+    if is_native and (cause := why_not_native_xdp(interface)):
         return cause
     program = programs.native_xdp if is_native else programs.xdp
     programs.mark_native(interface.ifindex, is_native)

@@ -68,7 +68,7 @@ def find_interface(netlink: IPRoute, name: str) -> Interface:
     return Interface(link.get("ifname"), link["index"], _kind(link), link.get("mtu"))
 
 
-def obstacle_to_native_xdp(interface: Interface) -> str | None:
+def why_not_native_xdp(interface: Interface) -> str | None:
     """Why a native program would not serve, even if the driver took it."""
     if interface.kind == "bond":
         return "a bond runs native XDP on its ports, and sessions belong to the bond itself"

@@ -36,7 +36,7 @@ class _SlotRange:
     references: int = 0
 
 
-class Tables:
+class TableWriter:
     def __init__(self, programs: Programs) -> None:
         self._programs = programs
         self._sessions, self._entries = _SessionWriter(programs), programs.bpf[b"entries"]

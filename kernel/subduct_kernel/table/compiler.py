@@ -168,7 +168,7 @@ class Compiler:
                 yield key, entry
 
     @property
-    def is_behind(self) -> bool:
+    def has_backlog(self) -> bool:
         return bool(self._backlog)
 
     def take_changes(self) -> Batch:

@@ -123,9 +123,9 @@ def test_a_wide_change_comes_in_batches_and_a_narrow_one_goes_ahead_of_them():
         compiler.remove(serial)
     assert compiler.take_changes().is_complete
     assert sids(compiler.find(b"narrow")[1]) == {9001}
-    assert compiler.is_behind
+    assert compiler.has_backlog
 
-    while compiler.is_behind:
+    while compiler.has_backlog:
         compiler.take_changes()
     for serial, subject in enumerate(subjects):
         assert sids(compiler.find(subject)[1]) == {9000, *[serial] * (serial % 2)}

@@ -1,1 +1,16 @@
-from monitoring.conftest import broker, shared  # noqa: F401
+import pytest
+
+from server.monitoring.watched import Watched, start
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with start("--workers", "2") as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def broker(shared):
+    watched = Watched(shared)
+    yield watched
+    watched.hang_up()

@@ -12,7 +12,7 @@ import pytest
 from harness.certificates import Authority
 from harness.daemon import SUBDUCT, Daemon
 from harness.wire import TIMEOUT_S
-from monitoring.watched import Watched
+from server.monitoring.watched import Watched
 from subduct.server.monitoring.http_server import MAX_CONNECTIONS
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from harness.daemon import Daemon
 from harness.waiting import eventually
-from monitoring.watched import Watched, start
+from server.monitoring.watched import Watched, start
 
 pytestmark = pytest.mark.nats_server
 

@@ -1,6 +1,6 @@
 import pytest
 
-from monitoring.watched import Watched, start
+from server.monitoring.watched import Watched, start
 from subduct.core.policy import Limits
 
 

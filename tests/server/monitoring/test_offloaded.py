@@ -2,7 +2,7 @@ import pytest
 
 from harness.link import Link
 from harness.wire import Wire
-from monitoring.watched import Watched
+from server.monitoring.watched import Watched
 from subduct.cli.dashboard.sample import TRAFFIC, take_sample
 from subduct.cli.dashboard.screen import kernel_share
 from subduct.cli.dashboard.sources import ControlSource

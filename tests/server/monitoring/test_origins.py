@@ -9,7 +9,7 @@ import pytest
 from harness.configured import Configured
 from harness.network import Host
 from harness.wire import TIMEOUT_S
-from monitoring.watched import Watched, start
+from server.monitoring.watched import Watched, start
 from subduct.server.monitoring.pages import PAGES
 
 ALLOW = "Access-Control-Allow-Origin"

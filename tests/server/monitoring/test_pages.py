@@ -5,7 +5,7 @@ import pytest
 
 from harness.waiting import eventually
 from harness.wire import DatagramWire
-from monitoring.watched import Watched, start
+from server.monitoring.watched import Watched, start
 from subduct.control import Control
 from subduct.errors import SubductError
 from subduct.server.monitoring.formats import rtt_text, uptime

@@ -5,12 +5,12 @@ import argparse
 from subduct.config.syntax import values
 from subduct.config.syntax.node import Node
 from subduct.errors import SubductError
-from subduct_kernel.layout import HIGHEST_FANOUT, Capacity
+from subduct_kernel.layout import MAX_FANOUT, Capacity
 
 
 def _fanout(text: str) -> int:
     try:
-        return values.whole(1, HIGHEST_FANOUT)(Node(text, ""))
+        return values.whole(1, MAX_FANOUT)(Node(text, ""))
     except SubductError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 

@@ -14,7 +14,7 @@ from subduct.core.policy import Limits
 from subduct.core.tuning import Tuning
 from subduct.errors import SubductError
 from subduct.hosts import is_ip
-from subduct_kernel.layout import HIGHEST_FANOUT, MODES, Capacity
+from subduct_kernel.layout import MAX_FANOUT, MODES, Capacity
 
 KEYS = key_table(
     *("io", "workers", "busy_poll", "with", "without", "max_stall", "max_pending_total", "control"),
@@ -32,7 +32,7 @@ DEFAULT_PORTS = {"http": 80, "https": 443}
 def read_subduct_block(top: Block, base: Settings) -> Settings:
     top.drop_variables("subduct")  # To nats-server, SUBDUCT is a name like any other.
     block = top.child("subduct", KEYS)
-    fanout = block.get("max_fanout", values.whole(1, HIGHEST_FANOUT), base.capacity.fanout)
+    fanout = block.get("max_fanout", values.whole(1, MAX_FANOUT), base.capacity.fanout)
     return replace(
         base,
         limits=_limits(block, base.limits),

@@ -137,9 +137,9 @@ class Offloader:
 
     def _wait(self) -> None:
         poller, kernel = select.poll(), self._kernel
-        for fd in self._eventfd, self._router.interest_eventfd, *(kernel.bells if kernel else []):
+        for fd in self._eventfd, self._router.interest_eventfd, *(kernel.fds if kernel else []):
             poller.register(fd, select.POLLIN)
-        timeouts_s = kernel.patience_s if kernel else None, self._unseen.due_in_s
+        timeouts_s = kernel.timeout_s if kernel else None, self._unseen.due_in_s
         timeout_ms = min((each * 1000 for each in timeouts_s if each is not None), default=None)
         if self._eventfd in dict(poller.poll(timeout_ms)):
             os.eventfd_read(self._eventfd)
@@ -218,7 +218,7 @@ class Offloader:
         self._sync()
         if not self._kernel or self._mode == "off":
             return OFF
-        while self._interest.compiler.is_behind:
+        while self._interest.compiler.has_backlog:
             self._commit({})
         return self._kernel.explain(subject)
 
