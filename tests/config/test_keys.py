@@ -193,6 +193,7 @@ def test_permissions_mean_what_they_mean_to_nats_server(read, text, expected):
         ("listen: localhost", "localhost is not a port or HOST:PORT"),
         ("host: 'a b'", "a b is not a host name"),
         ("client_advertise: nats://h:1", "not a URL"),
+        ('client_advertise: "[:::]:1"', "not a host name or an IP address"),
         (r'log_file: "logs\nats.log"', "the path has a control character"),
         ("debug: 1", "1 is not true or false"),
         ("max_payload: 1G", "and 999,999,999"),

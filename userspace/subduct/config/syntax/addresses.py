@@ -7,6 +7,7 @@ from urllib.parse import SplitResult, urlsplit
 from subduct.config.syntax import values
 from subduct.config.syntax.block import Block
 from subduct.config.syntax.node import Node
+from subduct.hosts import host_and_port, is_ip
 
 ANY_HOST = "0.0.0.0"
 FREE_PORT = -1
@@ -33,7 +34,7 @@ class Address(NamedTuple):
 
 def _checked_host(node: Node, written: str) -> str:
     name = written[1:-1] if written.startswith("[") and written.endswith("]") else written
-    if name and not _HOST.fullmatch(name):
+    if name and not (_HOST.fullmatch(name) and (":" not in name or is_ip(name))):
         raise node.is_not("a host name or an IP address")
     return name
 
@@ -71,12 +72,11 @@ def address_of(block: Block, listen_key: str = "listen", port_key: str = "port")
 
 
 def advertised(node: Node) -> str:
-    written = values.text(node)
-    if "/" in written:
+    """HOST or HOST:PORT, as a URL has them. As in nats-server, 0 and -1 mean the bound port."""
+    if "/" in values.text(node):
         raise node.error("this takes HOST or HOST:PORT, not a URL")
-    if not _host_and_port(node):
-        host(node)
-    return written
+    name, number = _host_and_port(node) or Address(host(node))
+    return host_and_port(name, max(number, 0)).removesuffix(":0")
 
 
 def url(node: Node, example: str, written: str | None = None) -> SplitResult:
