@@ -210,7 +210,7 @@ cdef class UringWorker(Worker):
     def discard(self):
         self.close_ring()
 
-    def batch(self):
+    def run(self):
         try:
             check(c.io_uring_enable_rings(self.engine.ring))
             with nogil:
