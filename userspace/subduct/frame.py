@@ -14,6 +14,7 @@ MAX_BYTES = codec.MAX_BYTES
 MAX_PAYLOADS = codec.MAX_PAYLOADS
 MAX_SUBJECT = codec.MAX_SUBJECT
 new_secret = codec.new_secret
+key_for_sid = codec.key_for_sid
 
 
 class Kind(enum.IntEnum):
@@ -44,8 +45,13 @@ class Frame(NamedTuple):
     @property
     def share(self) -> Sequence[bytes]:
         """The payloads of a MSG frame that are this receiver's."""
-        _, start, step = codec.read_key(self.key)
+        _, start, step, _ = codec.read_key(self.key)
         return self.payloads[start::step] if step else self.payloads
+
+    @property
+    def checksum_adjustment(self) -> int:
+        """Only the kernel sets it."""
+        return codec.read_key(self.key)[3]
 
     def encode(self) -> bytes:
         return codec.encode(*self)

@@ -8,7 +8,8 @@ import sysconfig
 from pathlib import Path
 
 from subduct.errors import SubductError
-from subduct.toolchain import KernelError, compile_program
+from subduct_kernel.errors import KernelError
+from subduct_kernel.loader.toolchain import compile_program
 
 SLOTS = 1024  # The last slot counts every higher system call number too.
 

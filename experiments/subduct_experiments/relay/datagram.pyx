@@ -4,19 +4,8 @@ from libc.errno cimport EINTR, errno
 from libc.string cimport memcpy
 from posix.uio cimport iovec
 
-from subduct_experiments.generator.transports.frame_header cimport (
-    FRAME_MAX_BYTES,
-    FRAME_MSG,
-    FRAME_PUB,
-    frame_header,
-)
-from subduct_experiments.system.sockets cimport (
-    MSG_WAITFORONE,
-    mmsghdr,
-    recvmmsg,
-    sendmmsg,
-    sockaddr_in,
-)
+from subduct.core.base.linux cimport MSG_WAITFORONE, mmsghdr, recvmmsg, sendmmsg, sockaddr_in
+from subduct.core.protocol.frame cimport FRAME_MAX_BYTES, FRAME_PUB, address_to, frame_header
 
 import os
 
@@ -85,11 +74,10 @@ cdef class DatagramRelay:
         cdef int receiver
         if size < sizeof(frame_header) or header.kind != FRAME_PUB:
             return self.pass_to_python(index)
-        header.kind, header.secret_low = FRAME_MSG, 0
         for receiver in range(self.receiver_count):
             if self.queued == COPIES_OUT:
                 self.flush()
-            header.sid = receiver + 1
+            address_to(header, receiver + 1)
             self.headers[self.queued] = header[0]
             self.out_vectors[self.queued][1].iov_base = header + 1
             self.out_vectors[self.queued][1].iov_len = size - sizeof(frame_header)

@@ -6,8 +6,8 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memchr, memcmp, memcpy, memmove
 from posix.unistd cimport close
 
+from subduct.core.base.linux cimport MSG_DONTWAIT, MSG_NOSIGNAL, recv, send
 from subduct_experiments.generator.transports.endpoint cimport load_word, store_word
-from subduct_experiments.system.sockets cimport MSG_DONTWAIT, MSG_NOSIGNAL, recv, send
 
 import os
 import select

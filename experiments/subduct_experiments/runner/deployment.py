@@ -79,7 +79,7 @@ class Deployment:
         kernel_deliveries = costs.counters.get("kernel_deliveries")
         if outcome.seen_from_kernel not in (None, kernel_deliveries):
             raise RunError(
-                f"{outcome.seen_from_kernel} probes came back with a ballast, "
+                f"{outcome.seen_from_kernel} probes came back with a checksum adjustment, "
                 f"but the kernel counted {kernel_deliveries} deliveries"
             )
         if run.workload.change_rate:

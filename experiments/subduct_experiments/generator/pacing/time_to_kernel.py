@@ -137,7 +137,7 @@ class SubscriptionTimer:
             return True  # A second answer to a handshake frame that was repeated.
         if answer.subject != self._subject % answer.sid:
             raise RunError(f"the broker delivered {answer.subject!r} to sid {answer.sid}")
-        if any(answer.key[:2]):  # The checksum adjustment, which userspace leaves at zero.
+        if answer.checksum_adjustment:
             self._from_kernel += 1
             if answer.sid in self._subscribed_ns:
                 self._latency.record(now_ns - self._subscribed_ns.pop(answer.sid))

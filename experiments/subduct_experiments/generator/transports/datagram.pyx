@@ -1,9 +1,14 @@
 """Sends and checks frames on a connected UDP socket whose address the broker already knows."""
 
-from libc.stdint cimport int64_t, uint16_t, uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.stdint cimport int64_t, uint64_t
 from posix.uio cimport iovec
 
+from subduct.core.base.linux cimport MSG_DONTWAIT, mmsghdr, recvmmsg, sendmmsg
+from subduct.core.base.span cimport Span, equal, span, span_of
+from subduct.core.protocol.frame cimport (
+    FRAME_LENGTH_BYTES, FRAME_MAX_BYTES, FRAME_MSG, frame_header, frame_payloads, frame_size,
+    frame_subject, header_of, next_payload
+)
 from subduct_experiments.generator.recording.deliveries cimport MessageCounter
 from subduct_experiments.generator.transports.endpoint cimport (
     READ_BYTES,
@@ -14,20 +19,11 @@ from subduct_experiments.generator.transports.endpoint cimport (
     monotonic_ns,
     store_word,
 )
-from subduct_experiments.generator.transports.frame_header cimport (
-    FRAME_MAGIC,
-    FRAME_MAX_BYTES,
-    FRAME_MSG,
-    FRAME_VERSION,
-    frame_header,
-)
-from subduct_experiments.system.sockets cimport MSG_DONTWAIT, mmsghdr, recvmmsg, sendmmsg
 
 from subduct.frame import Frame
 from subduct_experiments.errors import RunError
 
 cdef enum:
-    LENGTH_BYTES = 2
     MAX_FRAMES_PER_CALL = 32
 
 
@@ -53,12 +49,14 @@ cdef class FrameSender(Sender):
 
     def __init__(self, int fd, bytes frame, int frames_per_call):
         cdef int index
-        payloads = Frame.decode(frame).payloads
-        self.fd, self.batch = fd, len(payloads)
+        cdef const frame_header *header = header_of(span_of(frame))
+        cdef const char *start = frame
+        cdef const char *cursor = frame_payloads(header)
+        cdef Span payload = next_payload(&cursor), subject = frame_subject(header)
+        self.fd, self.batch = fd, header.count
         self.capacity = self.batch * min(frames_per_call, MAX_FRAMES_PER_CALL)
-        self.stride = LENGTH_BYTES + len(payloads[0])
-        self.number_at = len(frame) - self.batch * self.stride + LENGTH_BYTES
-        self.suffix_at = sizeof(frame_header) + len(Frame.decode(frame).subject) - 1
+        self.number_at, self.stride = payload.at - start, FRAME_LENGTH_BYTES + payload.size
+        self.suffix_at = subject.at + subject.size - 1 - start
         self.suffixes[False] = frame[self.suffix_at]
         self.frames = bytearray(frame * MAX_FRAMES_PER_CALL)
         cdef char *data = self.frames
@@ -91,9 +89,9 @@ cdef class FrameSender(Sender):
 
 cdef class FrameReceiver(Receiver):
     cdef list owned
-    cdef const char *subjects[2]
+    cdef Span subjects[2]
     cdef bint is_member
-    cdef int64_t subject_size, payload_bytes, batch, slots
+    cdef int64_t payload_bytes, batch, slots
     cdef uint64_t sids[2]
     cdef mmsghdr messages[MAX_FRAMES_PER_CALL]
     cdef iovec vectors[MAX_FRAMES_PER_CALL]
@@ -110,7 +108,7 @@ cdef class FrameReceiver(Receiver):
         model = Frame.decode(frame)
         self.fd, self.buffer, self.counter, self.is_member = fd, buffer, counter, is_member
         self.batch, self.payload_bytes = len(model.payloads), len(model.payloads[0])
-        self.owned, self.subject_size = [], len(model.subject)
+        self.owned = []
         self.also_expect(model.subject, model.sid)
         self.subjects[False], self.sids[False] = self.subjects[True], self.sids[True]
         self.slots = min(READ_BYTES // FRAME_MAX_BYTES, MAX_FRAMES_PER_CALL)
@@ -124,7 +122,7 @@ cdef class FrameReceiver(Receiver):
 
     def also_expect(self, bytes subject not None, sid):
         self.owned.append(subject)
-        self.subjects[True], self.sids[True] = subject, sid
+        self.subjects[True], self.sids[True] = span_of(subject), sid
 
     cdef int read(self) except -1 nogil:
         # Asking for more frames than are under way would put a fruitless read into every sample.
@@ -141,32 +139,34 @@ cdef class FrameReceiver(Receiver):
         return True
 
     cdef int parse(self, const char *data, int64_t size, int64_t now_ns) except -1 nogil:
-        cdef const frame_header *header = <const frame_header *>data
-        cdef int64_t at = sizeof(frame_header), stride = LENGTH_BYTES + self.payload_bytes
+        cdef const frame_header *header = header_of(span(data, size))
+        cdef int64_t stride = FRAME_LENGTH_BYTES + self.payload_bytes
         cdef int64_t first = 0, count = 0, number, index
-        cdef const char *payload
-        cdef uint16_t length
-        if size < at or header.magic != FRAME_MAGIC or header.version != FRAME_VERSION:
+        cdef const char *cursor
+        cdef Span payload
+        if not header:
             return wrong_frame(data, size)
         if header.kind != FRAME_MSG and header.count == 0:
             return 0  # A second answer to a handshake frame that was repeated.
         cdef bint is_other = header.sid == self.sids[True]
+        cdef size_t payloads_size = header.count * self.payload_bytes
         if (
             header.kind != FRAME_MSG
             or header.sid != self.sids[is_other]
             or (header.share_step and not self.is_member)
-            or header.subject_len != self.subject_size
-            or size != at + self.subject_size + header.count * stride
-            or memcmp(data + at, self.subjects[is_other], self.subject_size) != 0
+            or header.reply_len
+            or <size_t>size != frame_size(header.subject_len, header.count, payloads_size)
+            or not equal(frame_subject(header), self.subjects[is_other])
         ):
             return wrong_frame(data, size)
-        at, index = at + self.subject_size, header.share_start
-        while index < header.count:
-            payload, index = data + at + index * stride, index + max(1, header.share_step)
-            memcpy(&length, payload, LENGTH_BYTES)
-            if length != stride - LENGTH_BYTES:
+        cdef const char *payloads = frame_payloads(header)
+        index = header.share_start
+        while index < header.count:  # All have one size, so a share's can be found by index.
+            cursor, index = payloads + index * stride, index + max(1, header.share_step)
+            payload = next_payload(&cursor)
+            if <int64_t>payload.size != self.payload_bytes:
                 return wrong_frame(data, size)
-            number = load_word(payload + LENGTH_BYTES)
+            number = load_word(payload.at)
             if number != first + count:
                 self.counter.add(first, count, now_ns)
                 first, count = number, 0

@@ -4,7 +4,7 @@ import contextlib
 import secrets
 import time
 
-from subduct.frame import Frame, Kind
+from subduct.frame import Frame, Kind, key_for_sid
 from subduct_experiments.errors import RunError
 from subduct_experiments.generator.recording.deliveries import MessageCounter
 from subduct_experiments.generator.transports.connection import (
@@ -166,7 +166,7 @@ class DatagramTransport(Transport):
     def _receiver_on(
         self, session: Session, subject: bytes, counter: MessageCounter, sid: int
     ) -> FrameReceiver:
-        template = self._frame(Kind.MSG, 0, bytes(4) + sid.to_bytes(8, "little"), subject)
+        template = self._frame(Kind.MSG, 0, key_for_sid(sid), subject)
         is_member = self.workload.queue_members > 0
         return FrameReceiver(session.socket.fileno(), self.buffer, counter, template, is_member)
 

@@ -5,6 +5,7 @@ from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 from libc.string cimport memchr, memcmp, memcpy
 
+from subduct.core.base.linux cimport MSG_DONTWAIT, MSG_NOSIGNAL, MSG_TRUNC, recv, send
 from subduct_experiments.generator.recording.deliveries cimport MessageCounter
 from subduct_experiments.generator.transports.endpoint cimport (
     NUMBER_BYTES,
@@ -16,7 +17,6 @@ from subduct_experiments.generator.transports.endpoint cimport (
     monotonic_ns,
     store_word,
 )
-from subduct_experiments.system.sockets cimport MSG_DONTWAIT, MSG_NOSIGNAL, MSG_TRUNC, recv, send
 
 from subduct_experiments.errors import Overload, RunError
 

@@ -35,6 +35,9 @@ cdef extern from "<sys/ioctl.h>" nogil:
 
 
 cdef extern from "<netinet/in.h>" nogil:
+    struct sockaddr_in:
+        pass
+
     struct sockaddr_in6:
         pass
 
@@ -44,6 +47,7 @@ cdef extern from "<sys/socket.h>" nogil:
         MSG_DONTWAIT
         MSG_NOSIGNAL
         MSG_TRUNC
+        MSG_WAITFORONE
         SHUT_WR
 
     struct msghdr:
@@ -60,6 +64,7 @@ cdef extern from "<sys/socket.h>" nogil:
         unsigned msg_len
 
     ssize_t recv(int fd, void* data, size_t size, int flags)
+    ssize_t send(int fd, const void* data, size_t size, int flags)
     ssize_t sendmsg(int fd, const msghdr* message, int flags)
     int shutdown(int fd, int how)
     int recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags, void* timeout)

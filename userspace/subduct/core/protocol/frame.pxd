@@ -38,6 +38,7 @@ cdef extern from "frame.h" nogil:
         uint32_t publisher
         uint32_t secret_low
         uint64_t secret_high
+        uint16_t checksum_adjustment
         uint8_t share_step
         uint8_t share_start
         uint64_t sid

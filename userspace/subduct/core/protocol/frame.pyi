@@ -23,8 +23,11 @@ def new_secret() -> bytes:
     secrets have the same checksum, the adjustment tells a receiver nothing about the secret.
     """
 
-def read_key(key: bytes) -> tuple[int, int, int]:
-    """The sid in the key of a MSG frame, and the start and the step of the receiver's share."""
+def read_key(key: bytes) -> tuple[int, int, int, int]:
+    """A MSG frame's sid, the start and step of its share, and its checksum adjustment."""
+
+def key_for_sid(sid: int) -> bytes:
+    """The key of a MSG frame as userspace sends it."""
 
 def encode(
     kind: int,

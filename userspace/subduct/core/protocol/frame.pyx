@@ -31,7 +31,13 @@ cdef void set_key(frame_header* header, bytes key) except *:
 def read_key(bytes key not None):
     cdef frame_header header
     set_key(&header, key)
-    return header.sid, header.share_start, header.share_step
+    return header.sid, header.share_start, header.share_step, header.checksum_adjustment
+
+
+def key_for_sid(uint64_t sid):
+    cdef frame_header header
+    address_to(&header, sid)
+    return frame_key(&header)[:FRAME_SECRET_BYTES]
 
 
 def encode(
