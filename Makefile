@@ -40,7 +40,7 @@ lint: test-setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@$(BIN)/cython-lint $(CYTHON)
-	PYTHONPATH=tests $(BIN)/lint-imports
+	PYTHONPATH=tests $(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 # RESULTS names a store to use in place of the sample. Jupyter is kept from asking the web for news.

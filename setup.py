@@ -31,8 +31,13 @@ DIRECTIVES = {
     "auto_pickle": False,
 }
 HEADERS = ["bpf/frame.h", "bpf/fence.h", *map(str, Path("userspace").rglob("*.h"))]
-# By default gcc leaves the cache lookup out of line, in the loop that every message passes.
-COMPILER_FLAGS = ["-O2", "-g0", "-fno-strict-aliasing", "--param=max-inline-insns-single=200"]
+COMPILER_FLAGS = [
+    *("-O2", "-g0", "-fno-strict-aliasing"),
+    # By default gcc leaves the cache lookup out of line, in the loop that every message passes.
+    "--param=max-inline-insns-single=200",
+    # Otherwise a change to one function can make its neighbour twice as slow.
+    "-falign-functions=64",
+]
 
 
 class BuildKeepingModules(build_ext):
