@@ -160,27 +160,27 @@ cdef class RequestCounter(MessageCounter):
     """The responder's counter, for which a request is received only once its reply has left."""
 
     cdef int64_t waiting[MAX_WAITING]
-    cdef int64_t received, answered
+    cdef int64_t arrived, answered
 
     def reset(self):
         MessageCounter.reset(self)
-        self.received = self.answered = 0
+        self.arrived = self.answered = 0
 
     cdef int accept(self, int64_t first, int64_t count, int64_t now_ns) except -1 nogil:
         cdef int64_t sequence
-        if self.received + count - self.answered > MAX_WAITING:
+        if self.arrived + count - self.answered > MAX_WAITING:
             return overflow()
         for sequence in range(first, first + count):
-            self.waiting[self.received % MAX_WAITING] = sequence
-            self.received += 1
+            self.waiting[self.arrived % MAX_WAITING] = sequence
+            self.arrived += 1
         return 0
 
     cdef int answer(self, Sender sender) except -1 nogil:
         cdef int64_t first, limit, count = 1
         sender.flush()
-        while count and self.answered < self.received:
+        while count and self.answered < self.arrived:
             first, count = self.waiting[self.answered % MAX_WAITING], 1
-            limit = min(sender.capacity, self.received - self.answered)
+            limit = min(sender.capacity, self.arrived - self.answered)
             while count < limit and self.waiting[(self.answered + count) % MAX_WAITING] == (
                 first + count
             ):

@@ -329,6 +329,15 @@ def test_the_window_counts_messages_that_others_have_overtaken(make_run):
     assert outcome.sent <= 17 * 6  # It writes the missing ones off only every 20 ms.
 
 
+def test_a_round_trip_awaits_nothing_once_every_reply_has_come(make_run):
+    run = make_run(kind="round_trip", rate=1000, drain_ms=2000)
+    with DirectTransport(("", 0), run).connected() as clients:
+        load = Load(clients, run.workload)
+        outcome = measure(load, 50)
+        assert clients.requests.received == outcome.received == outcome.sent == 50
+        assert load.drain(MS) is None
+
+
 def test_memory_does_not_grow_with_the_length_of_a_run(make_run):
     def resident_bytes():
         return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
