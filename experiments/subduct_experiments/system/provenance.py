@@ -22,6 +22,8 @@ def describe() -> dict[str, str]:
     """Returns the hashes of the code that a broker would start with now, and any known commit."""
     programs = _files("subduct_kernel.bpf", ".c", ".h")
     modules = [file for package in _PACKAGES for file in _files(package, ".py", ".so")]
+    # The programs' folder lies inside subduct_kernel in a wheel, but not in a checkout.
+    modules = [(name, path) for name, path in modules if not name.startswith("subduct_kernel/bpf/")]
     code = {"bpf_hash": _hash(programs), "build_hash": _hash(programs + modules)}
     commit = _commit_of_build(code["build_hash"])
     return code | {"commit": commit} if commit else code

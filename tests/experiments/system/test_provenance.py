@@ -78,6 +78,12 @@ def test_without_git_a_bench_resumes_only_with_the_same_programs_and_modules(
     assert (cut_short(bench)["bpf_hash"], benches(bench)) == (second["bpf_hash"], 3)
 
 
+def test_the_hashes_are_the_same_in_a_wheels_layout_and_in_a_checkouts(bench, active_checkout):
+    assert (active_checkout.folder / "kernel/subduct_kernel/bpf/__init__.py").exists()
+    theirs, ours = cut_short(bench), provenance.describe()
+    assert (theirs["bpf_hash"], theirs["build_hash"]) == (ours["bpf_hash"], ours["build_hash"])
+
+
 def test_a_bench_stores_its_commit_and_does_not_resume_at_another(bench, active_checkout):
     for number in 1, 2:
         commit = active_checkout.commit()
