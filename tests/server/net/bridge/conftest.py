@@ -23,8 +23,7 @@ class Rig:
         self.authority = authority
         self.settings = tls
         self.failures = []
-        self.bridge = Bridge()
-        self.bridge.start(self.failures.append)
+        self.bridge = Bridge(self.failures.append)
         self._pool = self.keep(concurrent.futures.ThreadPoolExecutor(4))
         stack.callback(self.bridge.stop)
         self.background = self._pool.submit

@@ -1,33 +1,29 @@
 """Holds the TLS contexts of the current settings, and starts the bridge on its first use."""
 
 from dataclasses import replace
+from ssl import SSLContext
 from typing import TYPE_CHECKING, NamedTuple
 
 from subduct.config.settings import Settings
+from subduct.config.tls_context import client_context, server_context
 from subduct.server.base.threads import OnFailure
 
 if TYPE_CHECKING:
-    from ssl import SSLContext
-
     from subduct.server.net.bridge import Bridge
 
 
 class TlsContexts(NamedTuple):
-    clients: "SSLContext | None" = None
-    websocket: "SSLContext | None" = None
-    monitoring: "SSLContext | None" = None
-    routes_in: "SSLContext | None" = None
-    routes_out: "SSLContext | None" = None
+    clients: SSLContext | None
+    websocket: SSLContext | None
+    monitoring: SSLContext | None
+    routes_in: SSLContext | None
+    routes_out: SSLContext | None
 
     @classmethod
     def of(cls, settings: Settings) -> "TlsContexts":
         """Reads the certificates anew. Raises SubductError."""
         websocket = settings.websocket and settings.websocket.tls
         cluster = settings.cluster and settings.cluster.tls
-        if not (settings.tls or websocket or cluster):
-            return cls()
-        from subduct.config.tls_context import client_context, server_context
-
         https = settings.tls if settings.monitoring and settings.monitoring.https else None
         return cls(
             server_context(settings.tls) if settings.tls else None,
@@ -48,9 +44,7 @@ class TlsTermination:
         if not self._bridge:
             from subduct.server.net.bridge import Bridge
 
-            bridge = Bridge()
-            bridge.start(self._on_failure)
-            self._bridge = bridge  # Set last, so that the next client retries a failed start.
+            self._bridge = Bridge(self._on_failure)  # If this fails, the next client tries again.
         return self._bridge
 
     def stop(self) -> None:

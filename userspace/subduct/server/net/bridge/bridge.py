@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import socket
 import ssl
-import threading
 from collections.abc import Callable
-from typing import NamedTuple
+from concurrent.futures import Future
 
 from subduct.config.settings import Tls, WebSocket
 from subduct.server.base.threads import OnFailure, start_thread
@@ -19,29 +18,22 @@ from subduct.server.net.certificates import TlsState
 PAIR_BUFFER_BYTES = 512 << 10
 """The send buffer of each end of a pair. The kernel doubles it, within net.core.wmem_max."""
 
-
-class Unwrapped(NamedTuple):
-    plain: socket.socket
-    tls_state: TlsState | None
+Unwrapped = tuple[socket.socket, TlsState | None]
+"""The socket for the core, and what the TLS handshake proved, if there was one."""
 
 
 class Bridge:
     """`tls` and `websocket` take ownership of the connection, and raise HandshakeError."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_failure: OnFailure) -> None:
         self._buffers = SharedBuffers()
-        self._loop: BridgeLoop | None = None
-        self._thread: threading.Thread | None = None
-
-    def start(self, on_failure: OnFailure) -> None:
         self._loop = BridgeLoop()
         self._thread = start_thread("bridge", self._loop.run, on_failure)
 
     def stop(self) -> None:
         """Lets what the core has already written drain, for a second at most."""
-        if self._loop is not None and self._thread is not None:
-            self._loop.stop()
-            self._thread.join()
+        self._loop.stop()
+        self._thread.join()
 
     async def tls(
         self,
@@ -75,18 +67,8 @@ class Bridge:
     async def _open(
         self, connection: socket.socket, layers: Callable[[], Layer], timeout_s: float
     ) -> Unwrapped:
-        loop = asyncio.get_running_loop()
-        outcome: asyncio.Future[TlsState | HandshakeError | None] = loop.create_future()
-
-        def resolve(result: TlsState | HandshakeError | None) -> None:
-            if not outcome.done():
-                outcome.set_result(result)
-
-        def on_handshake(result: TlsState | HandshakeError | None) -> None:
-            # The loop may have closed, and then nobody is waiting.
-            with contextlib.suppress(RuntimeError):
-                loop.call_soon_threadsafe(resolve, result)
-
+        outcome = Future[TlsState | HandshakeError | None]()
+        outcome.set_running_or_notify_cancel()  # The thread may set it even after a cancellation.
         with contextlib.ExitStack() as undo:
             undo.enter_context(connection)
             try:
@@ -95,12 +77,12 @@ class Bridge:
                 _tune(connection, plain, ours)
             except (OSError, ValueError) as error:
                 raise HandshakeError(str(error)) from None
-            tunnel = Tunnel(connection, ours, layer, timeout_s, on_handshake)
-            if self._loop is None or not self._loop.add(tunnel):
+            tunnel = Tunnel(connection, ours, layer, timeout_s, outcome.set_result)
+            if not self._loop.add(tunnel):
                 raise HandshakeError("the server is shutting down")
             undo.pop_all()
         try:
-            result = await outcome
+            result = await asyncio.wrap_future(outcome)
             if isinstance(result, HandshakeError):
                 # Raise a copy. The original would form a cycle with this frame, through its
                 # traceback, and keep the TLS session's buffers until a full collection.
@@ -109,7 +91,7 @@ class Bridge:
             # This is also how the thread learns of a cancellation.
             plain.close()
             raise
-        return Unwrapped(plain, result)
+        return plain, result
 
 
 def _tune(connection: socket.socket, *pair: socket.socket) -> None:

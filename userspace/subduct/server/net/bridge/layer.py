@@ -22,6 +22,7 @@ class Layer(ABC):
     """Input is held back: `unwrap` has more to give without being fed."""
     fault = ""
     tls_state: TlsState | None = None
+    _replies = b""
 
     @abstractmethod
     def unwrap(self, data: Bytes) -> Bytes:
@@ -32,12 +33,13 @@ class Layer(ABC):
         """What to send the peer, so that it gets these plain bytes."""
 
     @abstractmethod
-    def replies(self) -> Bytes:
-        """What the protocol itself has to send. To be taken after each `unwrap`."""
-
-    @abstractmethod
     def close_bytes(self) -> Bytes:
         """The last bytes to send."""
+
+    def replies(self) -> Bytes:
+        """What the protocol itself has to send. To be taken after each `unwrap`."""
+        replies, self._replies = self._replies, b""
+        return replies
 
     def fail(self, fault: str) -> None:
         self.ended = True

@@ -40,17 +40,13 @@ class TlsLayer(Layer):
     ) -> None:
         self._buffers = buffers
         self._pinned = pinned
-        self._replies = b""
         self._session = context.wrap_bio(
             buffers.incoming, buffers.outgoing, server_hostname is None, server_hostname
         )
 
     def unwrap(self, data: Bytes) -> Bytes:
-        incoming, outgoing, plain = (
-            self._buffers.incoming,
-            self._buffers.outgoing,
-            self._buffers.plain,
-        )
+        buffers = self._buffers
+        incoming, outgoing, plain = buffers.incoming, buffers.outgoing, buffers.plain
         size, read = 0, self._session.read
         try:
             # Loop once even with no data, since a TLS client begins the handshake unprompted.
@@ -96,10 +92,6 @@ class TlsLayer(Layer):
         finally:
             wrapped = self._buffers.outgoing.read()
         return wrapped
-
-    def replies(self) -> Bytes:
-        replies, self._replies = self._replies, b""
-        return replies
 
     def close_bytes(self) -> Bytes:
         if self.fault or not self.established:

@@ -7,6 +7,7 @@ import sys
 import termios
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from select import EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLRDHUP
 
 from subduct.server.base.logs import log
@@ -26,19 +27,17 @@ _BROKEN = EPOLLERR | EPOLLHUP
 OnHandshake = Callable[[TlsState | HandshakeError | None], None]
 
 
+@dataclass(slots=True, eq=False)
 class BufferedSocket:
     """One of a tunnel's two sockets, with the bytes that wait to be sent on it."""
 
-    __slots__ = ("backlog", "is_read_closed", "is_write_closed", "sent", "socket", "watched")
-
-    def __init__(self, sock: socket.socket) -> None:
-        self.socket = sock
-        self.backlog = bytearray()
-        self.sent = 0
-        self.is_read_closed = False
-        self.is_write_closed = False
-        self.watched = 0
-        """The epoll events for which the socket is registered."""
+    socket: socket.socket
+    backlog: bytearray = field(default_factory=bytearray)
+    sent: int = 0
+    is_read_closed: bool = False
+    is_write_closed: bool = False
+    watched: int = 0
+    """The epoll events for which the socket is registered."""
 
     def receive(self, buffer: memoryview) -> memoryview:
         try:

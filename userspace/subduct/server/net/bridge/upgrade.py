@@ -1,7 +1,6 @@
 """Accepts or refuses the HTTP request that opens a WebSocket, as nats-server does."""
 
 from http import HTTPStatus
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from websockets.datastructures import Headers
@@ -30,13 +29,11 @@ class UpgradeError(Exception):
         self.response = Response(status.value, status.phrase, Headers(fields)).serialize() + body
 
 
-class Upgrade(NamedTuple):
-    response: bytes
-    deflate: bool
+def answer_upgrade(request: bytes, settings: WebSocket, *, secure: bool) -> tuple[bytes, bool]:
+    """Returns the response, and whether messages may be compressed. Raises UpgradeError.
 
-
-def answer_upgrade(request: bytes, settings: WebSocket, *, secure: bool) -> Upgrade:
-    """Takes the request without its empty last line. Raises UpgradeError."""
+    The request comes without its empty last line.
+    """
     method, path, fields = _parse(request)
     if method != "GET":
         raise UpgradeError(HTTPStatus.METHOD_NOT_ALLOWED, "request method must be GET")
@@ -63,7 +60,7 @@ def answer_upgrade(request: bytes, settings: WebSocket, *, secure: bool) -> Upgr
     )
     if deflate:
         answer["Sec-WebSocket-Extensions"] = _DEFLATE
-    return Upgrade(Response(101, "Switching Protocols", answer).serialize(), deflate)
+    return Response(101, "Switching Protocols", answer).serialize(), deflate
 
 
 def _parse(request: bytes) -> tuple[str, str, _Fields]:

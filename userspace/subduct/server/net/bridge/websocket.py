@@ -37,7 +37,6 @@ class WebSocketLayer(Layer):
         self._secure = secure
         self._may_deflate = False
         self._held = b""
-        self._replies = b""
         self._close = Close(CloseCode.NORMAL_CLOSURE, "").serialize()
         self._in_message = False
         self._is_final = False
@@ -192,10 +191,6 @@ class WebSocketLayer(Layer):
         deflated = deflater.compress(data) + deflater.flush(zlib.Z_SYNC_FLUSH)
         frame = Frame(Opcode.BINARY, deflated.removesuffix(_DEFLATE_TAIL)).serialize(mask=False)
         return bytes([frame[0] | _DEFLATED]) + frame[1:]
-
-    def replies(self) -> Bytes:
-        replies, self._replies = self._replies, b""
-        return replies
 
     def close_bytes(self) -> Bytes:
         return Frame(Opcode.CLOSE, self._close).serialize(mask=False) if self.established else b""
