@@ -25,9 +25,8 @@ def _is_private(path: Path, status: os.stat_result) -> bool:
         group = grp.getgrgid(status.st_gid)
     except KeyError:
         return False
-    return group.gr_name in ("root", user_name(status.st_uid)) and set(group.gr_mem) <= {
-        group.gr_name
-    }
+    has_no_other_member = set(group.gr_mem) <= {group.gr_name}
+    return has_no_other_member and group.gr_name in ("root", user_name(status.st_uid))
 
 
 def _check(path: Path, status: os.stat_result) -> None:

@@ -1,7 +1,6 @@
 """``subduct serve``: loads the configuration and runs the daemon, or checks or signals one."""
 
 import sys
-from functools import partial
 from pathlib import Path
 
 from subduct import __version__
@@ -58,13 +57,11 @@ def _check_or_run(line: CommandLine) -> int:
         return 0
     from subduct.server import daemon
 
-    daemon.run(settings, partial(_reload_settings, file, line) if file else None)
+    def reload() -> Settings:
+        if file and (file.is_fifo() or file.is_char_device()):
+            # It would now be empty, and so drop every login.
+            raise SubductError(f"cannot read {file} again: it is not a regular file")
+        return load(file, line.settings).settings
+
+    daemon.run(settings, reload if file else None)
     return 0
-
-
-def _reload_settings(file: Path, line: CommandLine) -> Settings:
-    from subduct.config.load import load
-
-    if file.is_fifo() or file.is_char_device():  # It would now be empty, and so drop every login.
-        raise SubductError(f"cannot read {file} again: it is not a regular file")
-    return load(file, line.settings).settings

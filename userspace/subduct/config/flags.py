@@ -4,6 +4,7 @@ They are in Go's manner, which argparse cannot read: one dash or two, and -switc
 """
 
 import re
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -169,8 +170,6 @@ def dashed(name: str) -> str:
 
 
 def usage(epilog: str) -> str:
-    import textwrap
-
     lines = [
         "usage: subduct serve [FLAG ...]",
         "",

@@ -133,7 +133,6 @@ class Settings:
     client_advertise: str = ""
     limits: Limits = field(default_factory=Limits)
     max_connections: int = 65536
-    max_closed_clients: int = 10_000
     ping_interval_s: float = 120
     max_pings_out: int = 2
     lame_duck_s: float = 120

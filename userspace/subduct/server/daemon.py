@@ -92,10 +92,10 @@ class Daemon:
         if listeners.monitoring:
             from subduct.server.monitoring.http_server import serve_monitoring  # A slow import.
 
-            monitoring = serve_monitoring(listeners.monitoring, broker)
+            monitoring = serve_monitoring(listeners.monitoring, broker, self._fail)
         # Nothing slow may follow: from here on clients connect, as do launchers that see the files.
         listeners.listen()
-        parts.enter_context(readiness.run_files(settings, listeners))
+        readiness.write_run_files(settings, listeners, parts)
         self._loop.add_reader(broker.router.client_eventfd, broker.dispatcher.dispatch)
         parts.callback(self._loop.remove_reader, broker.router.client_eventfd)
         parts.push_async_callback(self._close_connections)

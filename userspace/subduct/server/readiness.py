@@ -1,11 +1,10 @@
 """Tells launchers that the daemon is up: by log lines, a pid file, a ports file and systemd."""
 
-import contextlib
 import ipaddress
 import json
 import os
 import socket
-from collections.abc import Iterator
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from subduct import __version__
@@ -21,12 +20,11 @@ from subduct.trusted_paths import trusted
 def notify_systemd(state: str) -> None:
     if address := os.environ.get("NOTIFY_SOCKET"):
         address = "\0" + address[1:] if address.startswith("@") else address
-        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
             sock.sendto(state.encode(), socket.MSG_DONTWAIT, address)
 
 
-@contextlib.contextmanager
-def _file_while_running(path: Path, text: str) -> Iterator[None]:
+def _write_run_file(path: Path, text: str, undo: AsyncExitStack) -> None:
     try:
         trusted(path.parent)
         if path.exists() and not path.is_file():
@@ -36,24 +34,21 @@ def _file_while_running(path: Path, text: str) -> Iterator[None]:
             file.write(text)
     except OSError as error:
         raise SubductError(f"cannot write {path}: {cause_of(error)}") from None
-    try:
-        yield
-    finally:
-        with contextlib.suppress(OSError):
+
+    @undo.callback
+    def remove() -> None:
+        with suppress(OSError):
             if path.read_text() == text:  # If not, a successor has taken it over.
                 path.unlink()
 
 
-@contextlib.contextmanager
-def run_files(settings: Settings, listeners: Listeners) -> Iterator[None]:
-    with contextlib.ExitStack() as files:
-        if settings.pid_file:
-            files.enter_context(_file_while_running(settings.pid_file, str(os.getpid())))
-        if settings.ports_file_dir:
-            path = settings.ports_file_dir / f"subduct_{os.getpid()}.ports"
-            listed = {name: [url] for name, url in listeners.urls(settings).items()}
-            files.enter_context(_file_while_running(path, json.dumps(listed)))
-        yield
+def write_run_files(settings: Settings, listeners: Listeners, undo: AsyncExitStack) -> None:
+    if settings.pid_file:
+        _write_run_file(settings.pid_file, str(os.getpid()), undo)
+    if settings.ports_file_dir:
+        path = settings.ports_file_dir / f"subduct_{os.getpid()}.ports"
+        listed = {name: [url] for name, url in listeners.urls(settings).items()}
+        _write_run_file(path, json.dumps(listed), undo)
 
 
 def _is_exposed(listener: socket.socket) -> bool:

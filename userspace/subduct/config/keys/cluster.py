@@ -14,10 +14,7 @@ KEYS = key_table(
     *unsupported.spellings(unsupported.CLUSTER),
 )
 AUTHORIZATION_KEYS = key_table(
-    *LOGIN_KEYS,
-    "timeout",
-    "token",
-    "users",
+    *(*LOGIN_KEYS, "timeout", "token", "users"),
     *unsupported.spellings(unsupported.CLUSTER_AUTHORIZATION),
 )
 

@@ -186,9 +186,9 @@ class Authenticator:
         if self._maps_certificates:
             if not (user := self._named_by_certificate(tls)):
                 raise violation("the certificate names no user")
-        elif self.guest and not (given.user or given.password or given.token):
-            return self.guest
         elif not (given.user or given.password or given.token):
+            if self.guest:
+                return self.guest
             raise violation("no login was given")
         else:
             user = self._by_name.get(given.user)

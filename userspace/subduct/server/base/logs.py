@@ -1,4 +1,4 @@
-"""The log: its lines have nats-server's format, and go to stderr, a file or syslog."""
+"""The log, on stderr, in a file or in syslog. Launchers rely on its format being nats-server's."""
 
 import contextlib
 import json
@@ -20,6 +20,7 @@ from subduct.trusted_paths import trusted
 log = logging.getLogger("subduct")
 
 TRACE = 5
+TIME_FORMAT = "%Y/%m/%d %H:%M:%S.%f "
 LABELS = {TRACE: "TRC", logging.DEBUG: "DBG", logging.INFO: "INF", logging.WARNING: "WRN"}
 # Characters that could begin a line of its own, move a terminal's cursor, or turn the text around.
 UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -33,15 +34,11 @@ def quoted(text: str | bytes) -> str:
 
 
 class _Formatter(logging.Formatter):
-    def __init__(self, *, times: bool) -> None:
-        super().__init__()
-        self._times = times
-
     def format(self, record: logging.LogRecord) -> str:
-        when = datetime.fromtimestamp(record.created).strftime("%Y/%m/%d %H:%M:%S.%f ")
+        when = datetime.fromtimestamp(record.created).strftime(self.datefmt or "")
         text = UNSAFE.sub(lambda found: ascii(found[0])[1:-1], record.getMessage())
         label = LABELS.get(record.levelno, "ERR")
-        return f"[{record.process}] {when * self._times}[{label}] {text}"
+        return f"[{record.process}] {when}[{label}] {text}"
 
 
 def keep_standard_error() -> None:
@@ -126,7 +123,8 @@ def open_log(settings: Logging) -> logging.Handler:
     except OSError as error:
         place = settings.file or settings.remote_syslog or "syslog"
         raise SubductError(f"cannot log to {place}: {cause_of(error)}") from None
-    handler.setFormatter(_Formatter(times=settings.times and not to_syslog))
+    has_times = settings.times and not to_syslog
+    handler.setFormatter(_Formatter(datefmt=TIME_FORMAT if has_times else ""))
     return handler
 
 

@@ -37,6 +37,11 @@ def overload(why: str) -> Refusal:
     return Refusal(why, "Maximum Connections Exceeded", error="maximum connections exceeded")
 
 
+def omitempty(**fields: Any) -> dict[str, Any]:
+    """Leaves out the empty fields, as Go's `omitempty` does."""
+    return {name: value for name, value in fields.items() if value}
+
+
 def json_line(verb: str, fields: Mapping[str, Any]) -> bytes:
     return f"{verb} {json.dumps(fields, separators=(',', ':'))}\r\n".encode()
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from subduct import __version__, frame
 from subduct.config.settings import Settings, Tls
-from subduct.server.base.protocol import Transport
+from subduct.server.base.protocol import Transport, omitempty
 
 # Clients choose features by the version in INFO, so it names the nats-server whose core we match.
 NATS_VERSION = "2.9.10"
@@ -19,8 +19,6 @@ RUNTIME = f"python{platform.python_version()}"
 
 def advertised(address: str, host: str, port: int) -> tuple[str, int]:
     """The configured address to advertise, with ``host`` and ``port`` for what it leaves out."""
-    if not address:
-        return host, port
     parts = urlsplit(f"//{address}")
     return parts.hostname or host, parts.port or port
 
@@ -47,7 +45,7 @@ class ServerInfo:
 
     def common_fields(self) -> dict[str, Any]:
         """The fields of INFO that clients and routes both get."""
-        fields = {
+        return {
             "server_id": self.id,
             "server_name": self.name,
             "version": NATS_VERSION,
@@ -55,13 +53,9 @@ class ServerInfo:
             "headers": True,
             "max_payload": self.settings.limits.max_payload,
             "subduct_version": __version__,
-        }
-        extras = {
-            "cluster": self.cluster,
-            "cluster_dynamic": self.cluster_is_dynamic,
-            "ldm": self.is_lame_duck,
-        }
-        return fields | {key: value for key, value in extras.items() if value}
+        } | omitempty(
+            cluster=self.cluster, cluster_dynamic=self.cluster_is_dynamic, ldm=self.is_lame_duck
+        )
 
     def has_datagrams(self, transport: Transport) -> bool:
         return transport is Transport.TCP and self.settings.offers_datagrams
@@ -79,16 +73,15 @@ class ServerInfo:
         host, port = self.advertised_address(transport)
         tls = tls_of(self.settings, transport)
         is_optional = transport is Transport.TCP and self.settings.allow_non_tls
-        extras = {
-            "client_ip": ip,
-            "auth_required": auth_required,
-            "tls_required": bool(tls) and not is_optional,
-            "tls_available": bool(tls) and is_optional,
-            "tls_verify": bool(tls and (tls.verify or tls.map_users)),
-            "nonce": nonce,
-            "connect_urls": self.connect_urls.get(transport),
-            "subduct_datagram": self.has_datagrams(transport)
-            and {"version": frame.VERSION, "port": self.port},
-        }
+        datagrams = {"version": frame.VERSION, "port": self.port}
         fields = self.common_fields() | {"proto": 1, "host": host, "port": port, "client_id": cid}
-        return fields | {key: value for key, value in extras.items() if value}
+        return fields | omitempty(
+            client_ip=ip,
+            auth_required=auth_required,
+            tls_required=tls and not is_optional,
+            tls_available=tls and is_optional,
+            tls_verify=tls and (tls.verify or tls.map_users),
+            nonce=nonce,
+            connect_urls=self.connect_urls.get(transport),
+            subduct_datagram=self.has_datagrams(transport) and datagrams,
+        )

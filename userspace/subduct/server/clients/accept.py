@@ -120,16 +120,12 @@ class ClientAcceptor:
         return plain
 
 
-def _raise_file_limit() -> int:
+def _max_client_files(settings: Settings) -> int:
+    """Raises the limit on descriptors. Returns how many the daemon can leave to the clients."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-
-
-def _max_client_files(settings: Settings) -> int:
-    """How many descriptors the clients may take up, after what the daemon itself needs."""
-    limit = _raise_file_limit()
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     services = bool(settings.cluster) + bool(settings.monitoring)
     kept = OWN_FILES + FILES_PER_WORKER * settings.workers
     return max(1, limit - kept - services * min(FILES_PER_SERVICE, limit // 16))

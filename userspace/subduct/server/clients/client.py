@@ -27,6 +27,8 @@ from subduct.server.workers.connection import CLOSE_REASONS, Connection, Connect
 from subduct.server.workers.dispatcher import EventDispatcher
 
 NONCE_BYTES = 11
+MAX_CLOSED_CLIENTS = 10_000  # How many /connz remembers.
+NO_STATS = ConnectionStats(0, 0, 0, 0, 0, 0, 0, 0, b"")  # For a client that the core never had.
 TOO_MANY = protocol.overload("maximum connections exceeded")
 AUTH_TIMEOUT = protocol_error("Authentication Timeout", "Authentication Timeout")
 CONNECT_TYPES = {
@@ -132,11 +134,11 @@ class Client(Connection):
         return f"{self} - {self.user_label}" if is_named else str(self)
 
 
-class ClosedClient(NamedTuple):
+class ClientStats(NamedTuple):
     client: Client
-    stats: ConnectionStats | None
-    """None if the client never got past its handshake."""
-    stopped: float
+    stats: ConnectionStats
+    stopped: float = 0
+    """When the connection closed, or 0 if it is open."""
 
 
 class Clients(Connections[Client]):
@@ -153,7 +155,7 @@ class Clients(Connections[Client]):
         self._retired: list[CompiledPermissions | None] = []
         """Compiled permissions that no client has now, but that a worker may still be reading."""
         self.authenticators = self._make_authenticators()
-        self.closed = collections.deque[ClosedClient](maxlen=server.settings.max_closed_clients)
+        self.closed = collections.deque[ClientStats](maxlen=MAX_CLOSED_CLIENTS)
         self.total = 0
         self.files = 0
 
@@ -247,7 +249,7 @@ class Clients(Connections[Client]):
 
     def _open_session(self, client: Client, user: User) -> None:
         assert client.endpoints, "only TCP clients are offered datagrams"
-        session = client.session = self._sessions.open(
+        session = client.session = Session(
             client.id, client.endpoints, client.connect.options.echo, user.permissions.publish
         )
         fields = session.info_fields | {"can_offload": bool(self._server.settings.interfaces)}
@@ -271,9 +273,7 @@ class Clients(Connections[Client]):
 
     async def reload(self) -> None:
         """Holds every client to the server's new settings. Returns once the workers have obeyed."""
-        settings = self._server.settings
-        self.closed = collections.deque(self.closed, settings.max_closed_clients)
-        for client in list(self.by_id.values())[settings.max_connections :]:
+        for client in list(self.by_id.values())[self._server.settings.max_connections :]:
             self.close(client, TOO_MANY)
         self.authenticators = self._make_authenticators()
         # All at once, so that no client waits for another's password to be hashed.
@@ -328,13 +328,13 @@ class Clients(Connections[Client]):
     def discard(self, client: Client) -> None:
         """Forgets a client that never reached the core."""
         self._dispatcher.release(client.id)
-        self._forget(client, None, client.close_reason or "Server Shutdown")
+        self._forget(client, NO_STATS, client.close_reason or "Server Shutdown")
 
     def _on_closed(self, client: Client, reason: Reason, stats: ConnectionStats) -> None:
         our_reason = reason is Reason.CONTROL_PLANE and client.close_reason
         self._forget(client, stats, our_reason or CLOSE_REASONS[reason])
 
-    def _forget(self, client: Client, stats: ConnectionStats | None, reason: str) -> None:
+    def _forget(self, client: Client, stats: ConnectionStats, reason: str) -> None:
         del self.by_id[client.id]
         self.files -= client.files
         if client.session:
@@ -345,4 +345,4 @@ class Clients(Connections[Client]):
         client.auth_timer = client.task = client.session = None
         client.close_reason = reason
         log.debug("%s - Client connection closed: %s", client, reason)
-        self.closed.append(ClosedClient(client, stats, time.time()))
+        self.closed.append(ClientStats(client, stats, time.time()))

@@ -17,7 +17,7 @@ from subduct.server.base.logs import log, quoted
 from subduct.server.base.protocol import Refusal, json_line, protocol_error, read_fields
 from subduct.server.base.server_info import ServerInfo
 from subduct.server.cluster.node import Address, Login, Node, parse_route_url
-from subduct.server.cluster.routes import Route
+from subduct.server.cluster.routes import Route, Routes
 from subduct.server.cluster.solicit import Target, WrongNode, connect, describe_error
 from subduct.server.net.bridge import HandshakeError
 from subduct.server.net.sockets import move_socket, peek
@@ -107,11 +107,12 @@ class NameMismatch(Refusal):
 class LocalNode(Protocol):
     """What a handshake needs of ``Membership``."""
 
+    routes: Routes
+
     @property
     def settings(self) -> Cluster: ...
     def info(self) -> bytes: ...
     def agree_on_name(self, node: Node) -> None: ...
-    def route_to(self, node: str) -> Route | None: ...
     async def is_login_valid(self, login: Login) -> bool: ...
     def add(
         self, plain: socket.socket, node: Node, peer: Address, login: Login | None
@@ -217,7 +218,7 @@ class Handshakes:
         INFO is read first, so that no login goes to the wrong node, and duplicate routes are rare.
         """
         local = self._local
-        if route := local.route_to(target.node):
+        if route := local.routes.by_node.get(target.node):
             return route
         login = target.login or Login(local.settings.user, local.settings.password)
         prefers_ipv6 = ":" in local.settings.host
@@ -230,7 +231,7 @@ class Handshakes:
                     raise WrongNode("it is this node")
                 if target.node and node.id != target.node:
                     raise WrongNode("another node has that address now")
-                if not (route := local.route_to(node.id)):
+                if not (route := local.routes.by_node.get(node.id)):
                     try:
                         local.agree_on_name(node)
                     finally:  # Send even if the names differ, so that the other node logs it too.

@@ -153,12 +153,9 @@ class Membership:
             and await self._passwords.match(password, login.password, is_recheck=is_recheck)
         )
 
-    def route_to(self, node: str) -> Route | None:
-        return self.routes.by_node.get(node)
-
     def add(self, plain: socket.socket, node: Node, peer: Address, login: Login | None) -> Route:
         """As in nats-server, the first route to a node stays. Returns that one."""
-        if route := self.route_to(node.id):
+        if route := self.routes.by_node.get(node.id):
             log.debug("%s - Duplicate Route to %s", peer, quoted(node.name))
             self.routes.send(route, b"PING\r\n")  # This shows whether the old route is dead.
             return route

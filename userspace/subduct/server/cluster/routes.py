@@ -14,8 +14,6 @@ from subduct.server.cluster.node import Address, Login, Node
 from subduct.server.workers.connection import CLOSE_REASONS, Connection, Connections
 from subduct.server.workers.dispatcher import EventDispatcher
 
-MAX_PING_INTERVAL_S = 30
-
 
 @dataclass(slots=True, eq=False)
 class Route(Connection):
@@ -32,6 +30,8 @@ class Route(Connection):
 
 
 class Routes(Connections[Route]):
+    max_ping_interval_s = 30
+
     def __init__(
         self,
         server: ServerInfo,
@@ -55,9 +55,6 @@ class Routes(Connections[Route]):
 
     def send(self, route: Route, line: bytes) -> None:
         self._pool.worker_of(route.id).send(route.id, line)
-
-    def _ping_interval_s(self) -> float:
-        return min(super()._ping_interval_s(), MAX_PING_INTERVAL_S)
 
     def _on_event(self, route: Route, event: events.ConnectionEvent) -> None:
         match event:

@@ -9,6 +9,7 @@ import secrets
 import socket
 import struct
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 
 from subduct import frame
 from subduct.core import events
@@ -26,22 +27,18 @@ KERNEL_TIMEOUT_S = 0.05
 MIN_FRAME_BYTES = len(frame.Frame(frame.Kind.PUB, subject=b"a", payloads=[b""]).encode())
 
 
+@dataclass(eq=False, repr=False)
 class Session:
-    def __init__(
-        self,
-        client: int,
-        endpoints: Endpoints,
-        udp: socket.socket,
-        echo: bool,
-        publish_rules: Rules,
-    ) -> None:
-        self.client, self.endpoints, self._udp = client, endpoints, udp
-        self.echo, self.publish_rules = echo, publish_rules
-        self.secret = frame.new_secret()
-        self.port: int | None = None
-        """The client's UDP port, once it is proven."""
-        self.counter_slot = 0
-        self._cookies: dict[int, int] = {}  # By port. The core bounds the number of handshakes.
+    client: int
+    endpoints: Endpoints
+    echo: bool
+    publish_rules: Rules
+    secret: bytes = field(default_factory=frame.new_secret)
+    port: int | None = None
+    """The client's UDP port, once it is proven."""
+    counter_slot: int = 0
+    _cookies: dict[int, int] = field(default_factory=dict)
+    """By port. The core bounds the number of handshakes."""
 
     @property
     def info_fields(self) -> dict[str, int | str]:
@@ -70,7 +67,7 @@ class Session:
         port = int.from_bytes(source[2:4])
         return port if host == self.endpoints.peer.packed and self.port in (None, port) else None
 
-    def challenge(self, source: bytes) -> bool:
+    def challenge(self, udp: socket.socket, source: bytes) -> bool:
         """Answers a HELLO. Returns False if it came from the wrong address."""
         port = self._port_of(source)
         if port is None:
@@ -81,7 +78,7 @@ class Session:
         if self.endpoints.peer.version == 6:
             target += (0, self.endpoints.scope)
         with contextlib.suppress(OSError):  # As if it were lost: the client tries again.
-            self._udp.sendmsg([answer], [self._source()], 0, target)
+            udp.sendmsg([answer], [self._source()], 0, target)
         return True
 
     def prove(self, source: bytes, cookie: int) -> bool:
@@ -100,13 +97,10 @@ class Sessions:
         self._bindings: set[asyncio.Task[None]] = set()
         self.failed_handshakes = 0
 
-    def open(self, client: int, endpoints: Endpoints, echo: bool, publish_rules: Rules) -> Session:
-        return Session(client, endpoints, self._udp, echo, publish_rules)
-
     def on_handshake(self, session: Session, event: events.Handshake) -> None:
         session.counter_slot = event.counter_slot
         if event.kind == frame.Kind.HELLO:
-            self.failed_handshakes += not session.challenge(event.source)
+            self.failed_handshakes += not session.challenge(self._udp, event.source)
         elif session.prove(event.source, event.cookie):
             stored = asyncio.wrap_future(self._tell_kernel(session))
             binding = asyncio.create_task(self._bind(session, event.source, stored))

@@ -1,28 +1,19 @@
 """/connz: the clients, open and closed."""
 
+import itertools
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from subduct.core.events import ConnectionStats
-from subduct.server.base.protocol import Transport
+from subduct.server.base.protocol import Transport, omitempty
 from subduct.server.broker import Broker
-from subduct.server.clients.client import Client
+from subduct.server.clients.client import NO_STATS, Client, ClientStats
 from subduct.server.monitoring import subscriptions
-from subduct.server.monitoring.formats import (
-    Page,
-    omitempty,
-    page_header,
-    rfc3339,
-    rtt_text,
-    uptime,
-)
+from subduct.server.monitoring.formats import Page, page_header, rfc3339, rtt_text, uptime
 from subduct.server.monitoring.query import BadQuery, Query
 from subduct.server.monitoring.subscriptions import ListMode, fetch_lists, list_field, slices
 from subduct.server.workers.connection import Connection
-
-# For a connection that has not reached the core.
-NO_STATS = ConnectionStats(0, 0, 0, 0, 0, 0, 0, 0, b"")
 
 
 class Clock:
@@ -53,18 +44,11 @@ def connection_fields(of: Connection, stats: ConnectionStats, until: float, cloc
     }
 
 
-class Row(NamedTuple):
-    client: Client
-    stats: ConnectionStats
-    stopped: float = 0
-    reason: str = ""
-
-
-def _last(row: Row, clock: Clock) -> float:
+def _last(row: ClientStats, clock: Clock) -> float:
     return clock.last_activity(row.client.started, row.stats)
 
 
-SORTS: dict[str, Callable[[Row, Clock], Any]] = {
+SORTS: dict[str, Callable[[ClientStats, Clock], Any]] = {
     "cid": lambda row, _: row.client.id,
     "start": lambda row, _: row.client.started,
     "subs": lambda row, _: -row.stats.subscriptions,
@@ -78,7 +62,7 @@ SORTS: dict[str, Callable[[Row, Clock], Any]] = {
     "uptime": lambda row, clock: (row.stopped or clock.now) - row.client.started,
     "rtt": lambda row, _: -row.client.rtt_s,
     "stop": lambda row, _: -row.stopped,
-    "reason": lambda row, _: row.reason,
+    "reason": lambda row, _: row.client.close_reason,
 }
 STATES = {"open": (True, False), "closed": (False, True), "any": (True, True), "all": (True, True)}
 
@@ -114,7 +98,7 @@ def _user(client: Client) -> str:
     return (client.user.nkey or client.user.name) if client.user else ""
 
 
-async def _rows(broker: Broker, options: ConnzOptions) -> tuple[list[Row], int]:
+async def _rows(broker: Broker, options: ConnzOptions) -> tuple[list[ClientStats], int]:
     """Also returns the total, which as in nats-server counts the clients before any filter."""
     clients = broker.clients
     stats = {}
@@ -122,23 +106,20 @@ async def _rows(broker: Broker, options: ConnzOptions) -> tuple[list[Row], int]:
         stats = {each.client: each for each in await broker.dispatcher.snapshot(options.cid)}
     present = list(clients.by_id.values()) if options.open else []
     closed = list(clients.closed) if options.closed else []
-    rows = []
-    async for some in slices(present):
-        rows += [Row(each, stats.get(each.id, NO_STATS)) for each in some if options.selects(each)]
-    async for some_closed in slices(closed):
-        rows += [
-            Row(each.client, each.stats or NO_STATS, each.stopped, each.client.close_reason)
-            for each in some_closed
-            if options.selects(each.client)
-        ]
-    return rows, len(present) + len(closed)
+    rows = (ClientStats(each, stats.get(each.id, NO_STATS)) for each in present)
+    selected = []
+    async for some in slices(itertools.chain(rows, closed)):
+        selected += [row for row in some if options.selects(row.client)]
+    return selected, len(present) + len(closed)
 
 
-def _ids_with_subscriptions(rows: list[Row]) -> list[int]:
+def _ids_with_subscriptions(rows: list[ClientStats]) -> list[int]:
     return [row.client.id for row in rows if row.stats.subscriptions and not row.stopped]
 
 
-async def _subscribed_rows(broker: Broker, rows: list[Row], subject: list[bytes]) -> list[Row]:
+async def _subscribed_rows(
+    broker: Broker, rows: list[ClientStats], subject: list[bytes]
+) -> list[ClientStats]:
     snapshots = fetch_lists(broker, _ids_with_subscriptions(rows))
     ids = {each.client async for each in snapshots if await subscriptions.match(subject, each)}
     return [
@@ -148,7 +129,7 @@ async def _subscribed_rows(broker: Broker, rows: list[Row], subject: list[bytes]
     ]
 
 
-def _describe(row: Row, clock: Clock, *, auth: bool) -> Page:
+def _describe(row: ClientStats, clock: Clock, *, auth: bool) -> Page:
     client, connect, tls = row.client, row.client.connect, row.client.tls
     return {
         "cid": client.id,
@@ -160,7 +141,7 @@ def _describe(row: Row, clock: Clock, *, auth: bool) -> Page:
         "pending_bytes": row.stats.pending_bytes,
         **omitempty(
             stop=row.stopped and rfc3339(row.stopped),
-            reason=row.reason,
+            reason=row.stopped and client.close_reason,
             name=connect.name,
             lang=connect.lang,
             version=connect.version,

@@ -1,4 +1,4 @@
-"""Writes times, durations and empty fields as nats-server does."""
+"""Writes times, durations and numbers as nats-server does."""
 
 import time
 from datetime import UTC, datetime
@@ -41,11 +41,6 @@ def nanoseconds(seconds: float) -> int:
 def go_number(number: float) -> float:
     """Go writes a whole number with no fraction."""
     return int(number) if number == int(number) else number
-
-
-def omitempty(**fields: Any) -> Page:
-    """Leaves out the empty fields, as Go's `omitempty` does."""
-    return {name: value for name, value in fields.items() if value}
 
 
 def page_header(server: ServerInfo) -> Page:

@@ -47,7 +47,7 @@ def _error(status: HTTPStatus, why: str) -> Response:
 
 
 async def _encode(page: Page, *, indent: int | None) -> list[bytes]:
-    """Works in slices, since one call into the C encoder would hold the GIL for too long."""
+    """Works in slices, since one call into the C encoder would keep the GIL from the broker."""
     separators = (",", ": " if indent else ":")
     tokens = json.JSONEncoder(indent=indent, separators=separators).iterencode(page)
     return ["".join(part).encode() async for part in slices(tokens, TOKENS_AT_ONCE)]
@@ -109,10 +109,8 @@ class HttpHandler:
         is_unhealthy = name == "healthz" and page["status"] != "ok"
         status = HTTPStatus.SERVICE_UNAVAILABLE if is_unhealthy else HTTPStatus.OK
         if callback:
-            return Response(
-                [f"{callback}(".encode(), *parts, b")"], "application/javascript", status
-            )
-        return Response(parts, "application/json", status)
+            parts = [f"{callback}(".encode(), *parts, b")"]
+        return Response(parts, "application/javascript" if callback else "application/json", status)
 
     def _index(self) -> str:
         titles = {name: each.title for name, each in PAGES.items() if each.title}

@@ -16,7 +16,7 @@ from typing import Any
 from aiohttp import web
 
 from subduct.server.base.logs import log
-from subduct.server.base.threads import start_thread
+from subduct.server.base.threads import OnFailure, start_thread
 from subduct.server.broker import Broker
 from subduct.server.monitoring.http_handler import METHODS, HttpHandler, cross_origin_headers
 from subduct.server.net.sockets import ACCEPT_PAUSE_S
@@ -81,7 +81,7 @@ class _HttpServer:
             await self._make_room()
 
     async def _make_room(self) -> None:
-        """Closes idle connections when all places are taken, so that new ones can be accepted."""
+        """At the limit, new connections wait in the backlog. Idle ones are closed for them."""
         while len(self._connections) >= MAX_CONNECTIONS:
             task, longest_idle = max(self._connections.items(), key=lambda each: each[1].idle_s)
             if (wait_s := IDLE_TIMEOUT_WHEN_FULL_S - longest_idle.idle_s) <= 0:
@@ -135,7 +135,9 @@ def _log_exception(_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) ->
 
 
 @contextlib.asynccontextmanager
-async def serve_monitoring(listener: socket.socket, broker: Broker) -> AsyncIterator[None]:
+async def serve_monitoring(
+    listener: socket.socket, broker: Broker, on_failure: OnFailure
+) -> AsyncIterator[None]:
     broker_loop = asyncio.get_running_loop()
     stop = concurrent.futures.Future[None]()
 
@@ -147,11 +149,7 @@ async def serve_monitoring(listener: socket.socket, broker: Broker) -> AsyncIter
             await asyncio.wrap_future(stop)
             accepting.cancel()
 
-    def fail(error: BaseException) -> None:
-        context = {"message": "the monitoring port has failed", "exception": error}
-        broker_loop.call_soon_threadsafe(broker_loop.call_exception_handler, context)
-
-    thread = start_thread("monitoring", lambda: asyncio.run(serve()), fail)
+    thread = start_thread("monitoring", lambda: asyncio.run(serve()), on_failure)
     try:
         yield
     finally:

@@ -1,9 +1,10 @@
 """/metrics, for Prometheus. No label takes its value from a client."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -30,6 +31,8 @@ WORKERS = {
     "violations": "Operations refused with an -ERR that leaves the connection open",
 }
 
+Family = type[CounterMetricFamily | GaugeMetricFamily]
+
 
 def _counter(name: str, about: str, value: int) -> Metric:
     return CounterMetricFamily(f"subduct_{name}", about, value)
@@ -39,13 +42,7 @@ def _gauge(name: str, about: str, value: int) -> Metric:
     return GaugeMetricFamily(f"subduct_{name}", about, value)
 
 
-def _by(
-    kind: type[CounterMetricFamily | GaugeMetricFamily],
-    name: str,
-    about: str,
-    label: str,
-    values: Mapping[str, int],
-) -> Metric:
+def _by(kind: Family, name: str, about: str, label: str, values: Mapping[str, int]) -> Metric:
     family = kind(f"subduct_{name}", about, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
@@ -103,26 +100,20 @@ def _kernel(status: dict[str, Any]) -> Iterator[Metric]:
         yield _by(CounterMetricFamily, f"kernel_{name}", about, "reason", own[name])
 
 
+@dataclass(eq=False)
 class MetricsSnapshot(Collector):
     """It is taken on the broker's loop, and may be written out on any thread."""
 
-    def __init__(self, broker: Broker, status: dict[str, Any]) -> None:
-        self._families = [
-            *_state(broker, status),
-            *_traffic(status),
-            *_userspace(status["userspace"]),
-            *_kernel(status),
-        ]
+    families: list[Metric]
 
     @classmethod
     async def take(cls, broker: Broker) -> "MetricsSnapshot":
-        return cls(broker, await broker.status())
+        status = await broker.status()
+        userspace = _userspace(status["userspace"])
+        return cls([*_state(broker, status), *_traffic(status), *userspace, *_kernel(status)])
 
     def collect(self) -> Iterable[Metric]:
-        return self._families
+        return [*self.families, *ProcessCollector(registry=None).collect()]
 
     def as_text(self) -> bytes:
-        registry = CollectorRegistry()
-        registry.register(self)
-        ProcessCollector(registry=registry)
-        return generate_latest(registry)
+        return generate_latest(self)

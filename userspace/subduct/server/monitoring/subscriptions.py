@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from subduct.core.events import ConnectionStats, SubscriptionStats
 from subduct.core.shard.snapshot import read_subscriptions
+from subduct.server.base.protocol import omitempty
 from subduct.server.broker import Broker
-from subduct.server.monitoring.formats import Page, omitempty
+from subduct.server.monitoring.formats import Page
 from subduct.server.monitoring.query import Query
 
 T = TypeVar("T")

@@ -1,9 +1,5 @@
 """/subsz: the router's counts, and the subscriptions of this node's clients."""
 
-import contextlib
-from collections.abc import AsyncGenerator
-
-from subduct.core.events import SubscriptionStats
 from subduct.core.shard.snapshot import read_subscriptions
 from subduct.server.broker import Broker
 from subduct.server.monitoring.formats import Page, page_header
@@ -26,14 +22,6 @@ def _counts(broker: Broker) -> Page:
     }
 
 
-async def _matching(
-    broker: Broker, ids: list[int], test: list[bytes]
-) -> AsyncGenerator[tuple[int, list[SubscriptionStats]]]:
-    async for stats in fetch_lists(broker, ids):
-        async for part in slices(read_subscriptions(stats.listing)):
-            yield stats.client, [one for one in part if not test or overlaps(test, one.subject)]
-
-
 async def _entries(broker: Broker, test: list[bytes], offset: int, limit: int) -> list[Page]:
     counts = {each.client: each.subscriptions for each in await broker.dispatcher.snapshot()}
     ids, covered = [], 0
@@ -46,13 +34,14 @@ async def _entries(broker: Broker, test: list[bytes], offset: int, limit: int) -
             ids.append(client)
             covered += counts[client]
     entries: list[Page] = []
-    async with contextlib.aclosing(_matching(broker, ids, test)) as found:
-        async for client, part in found:
-            wanted = part[offset : offset + limit - len(entries)]
-            offset = max(offset - len(part), 0)
-            entries += [{"account": ACCOUNT} | details(client, each) for each in wanted]
+    async for stats in fetch_lists(broker, ids):
+        async for part in slices(read_subscriptions(stats.listing)):
+            found = [each for each in part if not test or overlaps(test, each.subject)]
+            wanted = found[offset : offset + limit - len(entries)]
+            offset = max(offset - len(found), 0)
+            entries += [{"account": ACCOUNT} | details(stats.client, each) for each in wanted]
             if len(entries) == limit:
-                break
+                return entries
     return entries
 
 

@@ -8,18 +8,11 @@ from typing import Any, NamedTuple
 
 from subduct import __version__
 from subduct.config.settings import Tls
-from subduct.server.base.protocol import Transport
+from subduct.server.base.protocol import Transport, omitempty
 from subduct.server.base.server_info import NATS_VERSION, RUNTIME
 from subduct.server.broker import Broker
 from subduct.server.cluster.node import parse_route_url
-from subduct.server.monitoring.formats import (
-    Page,
-    go_number,
-    nanoseconds,
-    omitempty,
-    rfc3339,
-    uptime,
-)
+from subduct.server.monitoring.formats import Page, go_number, nanoseconds, rfc3339, uptime
 from subduct.server.monitoring.query import Query
 from subduct.server.net.listeners import port_of
 

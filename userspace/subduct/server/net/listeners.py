@@ -135,33 +135,30 @@ class ClientPort:
         """Datagrams that the kernel dropped because a worker did not read in time."""
         return sum(map(dropped_datagrams, self.udp))
 
-    def close(self) -> None:
-        for each in self.listener, *self.udp:
-            each.close()
 
-
-def _try_client_port(host: str, port: int, workers: int) -> ClientPort:
-    with contextlib.ExitStack() as opened:
-        listener = opened.enter_context(_bind_tcp(host, port))
+def _try_client_port(settings: Settings, opened: contextlib.ExitStack) -> ClientPort:
+    workers = settings.workers
+    with contextlib.ExitStack() as attempt:
+        listener = attempt.enter_context(_bind_tcp(settings.host, settings.port))
         client_port = ClientPort(listener, [], listener.getsockname()[1])
         for _ in range(workers):
-            udp = opened.enter_context(_new_socket(listener.family, socket.SOCK_DGRAM))
+            udp = attempt.enter_context(_new_socket(listener.family, socket.SOCK_DGRAM))
             udp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, workers > 1)
             _enlarge_buffers(udp)
             udp.bind(listener.getsockname())
             client_port.udp.append(udp)
         if workers > 1:
             _steer_frames(client_port.udp[0], workers)
-        opened.pop_all()
+        opened.push(attempt.pop_all())
     return client_port
 
 
-def _bind_client_port(host: str, port: int, workers: int) -> ClientPort:
-    with _listen_errors(host, port, "-a", "-p"):
-        for _ in range(0 if port else FREE_PORT_TRIES):  # A free TCP port may be taken for UDP.
-            with contextlib.suppress(OSError):
-                return _try_client_port(host, port, workers)
-        return _try_client_port(host, port, workers)
+def _bind_client_port(settings: Settings, opened: contextlib.ExitStack) -> ClientPort:
+    with _listen_errors(settings.host, settings.port, "-a", "-p"):
+        for _ in range(0 if settings.port else FREE_PORT_TRIES):
+            with contextlib.suppress(OSError):  # A free TCP port may be taken for UDP.
+                return _try_client_port(settings, opened)
+        return _try_client_port(settings, opened)
 
 
 def port_of(listener: socket.socket | None) -> int:
@@ -184,8 +181,7 @@ class Listeners:
             with _listen_errors(block.host, block.port, name, name):
                 return reserve(opened.enter_context(_bind_tcp(block.host, block.port)), name, name)
 
-        self.client_port = _bind_client_port(settings.host, settings.port, settings.workers)
-        opened.callback(self.client_port.close)
+        self.client_port = _bind_client_port(settings, opened)
         reserve(self.client_port.listener, "-a", "-p")
         self.websocket = bind(settings.websocket, "the websocket block")
         self.monitoring = bind(settings.monitoring, "-m or http")

@@ -1,6 +1,7 @@
 """What clients and routes have in common once the core has them: pings, tracing and closing."""
 
 import asyncio
+import math
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -63,6 +64,8 @@ C = TypeVar("C", bound=Connection)
 class Connections(ABC, Generic[C]):
     """The open connections of one kind. ``Clients`` and ``Routes`` are the two kinds."""
 
+    max_ping_interval_s = math.inf
+
     def __init__(self, server: ServerInfo, dispatcher: EventDispatcher) -> None:
         self._server, self._pool, self._dispatcher = server, dispatcher.pool, dispatcher
         self._loop = asyncio.get_running_loop()
@@ -85,11 +88,8 @@ class Connections(ABC, Generic[C]):
     def _new_id(self) -> int:
         return self._dispatcher.register(self._handler)
 
-    def _ping_interval_s(self) -> float:
-        return self._server.settings.ping_interval_s
-
     def _schedule_ping(self, connection: C) -> None:
-        interval_s = self._ping_interval_s()
+        interval_s = min(self._server.settings.ping_interval_s, self.max_ping_interval_s)
         connection.ping_timer = self._loop.call_later(interval_s, self._ping, connection)
 
     def _ping(self, connection: C) -> None:
