@@ -7,7 +7,8 @@ from libc.string cimport memchr, memcmp, memcpy, memmove
 from posix.unistd cimport close
 
 from subduct.core.base.linux cimport MSG_DONTWAIT, MSG_NOSIGNAL, recv, send
-from subduct_experiments.generator.transports.endpoint cimport load_word, store_word
+from subduct.core.base.span cimport blanks_in, load64
+from subduct_experiments.generator.transports.endpoint cimport store_word
 
 import os
 import select
@@ -20,18 +21,16 @@ cdef extern from "<sys/epoll.h>" nogil:
 
     int epoll_wait(int poller, epoll_event *events, int count, int timeout_ms)
 
-cdef enum:
+cpdef enum:
     SLACK_BYTES = 64  # Beyond the end of each buffer, so that a copy of fixed size may overshoot.
-    PAYLOAD_LIMIT = 1 << 20
+    MAX_PAYLOAD_BYTES = 1 << 20
     MAX_SID_BYTES = 7
     READ_BYTES = 256 * 1024
     MAX_LINE_BYTES = 4096
-    INPUT_BYTES = MAX_LINE_BYTES + PAYLOAD_LIMIT + READ_BYTES + SLACK_BYTES
+    INPUT_BYTES = MAX_LINE_BYTES + MAX_PAYLOAD_BYTES + READ_BYTES + SLACK_BYTES
     MAX_BATCHES = 4096
     MAX_DESCRIPTORS = 1024
     EVENTS = 64
-
-MAX_PAYLOAD_BYTES = PAYLOAD_LIMIT
 
 
 cdef struct Batch:  # Messages in a row whose subjects and payloads have the same sizes.
@@ -52,11 +51,6 @@ cdef inline uint64_t first_bytes(int64_t count) noexcept nogil:
     return ~(<uint64_t>0) >> (64 - 8 * count)
 
 
-cdef inline uint64_t blanks(uint64_t word) noexcept nogil:
-    """In the result, the lowest set bit lies in the first byte that is a space or control code."""
-    return (word - 0x2121212121212121ULL) & ~word & 0x8080808080808080ULL
-
-
 cdef inline bint parse_line(const char *line, int64_t size, Batch *batch) noexcept nogil:
     """Starts a batch with a whole line that begins with "PUB ". False if it is malformed."""
     cdef int64_t at = 4, payload_bytes = 0
@@ -67,7 +61,7 @@ cdef inline bint parse_line(const char *line, int64_t size, Batch *batch) noexce
     batch.start, batch.count, batch.head_bytes, batch.line_bytes = line, 0, at, size
     for at in range(batch.head_bytes + 1, size - 2):
         payload_bytes = payload_bytes * 10 + line[at] - c'0'
-        if not c'0' <= line[at] <= c'9' or payload_bytes > PAYLOAD_LIMIT:
+        if not c'0' <= line[at] <= c'9' or payload_bytes > MAX_PAYLOAD_BYTES:
             return False
     batch.message_bytes = size + payload_bytes + 2
     return True
@@ -83,13 +77,13 @@ cdef inline int64_t count_same_shape(const Batch *batch, const char *end) noexce
     cdef int64_t head = batch.head_bytes, stride = batch.message_bytes, count = 0, word_at
     cdef int64_t tail_bytes = batch.line_bytes - head, last_at = 4 + (head - 5) // 8 * 8
     cdef uint64_t last_mask = first_bytes(head - last_at)
-    cdef uint64_t tail_mask = first_bytes(min(tail_bytes, 8)), tail = load_word(at + head), wrong
+    cdef uint64_t tail_mask = first_bytes(min(tail_bytes, 8)), tail = load64(at + head), wrong
     while end - at >= stride:
-        wrong = blanks(load_word(at + last_at)) & last_mask
-        wrong |= (load_word(at + head) ^ tail) & tail_mask
+        wrong = blanks_in(load64(at + last_at)) & last_mask
+        wrong |= (load64(at + head) ^ tail) & tail_mask
         word_at = 4
         while word_at < last_at:
-            wrong |= blanks(load_word(at + word_at))
+            wrong |= blanks_in(load64(at + word_at))
             word_at += 8
         if wrong or memcmp(at, b"PUB ", 4) or memcmp(at + stride - 2, b"\r\n", 2):
             break
@@ -131,11 +125,11 @@ cdef inline char *replace_sid(char *out, Batch batch, Sid sid) noexcept nogil:
     """Like ``render``, for a batch that was just rendered for another sid of the same size."""
     cdef char *at = out + batch.head_bytes
     cdef int64_t stride = batch.message_bytes + sid.size
-    cdef int64_t word = (load_word(at) & ~first_bytes(sid.size)) | sid.word
+    cdef int64_t word = (load64(at) & ~first_bytes(sid.size)) | sid.word
     # Every message has the same bytes after its sid, unless the word reaches into the payload.
     cdef bint alike = sid.size + batch.line_bytes - batch.head_bytes >= 8
     for _ in range(batch.count):
-        store_word(at, word if alike else (load_word(at) & ~first_bytes(sid.size)) | sid.word)
+        store_word(at, word if alike else (load64(at) & ~first_bytes(sid.size)) | sid.word)
         at += stride
     return out + batch.count * stride
 

@@ -5,21 +5,18 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport calloc, free
 
+from subduct.core.base.linux cimport sched_yield
 from subduct_experiments.generator.recording.deliveries cimport Schedule
 from subduct_experiments.generator.recording.latency cimport Histogram
 from subduct_experiments.generator.transports.endpoint cimport Receiver, Sender, monotonic_ns
 
 from subduct_experiments.errors import Overload, RunError
 
-
-cdef extern from "<sched.h>" nogil:
-    int sched_yield()
-
 cdef enum:
     HOUSEKEEP_EVERY_NS = 5_000_000
     HOUSEKEEP_SLACK_NS = 20_000  # Housekeeping takes far less, so it delays no message.
     HOUSEKEEP_OVERDUE_NS = 100_000_000
-    MAX_ROUNDS_PER_SWEEP = 256  # So that every PING is answered in time.
+    MAX_ROUNDS_PER_SWEEP = 256  # This much housekeeping reads every socket, in time for any PING.
     CHANGE_SLACK_NS = 100_000  # A SUB or UNSUB runs both network stacks, and may wake the broker.
     CHANGE_OVERDUE_NS = 10_000_000
     MAX_PAUSE_NS = 500_000
@@ -236,8 +233,7 @@ cdef class Pacer:
                 wrote, published_ns = True, now_ns
             if not wrote:
                 self.pause(now_ns, pause_messages if is_full else 0)
-            # After a pause, the sockets have only just been read, so another read would find
-            # little.
+            # After a pause, the sockets have only just been read, so another read finds little.
             if not (wrote and paused):
                 self.read_pending_timing_misses()
             paused = pause_messages > 0 and is_full and not wrote
@@ -245,8 +241,7 @@ cdef class Pacer:
                 self.send_changes(now_ns)
             self.housekeep(now_ns, HOUSEKEEP_EVERY_NS)
             before_ns, now_ns = now_ns, monotonic_ns()
-            # A pass reads about as much as it writes, so if the window stays full, the broker is
-            # the limit.
+            # A pass reads about as much as it writes, so only the broker keeps the window full.
             if not wrote and now_ns - before_ns < DESCHEDULED_NS:
                 self.waited_ns += now_ns - before_ns
         return 0

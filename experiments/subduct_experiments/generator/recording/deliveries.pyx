@@ -9,10 +9,8 @@ from subduct_experiments.generator.recording.latency cimport Recorder
 from subduct_experiments.errors import RunError
 
 
-cdef enum:
-    HORIZON = 1 << 20  # How many messages back a subscriber remembers its gaps.
-
-HORIZON_MESSAGES = HORIZON
+cpdef enum:
+    HORIZON_MESSAGES = 1 << 20  # How many messages back a subscriber remembers its gaps.
 
 
 cdef int refuse(int64_t sequence, const char *why) except -1 with gil:
@@ -93,7 +91,7 @@ cdef class MessageCounter:
     def __cinit__(self, Schedule schedule not None, int subscriber=0):
         self.schedule, self.subscriber = schedule, subscriber
         self.expected = <int64_t *>calloc(schedule.publishers, sizeof(int64_t))
-        self.missing = <uint8_t *>calloc(HORIZON // 8, 1)
+        self.missing = <uint8_t *>calloc(HORIZON_MESSAGES // 8, 1)
         if self.missing == NULL or self.expected == NULL:
             raise MemoryError
         MessageCounter.reset(self)
@@ -104,7 +102,7 @@ cdef class MessageCounter:
 
     def reset(self):
         if self.gaps:
-            memset(self.missing, 0, HORIZON // 8)
+            memset(self.missing, 0, HORIZON_MESSAGES // 8)
         self.received = self.duplicated = self.reordered = self.gaps = 0
         for publisher in range(self.schedule.publishers):
             self.expected[publisher] = self.schedule.first + publisher * self.schedule.turn
@@ -142,7 +140,7 @@ cdef class MessageCounter:
                 expected[0] = self.schedule.after(expected[0])
             self.mark(sequence, False)
             expected[0] = self.schedule.after(sequence)
-        elif sequence < expected[0] - HORIZON:
+        elif sequence < expected[0] - HORIZON_MESSAGES:
             return refuse(sequence, "too far out of order to tell whether it is a duplicate")
         elif self.mark(sequence, False):
             self.reordered += 1
@@ -157,7 +155,7 @@ cdef class MessageCounter:
 
     cdef bint mark(self, int64_t sequence, bint missing) noexcept nogil:
         """Returns whether the message was missing before."""
-        cdef uint8_t *byte = self.missing + sequence % HORIZON // 8
+        cdef uint8_t *byte = self.missing + sequence % HORIZON_MESSAGES // 8
         cdef uint8_t bit = 1 << sequence % 8
         cdef bint before = (byte[0] & bit) != 0
         if before != missing:

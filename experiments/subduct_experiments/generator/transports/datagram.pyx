@@ -4,20 +4,14 @@ from libc.stdint cimport int64_t, uint64_t
 from posix.uio cimport iovec
 
 from subduct.core.base.linux cimport MSG_DONTWAIT, mmsghdr, recvmmsg, sendmmsg
-from subduct.core.base.span cimport Span, equal, span, span_of
+from subduct.core.base.span cimport Span, equal, load64, span, span_of
 from subduct.core.protocol.frame cimport (
     FRAME_LENGTH_BYTES, FRAME_MAX_BYTES, FRAME_MSG, frame_header, frame_payloads, frame_size,
     frame_subject, header_of, next_payload
 )
 from subduct_experiments.generator.recording.deliveries cimport MessageCounter
 from subduct_experiments.generator.transports.endpoint cimport (
-    READ_BYTES,
-    Receiver,
-    Sender,
-    check_errno,
-    load_word,
-    monotonic_ns,
-    store_word,
+    READ_BYTES, Receiver, Sender, check_errno, monotonic_ns, store_word
 )
 
 from subduct.frame import Frame
@@ -105,6 +99,7 @@ cdef class FrameReceiver(Receiver):
         bint is_member=False,
     ):
         cdef int index
+        cdef char *data
         model = Frame.decode(frame)
         self.fd, self.buffer, self.counter, self.is_member = fd, buffer, counter, is_member
         self.batch, self.payload_bytes = len(model.payloads), len(model.payloads[0])
@@ -113,12 +108,8 @@ cdef class FrameReceiver(Receiver):
         self.subjects[False], self.sids[False] = self.subjects[True], self.sids[True]
         self.slots = min(READ_BYTES // FRAME_MAX_BYTES, MAX_FRAMES_PER_CALL)
         for index in range(self.slots):
-            point(
-                self.messages + index,
-                self.vectors + index,
-                &buffer[index * FRAME_MAX_BYTES],
-                FRAME_MAX_BYTES,
-            )
+            data = &buffer[index * FRAME_MAX_BYTES]
+            point(self.messages + index, self.vectors + index, data, FRAME_MAX_BYTES)
 
     def also_expect(self, bytes subject not None, sid):
         self.owned.append(subject)
@@ -166,7 +157,7 @@ cdef class FrameReceiver(Receiver):
             payload = next_payload(&cursor)
             if <int64_t>payload.size != self.payload_bytes:
                 return wrong_frame(data, size)
-            number = load_word(payload.at)
+            number = load64(payload.at)
             if number != first + count:
                 self.counter.add(first, count, now_ns)
                 first, count = number, 0

@@ -35,11 +35,5 @@ cdef inline int64_t monotonic_ns() noexcept nogil:
     return now.tv_sec * 1_000_000_000 + now.tv_nsec
 
 
-cdef inline int64_t load_word(const char *at) noexcept nogil:
-    cdef int64_t word
-    memcpy(&word, at, sizeof(word))
-    return word
-
-
 cdef inline void store_word(char *at, int64_t word) noexcept nogil:
     memcpy(at, &word, sizeof(word))

@@ -8,6 +8,7 @@ from cpython.ref cimport PyObject
 from libc.errno cimport EAGAIN, EINTR, errno
 from libc.stdint cimport int64_t
 
+from subduct.core.base.span cimport load64
 from subduct_experiments.generator.recording.deliveries cimport MessageCounter, Schedule
 
 import os
@@ -118,7 +119,7 @@ cdef class LibrarySender(Sender):
     cdef bytes padding
 
     def __init__(self, send, payload_bytes, capacity):
-        self.send, self.padding = send, bytes(payload_bytes - 8)
+        self.send, self.padding = send, bytes(payload_bytes - NUMBER_BYTES)
         self.batch, self.capacity = 1, capacity
 
     cdef int64_t publish(self, int64_t first, int64_t count) except -1 nogil:
@@ -147,8 +148,8 @@ cdef class LibraryReceiver(Receiver):
         for payload in payloads:
             if len(payload) != self.payload_bytes:
                 raise RunError(f"the broker delivered {len(payload)} bytes that are not ours")
-            if load_word(payload):  # 0 marks a probe from before the run.
-                self.counter.add(load_word(payload), 1, now_ns)
+            if load64(payload):  # 0 marks a probe from before the run.
+                self.counter.add(load64(payload), 1, now_ns)
         return len(payloads) > 0
 
 

@@ -6,16 +6,10 @@ from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 from libc.string cimport memchr, memcmp, memcpy
 
 from subduct.core.base.linux cimport MSG_DONTWAIT, MSG_NOSIGNAL, MSG_TRUNC, recv, send
+from subduct.core.base.span cimport load64
 from subduct_experiments.generator.recording.deliveries cimport MessageCounter
 from subduct_experiments.generator.transports.endpoint cimport (
-    NUMBER_BYTES,
-    READ_BYTES,
-    Receiver,
-    Sender,
-    check_errno,
-    load_word,
-    monotonic_ns,
-    store_word,
+    NUMBER_BYTES, READ_BYTES, Receiver, Sender, check_errno, monotonic_ns, store_word
 )
 
 from subduct_experiments.errors import Overload, RunError
@@ -39,22 +33,12 @@ cdef struct SubjectSuffixes:
     int64_t high[HIGH_INDEXES]
     int64_t low[LOW_INDEXES]
 
-
-cdef SubjectSuffixes suffix_table
-
-
-cdef int fill_suffix_table() except -1:
-    for index in range(HIGH_INDEXES):
-        suffix_table.high[index] = load_word(f".{index:04}\0\0\0".encode())
-    for index in range(LOW_INDEXES):
-        suffix_table.low[index] = load_word(f"\0\0\0\0\0{index:03}".encode())
-    return 0
+cdef SubjectSuffixes suffixes
+suffixes.high = [load64(f".{index:04}\0\0\0".encode()) for index in range(HIGH_INDEXES)]
+suffixes.low = [load64(f"\0\0\0\0\0{index:03}".encode()) for index in range(LOW_INDEXES)]
 
 
-fill_suffix_table()
-
-
-cdef inline int64_t suffix_of(const SubjectSuffixes *suffixes, uint32_t index) noexcept nogil:
+cdef inline int64_t suffix_of(uint32_t index) noexcept nogil:
     return suffixes.high[index // LOW_INDEXES] | suffixes.low[index % LOW_INDEXES]
 
 
@@ -68,7 +52,6 @@ cdef class PubTemplate:
     cdef readonly int64_t capacity, changes, message_bytes
     cdef readonly bint confirmed
     cdef bytearray pattern
-    cdef const SubjectSuffixes *suffixes
     cdef int64_t subjects, change_every, lead
     cdef int64_t number_at, suffix_at, change_bytes
     cdef char *origin
@@ -93,7 +76,6 @@ cdef class PubTemplate:
         self.number_at = len(line) if payload_bytes >= WORD_BYTES else 0
         self.message_bytes = len(message)
         self.suffix_at, self.change_bytes = len(b"PUB " + subject) - WORD_BYTES, len(change)
-        self.suffixes = &suffix_table
         self.change_every = change_every or INT64_MAX
         # The pattern opens with ``lead`` messages. A write skips as many of them as it takes to put
         # the first SUB and UNSUB where they are due.
@@ -125,12 +107,12 @@ cdef class PubTemplate:
             first, until_change = first + until_change, self.change_every
             if self.subjects > 1:
                 changed = (first - 1) // self.change_every % self.subjects
-                store_word(at + self.suffix_at, suffix_of(self.suffixes, changed))
+                store_word(at + self.suffix_at, suffix_of(changed))
             at += self.change_bytes
             self.changes += 2
         at = self.number_messages(at, first, end - first)
         if self.confirmed:
-            self.ping, self.under_ping = at, load_word(at)
+            self.ping, self.under_ping = at, load64(at)
             memcpy(at, b"PING\r\n", PING_BYTES)
             at += PING_BYTES
         return at - self.start
@@ -138,13 +120,12 @@ cdef class PubTemplate:
     cdef char *number_messages(self, char *at, int64_t first, int64_t count) noexcept nogil:
         cdef int64_t stride = self.message_bytes, number
         cdef int64_t number_at = self.number_at, suffix_at = self.suffix_at
-        cdef const SubjectSuffixes *suffixes = self.suffixes
         cdef uint32_t subjects = self.subjects, index = first % subjects
         for number in range(first, first + count):
             if number_at:
                 store_word(at + number_at, number)
             if subjects > 1:
-                store_word(at + suffix_at, suffix_of(suffixes, index))
+                store_word(at + suffix_at, suffix_of(index))
                 index = index_after(index, subjects)
             at += stride
         return at
@@ -163,7 +144,6 @@ cdef struct ExpectedMsg:  # What each delivery to one subscription must look lik
     int64_t words[MAX_LINE_WORDS]  # The MSG line.
     int64_t masks[MAX_LINE_WORDS]  # The bytes of the line that never change.
     int64_t word_count, line_bytes, message_bytes
-    const SubjectSuffixes *suffixes
     int64_t suffix_at
     uint32_t subjects
 
@@ -175,16 +155,16 @@ cdef inline int64_t count_in_order(
 
     Callers give constants for the last two arguments, to get a loop with one branch a message.
     """
-    cdef int64_t first = load_word(data + expected.line_bytes), count, word, mismatch
+    cdef int64_t first = load64(data + expected.line_bytes), count, word, mismatch
     cdef uint32_t index = <unsigned long long>first % expected.subjects if numbered else 0
     for count in range(limit):
-        mismatch = load_word(data + expected.line_bytes) ^ (first + count)
-        mismatch |= (load_word(data) ^ expected.words[0]) & expected.masks[0]
-        mismatch |= (load_word(data + 8) ^ expected.words[1]) & expected.masks[1]
+        mismatch = load64(data + expected.line_bytes) ^ (first + count)
+        mismatch |= (load64(data) ^ expected.words[0]) & expected.masks[0]
+        mismatch |= (load64(data + 8) ^ expected.words[1]) & expected.masks[1]
         for word in range(2, word_count):
-            mismatch |= (load_word(data + 8 * word) ^ expected.words[word]) & expected.masks[word]
+            mismatch |= (load64(data + 8 * word) ^ expected.words[word]) & expected.masks[word]
         if numbered:
-            mismatch |= load_word(data + expected.suffix_at) ^ suffix_of(expected.suffixes, index)
+            mismatch |= load64(data + expected.suffix_at) ^ suffix_of(index)
             index = index_after(index, expected.subjects)
         if mismatch:
             return count
@@ -271,8 +251,7 @@ cdef class StreamReceiver(Receiver):
         memcpy(self.expected.masks, <char *>mask, len(line))
         self.expected.word_count, self.expected.line_bytes = (len(line) + 7) // 8, len(line)
         self.expected.message_bytes = len(line) + payload_bytes + 2
-        self.expected.suffixes, self.expected.suffix_at = &suffix_table, suffix_at
-        self.expected.subjects = subjects
+        self.expected.suffix_at, self.expected.subjects = suffix_at, subjects
 
     def expect_pongs(self, MessageCounter counter not None):
         self.counter = counter
@@ -310,7 +289,7 @@ cdef class StreamReceiver(Receiver):
                     if self.may_be_ours(data + at, size - at):
                         break
                 elif count_matching(&self.expected, data + at, 1):
-                    self.partial_number = load_word(data + at + self.expected.line_bytes)
+                    self.partial_number = load64(data + at + self.expected.line_bytes)
                     self.partial_bytes_left = self.expected.message_bytes - (size - at)
                     return size
             newline = <const char *>memchr(data + at, c'\n', size - at)
@@ -326,7 +305,7 @@ cdef class StreamReceiver(Receiver):
         cdef int64_t stride = self.expected.message_bytes, at = 0, count = 1
         while count and size - at >= stride:
             count = count_matching(&self.expected, data + at, (size - at) // stride)
-            self.counter.add(load_word(data + at + self.expected.line_bytes), count, now_ns)
+            self.counter.add(load64(data + at + self.expected.line_bytes), count, now_ns)
             at += count * stride
         return at
 
@@ -365,7 +344,7 @@ cdef class TlsSender(StreamSender):
 
     cdef int64_t write(self, const char *data, int64_t size) except -1 nogil:
         with gil:
-            return self.stream.write(PyMemoryView_FromMemory(<char *>data, size, PyBUF_READ))
+            return self.stream.send(PyMemoryView_FromMemory(<char *>data, size, PyBUF_READ))
 
 
 cdef class TlsReceiver(StreamReceiver):

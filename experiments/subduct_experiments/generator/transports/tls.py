@@ -24,8 +24,8 @@ def _context() -> ssl.SSLContext:
 class TlsStream:
     """Makes one system call for a chunk, where an ``SSLSocket`` makes one or two for each record.
 
-    ``send``, ``sendall`` and ``recv`` stand in for a socket's. ``write`` and ``read_into`` are for
-    the compiled loops, and never wait.
+    ``send``, ``sendall`` and ``recv`` stand in for a socket's. The compiled loops use ``send``
+    and ``read_into``, which never wait.
     """
 
     def __init__(self, raw: socket.socket) -> None:
@@ -41,7 +41,7 @@ class TlsStream:
         cipher, version, _ = self._session.cipher() or ("", "", 0)
         return f"{version}, {cipher}"
 
-    def write(self, data: bytes | bytearray | memoryview) -> int:
+    def send(self, data: bytes | bytearray | memoryview) -> int:
         """Returns 0 until all the data has left. Until then, each call must repeat that data."""
         if not self._unsent:
             self._unsent_plain_bytes = self._session.write(data)
@@ -71,12 +71,9 @@ class TlsStream:
             raise Overload(f"lost the broker: {error.strerror}") from None
         return self._decrypt(buffer)
 
-    def send(self, data: bytes | bytearray) -> int:
-        return self.write(data)
-
     def sendall(self, data: bytes | bytearray) -> None:
         while data:
-            if not (size := self.write(data)):
+            if not (size := self.send(data)):
                 self._raw.sendall(self._unsent)
                 self._unsent, size = memoryview(b""), self._unsent_plain_bytes
             data = data[size:]
