@@ -21,7 +21,7 @@ from subduct.errors import SubductError
 from subduct_experiments.errors import RunError
 from subduct_experiments.generator.transports.connection import Connection
 from subduct_experiments.hosts.group import ClientGroup
-from subduct_experiments.hosts.server import Node, StartedServer
+from subduct_experiments.hosts.server import Node, started_server
 from subduct_experiments.plan.hosts import Address, Machine
 from subduct_experiments.plan.runs import Run
 from subduct_experiments.plan.variant import Variant
@@ -50,8 +50,8 @@ def started(variant: Variant) -> Iterator[tuple[Node, Address]]:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="subduct-")))
         host = Machine(address=HOST, port=port)
-        server = StartedServer(variant, host, cpus[1:] or cpus, folder, None)
-        ((driver, process),) = stack.enter_context(contextlib.closing(server)).nodes
+        server = started_server(variant, host, cpus[1:] or cpus, folder, None)
+        ((driver, process),) = stack.enter_context(server).nodes
         process.wait_until_ready(driver.ready_message, driver.start_timeout_s)
         os.sched_setaffinity(0, cpus[:1])
         stack.callback(os.sched_setaffinity, 0, cpus)

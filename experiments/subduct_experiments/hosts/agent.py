@@ -23,7 +23,7 @@ from subduct import __version__
 from subduct.errors import SubductError
 from subduct_experiments.drivers import client_version, server_version
 from subduct_experiments.hosts.group import ClientGroup
-from subduct_experiments.hosts.server import StartedServer
+from subduct_experiments.hosts.server import started_server
 from subduct_experiments.meters.syscalls import SyscallCounter
 from subduct_experiments.plan.hosts import Machine
 from subduct_experiments.plan.variant import Variant
@@ -62,8 +62,8 @@ class Agent:
         cpus = (host.cpus or allowed[-1:]) if variant.pinned else allowed
         syscalls = self._stack.enter_context(contextlib.closing(SyscallCounter()))
         temp_root = self._stack.enter_context(temp_folder())
-        self.server = StartedServer(variant, host, cpus, temp_root, syscalls)
-        self._stack.callback(self.server.close)
+        server = started_server(variant, host, cpus, temp_root, syscalls)
+        self.server = self._stack.enter_context(server)
         return ",".join(map(str, cpus))
 
     def start_group(

@@ -2,19 +2,19 @@
 
 import base64
 import contextlib
+import functools
 import json
 import pickle
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import IO, Any
 
 from subduct import __version__
 from subduct_experiments.errors import Missing, Overload, RunError
 from subduct_experiments.generator.pacing.load import PhasedLoad
 from subduct_experiments.generator.recording.outcome import Outcome, merge
-from subduct_experiments.hosts.server import Server
 from subduct_experiments.meters.costs import Costs, CpuTimes
 from subduct_experiments.plan.hosts import Address, Machine
 from subduct_experiments.plan.runs import Run
@@ -99,31 +99,18 @@ class AgentConnection:
         )
 
 
-class RemoteServer(Server):
+class RemoteServer:
+    """Has the methods of a ``Server``, and calls each on the agent's."""
+
     def __init__(self, agent: AgentConnection) -> None:
         self._agent = agent
 
-    def prepare(self, run: Run) -> None:
-        self._agent.call("server.prepare", run)
-
-    def settle(self, subjects: int, timeout_s: float) -> None:
-        self._agent.call("server.settle", subjects, timeout_s)
-
-    def start_metering(self) -> None:
-        self._agent.call("server.start_metering")
-
-    def read_meters(self) -> None:
-        self._agent.call("server.read_meters")
+    def __getattr__(self, method: str) -> Callable[..., None]:
+        return functools.partial(self._agent.call, f"server.{method}")
 
     def costs(self) -> Costs:
         costs = self._agent.call("server.costs")
         return Costs(**costs | {"machine": CpuTimes(**costs["machine"])})
-
-    def suspend(self) -> None:
-        self._agent.call("server.suspend")
-
-    def check_alive(self) -> None:
-        self._agent.call("server.check_alive")
 
 
 class RemoteGroups(PhasedLoad):

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,15 +24,16 @@ class Node(NamedTuple):
 class Server:
     """The broker, as a run sees it. The methods are listed in the order in which a run calls them.
 
-    This base class has no nodes. It stands for a broker that is given by URL, or for no broker.
+    With no nodes, it stands for a broker that is given by URL, or for no broker.
     """
 
-    def __init__(self, syscalls: SyscallCounter | None = None) -> None:
-        self._syscalls = syscalls
-        self.nodes: list[Node] = []
+    def __init__(self, nodes: Sequence[Node] = (), syscalls: SyscallCounter | None = None) -> None:
+        self.nodes, self._syscalls = nodes, syscalls
 
     def prepare(self, run: Run) -> None:
         """Gets the broker ready for the run's first connection."""
+        if self._syscalls:
+            self._syscalls.watch(*(node.process.pid for node in self.nodes))
         for node in self.nodes:
             node.process.thaw()
         for driver, process in self.nodes:
@@ -71,28 +72,23 @@ class Server:
         return [node.driver.state() for node in self.nodes]
 
 
-class StartedServer(Server):
-    """A broker that the bench starts: a process for each node, in the caller's namespace."""
-
-    def __init__(
-        self,
-        variant: Variant,
-        machine: Machine,
-        cpus: Sequence[int],
-        temp_root: Path,
-        syscalls: SyscallCounter | None,
-    ) -> None:
-        super().__init__(syscalls)
-        with contextlib.ExitStack() as stack:
-            for node in range(variant.nodes):
-                temporary = tempfile.TemporaryDirectory(prefix="", dir=temp_root)
-                folder, port = Path(stack.enter_context(temporary)), machine.port + node
-                location = ServerLocation(machine.address, port, machine.interface, folder, node)
-                driver = load_driver(variant.broker)(variant, location)
-                process = BrokerProcess(driver.command(), cpus, folder, driver.environment())
-                stack.callback(process.close)
-                self.nodes.append(Node(driver, process))
-            self._stack = stack.pop_all()
-
-    def close(self) -> None:
-        self._stack.close()
+@contextlib.contextmanager
+def started_server(
+    variant: Variant,
+    machine: Machine,
+    cpus: Sequence[int],
+    temp_root: Path,
+    syscalls: SyscallCounter | None,
+) -> Iterator[Server]:
+    """Runs a process for each of the broker's nodes, in the caller's namespace."""
+    with contextlib.ExitStack() as stack:
+        nodes = []
+        for node in range(variant.nodes):
+            temporary = tempfile.TemporaryDirectory(prefix="", dir=temp_root)
+            folder, port = Path(stack.enter_context(temporary)), machine.port + node
+            location = ServerLocation(machine.address, port, machine.interface, folder, node)
+            driver = load_driver(variant.broker)(variant, location)
+            process = BrokerProcess(driver.command(), cpus, folder, driver.environment())
+            stack.callback(process.close)
+            nodes.append(Node(driver, process))
+        yield Server(nodes, syscalls)

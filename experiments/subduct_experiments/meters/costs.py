@@ -70,7 +70,7 @@ class Reading(NamedTuple):
 class Meters:
     """Meters the machine and a broker's processes, one for each node, whose figures are summed.
 
-    Without ``syscalls`` the broker is not one that we started, and only the machine is metered.
+    ``syscalls`` must be watching the processes. Without it, only the machine is metered.
     """
 
     def __init__(
@@ -82,8 +82,6 @@ class Meters:
         """Queries the broker now, and lets that work end before the first reading."""
         self._processes, self._syscalls, self._query = processes, syscalls, query
         self._readings: list[Reading] = []
-        if syscalls:
-            syscalls.watch(*(process.pid for process in processes))
         self._states = query()
         for process in processes:
             process.wait_until_idle()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from subduct.errors import SubductError
 from subduct_experiments.errors import Overload, RunError
 from subduct_experiments.hosts.group import ClientGroup
-from subduct_experiments.hosts.remote import RemoteGroups
+from subduct_experiments.hosts.remote import RemoteGroups, RemoteServer
 from subduct_experiments.hosts.server import Server
 from subduct_experiments.plan.hosts import Address
 from subduct_experiments.plan.runs import Run
@@ -30,7 +30,7 @@ def on_client_host(testbed: Testbed | None, number: int) -> contextlib.AbstractC
 class Deployment:
     """Has its own network, so that no broker ever runs behind another's BPF programs."""
 
-    server: Server
+    server: Server | RemoteServer
     clients: ClientGroup | RemoteGroups
     address: Address
     testbed: Testbed | None
@@ -41,7 +41,7 @@ class Deployment:
         """Raises RunError if the run failed, after which the deployment must be closed."""
         try:
             with on_client_host(self.testbed, 0):
-                if run.workload.kind == "memory":
+                if run.workload.kind == "memory" and isinstance(self.server, Server):
                     measurement = measure_memory(run, self.server)
                 else:
                     measurement = self._connect_and_measure(run)

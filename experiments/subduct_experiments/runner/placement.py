@@ -12,7 +12,7 @@ from subduct_experiments.drivers import client_version, server_version
 from subduct_experiments.errors import Missing, RunError
 from subduct_experiments.hosts.group import ClientGroup
 from subduct_experiments.hosts.remote import AgentConnection, RemoteGroups, RemoteServer
-from subduct_experiments.hosts.server import Server, StartedServer
+from subduct_experiments.hosts.server import Server, started_server
 from subduct_experiments.meters.syscalls import SyscallCounter
 from subduct_experiments.plan.hosts import Address, Hosts, Machine
 from subduct_experiments.plan.runs import Run
@@ -88,8 +88,8 @@ class LocalPlacement:
                 host = Machine(address=testbed.broker.address, interface=INTERFACE)
                 cpus, syscalls = self.pinning.broker_cpus(run), self.syscalls()
                 with testbed.broker.namespace.entered():
-                    started = StartedServer(variant, host, cpus, self.temp_root, syscalls)
-                server: Server = stack.enter_context(contextlib.closing(started))
+                    started = started_server(variant, host, cpus, self.temp_root, syscalls)
+                    server = stack.enter_context(started)
                 address, topology = (host.address, host.port), testbed.description
             else:
                 testbed, server, address = None, Server(), _given_address(variant)
@@ -141,7 +141,8 @@ class RemotePlacement:
     def open(self, run: Run) -> Deployment:
         with contextlib.ExitStack() as stack:
             broker = self.broker if run.variant.is_started else None
-            server, address, pinning = Server(), _given_address(run.variant), []
+            server: Server | RemoteServer = Server()
+            address, pinning = _given_address(run.variant), []
             if broker:
                 agent = stack.enter_context(_connected(broker))
                 pinning.append(f"broker on CPU {agent.call('start_server', run.variant, broker)}")
