@@ -130,23 +130,23 @@ def _testbed_up(name: str, clients: int, loss: str) -> None:
         raise SubductError(f"--clients takes 1 to {MAX_CLIENTS}, not {clients}")
     if (share := units.SHARE.read(loss)) is None or share > 1:
         raise SubductError(f"--loss takes {units.SHARE.noun}, not {loss!r}")
-    hosts = named.up(name, clients, float(share))
-    width = max(len(host.namespace) for host in hosts)
+    addresses = named.up(name, clients, float(share))
+    hosts, width = list(addresses), max(map(len, addresses))
     print(f"{'namespace':{width}}  interface  address")
-    for host in hosts:
-        print(f"{host.namespace:{width}}  {INTERFACE:9}  {host.address}/{PREFIX_BITS}")
+    for host, address in addresses.items():
+        print(f"{host:{width}}  {INTERFACE:9}  {address}/{PREFIX_BITS}")
     broker, subscriber, publisher = hosts[0], hosts[1], hosts[-1]
-    client = f"--datagram -s nats://{broker.address}:4222"
+    client = f"--datagram -s nats://{addresses[broker]}:4222"
     # `ip netns exec` under sudo has another PATH.
     subduct = shlex.join(module_command("subduct"))
     print(f"\nThe bridge is in {name}-switch. Try these, the first two in a terminal each:")
     for host, command in (
-        (broker, f"serve -a {broker.address} --offload full --iface {INTERFACE}"),
+        (broker, f"serve -a {addresses[broker]} --offload full --iface {INTERFACE}"),
         (subscriber, f"sub 'demo.>' {client}"),
         (publisher, f"pub demo.greeting hello {client}"),
         (broker, "offload status"),
     ):
-        print(f"  ip netns exec {host.namespace} {subduct} {command}")
+        print(f"  ip netns exec {host} {subduct} {command}")
 
 
 def _testbed_down(name: str) -> None:

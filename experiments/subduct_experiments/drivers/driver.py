@@ -27,8 +27,7 @@ class ServerLocation:
 
 
 def find_program(name: str, cure: str) -> str:
-    found = locate(name)
-    if found is None:
+    if (found := locate(name)) is None:
         raise Missing(f"{name} is not installed: {cure}")
     return found
 

@@ -54,12 +54,8 @@ def pop_all(waiting: list[bytes]) -> list[bytes]:
     return received
 
 
-def _failure(error: Exception) -> str:
-    return f"the client library failed: {type(error).__name__}: {error}".removesuffix(": ")
-
-
-def _converting_errors(call: Callable[P, T]) -> Callable[P, T]:
-    """Turns any exception into Overload, since the libraries' errors have no common base."""
+def _converting_errors(call: Callable[P, T], kind: type[RunError] = Overload) -> Callable[P, T]:
+    """Turns any exception into this kind, since the libraries' errors have no common base."""
 
     def converting(*arguments: P.args, **keywords: P.kwargs) -> T:
         try:
@@ -67,7 +63,8 @@ def _converting_errors(call: Callable[P, T]) -> Callable[P, T]:
         except SubductError:
             raise
         except Exception as error:
-            raise Overload(_failure(error)) from error
+            reason = f"{type(error).__name__}: {error}".removesuffix(": ")
+            raise kind(f"the client library failed: {reason}") from error
 
     return converting
 
@@ -128,20 +125,13 @@ class LibraryTransport(Transport):
 
     @contextlib.contextmanager
     def connected(self) -> Iterator[Clients]:
-        with contextlib.ExitStack() as stack:
-            try:
-                clients = stack.enter_context(super().connected())
-            except SubductError:
-                raise
-            except Exception as error:
-                raise RunError(_failure(error)) from error
-            # Closing may fail if the broker has gone, but no figure depends on that.
-            closing = stack.pop_all()
+        stack = contextlib.ExitStack()
         try:
-            yield clients
+            yield _converting_errors(stack.enter_context, RunError)(super().connected())
         finally:
+            # Closing may fail if the broker has gone, but no figure depends on that.
             with contextlib.suppress(Exception):
-                closing.close()
+                stack.close()
 
 
 class AsyncioTransport(LibraryTransport):

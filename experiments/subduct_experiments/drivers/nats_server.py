@@ -38,11 +38,5 @@ class NatsServerDriver(Driver):
         return [_executable(), *self._shared_flags()]
 
     def _shared_flags(self) -> list[str]:
-        location = self.location
-        return [
-            "-a",
-            location.host,
-            "-p",
-            str(location.port),
-            *config_flags(self.variant, location),
-        ]
+        host, port = self.location.host, str(self.location.port)
+        return ["-a", host, "-p", port, *config_flags(self.variant, self.location)]

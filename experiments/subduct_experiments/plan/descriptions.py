@@ -88,40 +88,25 @@ def _activity(run: Run) -> str:
 
 
 def _load(run: Run) -> str:
-    workload = run.workload
-    parts = [f"{_activity(run)} for {workload.duration_ns / 1e9:g} s"]
-    if not run.fanout and workload.kind != "memory":
-        parts.append("publish only")
-    if workload.subjects > 1:
-        parts.append(f"{workload.subjects:,} subjects")
-    if workload.subject_bytes:
-        parts.append(f"{workload.subject_bytes} B a subject")
-    if workload.change_every:
-        parts.append(f"a SUB and an UNSUB every {workload.change_every:,} messages")
-    if workload.connections:
-        parts.append(f"{workload.connections:,} idle connections")
-    if workload.idle_subscriptions:
-        parts.append(f"{workload.idle_subscriptions:,} idle subscriptions")
-    if workload.change_rate:
-        parts.append(f"{workload.change_rate:,} changes/s")
-    if workload.publishers > 1:
-        parts.append(f"{workload.publishers} publishers")
-    if workload.queue_members:
-        parts.append(f"queue groups of {workload.queue_members}")
-    if workload.messages:
-        parts.append(f"{workload.messages:,} messages at most")
-    if workload.window == UNLIMITED:
-        parts.append("no window")
-    if workload.fallback_share:
-        parts.append(f"{workload.fallback_share * 100:g}% falling back")
-    if workload.loss:
-        parts.append(f"{workload.loss * 100:g}% of packets dropped")
-    if run.variant.client == "python":
-        parts.append("Python client")
-    if run.variant.workers > 1 and workload.kind != "core_only":
-        parts.append(f"{run.variant.workers} workers")
-    if run.variant.flipped:
-        parts.append(run.variant.tuning_text)
-    if not run.variant.pinned:
-        parts.append("unpinned")
-    return ", ".join(parts)
+    workload, variant = run.workload, run.variant
+    parts = [
+        f"{_activity(run)} for {workload.duration_ns / 1e9:g} s",
+        not run.fanout and workload.kind != "memory" and "publish only",
+        workload.subjects > 1 and f"{workload.subjects:,} subjects",
+        workload.subject_bytes and f"{workload.subject_bytes} B a subject",
+        workload.change_every and f"a SUB and an UNSUB every {workload.change_every:,} messages",
+        workload.connections and f"{workload.connections:,} idle connections",
+        workload.idle_subscriptions and f"{workload.idle_subscriptions:,} idle subscriptions",
+        workload.change_rate and f"{workload.change_rate:,} changes/s",
+        workload.publishers > 1 and f"{workload.publishers} publishers",
+        workload.queue_members and f"queue groups of {workload.queue_members}",
+        workload.messages and f"{workload.messages:,} messages at most",
+        workload.window == UNLIMITED and "no window",
+        workload.fallback_share and f"{workload.fallback_share * 100:g}% falling back",
+        workload.loss and f"{workload.loss * 100:g}% of packets dropped",
+        variant.client == "python" and "Python client",
+        variant.workers > 1 and workload.kind != "core_only" and f"{variant.workers} workers",
+        variant.tuning_text,
+        not variant.pinned and "unpinned",
+    ]
+    return ", ".join(str(part) for part in parts if part)

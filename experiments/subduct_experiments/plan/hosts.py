@@ -3,6 +3,7 @@
 import ipaddress
 import shlex
 from dataclasses import dataclass
+from typing import Any
 
 from subduct_experiments.plan.table import Table
 
@@ -75,9 +76,7 @@ def _broker(table: Table) -> Machine:
     )
 
 
-def _machine(
-    table: Table, address: str = "", interface: str | None = None, port: int = Machine.port
-) -> Machine:
+def _machine(table: Table, **broker_fields: Any) -> Machine:
     try:
         ssh = tuple(shlex.split(table.text("ssh"))) if "ssh" in table else ()
     except ValueError as error:
@@ -88,7 +87,5 @@ def _machine(
         ssh=ssh,
         python=table.text("python") if "python" in table else None,
         cpus=table.integers("cpus", 0, MAX_CPU) if "cpus" in table else None,
-        address=address,
-        interface=interface,
-        port=port,
+        **broker_fields,
     )

@@ -124,8 +124,7 @@ class Table:
         return Table(value, f"{self._path}{key}.")
 
     def has_tables(self, key: str) -> bool:
-        value = self._values.get(key)
-        return isinstance(value, dict | list)
+        return isinstance(self._values.get(key), dict | list)
 
     def tables(self, key: str) -> list["Table"]:
         values = self._values[key] if isinstance(self._values[key], list) else [self._values[key]]

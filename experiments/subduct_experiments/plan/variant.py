@@ -205,9 +205,6 @@ def _flipped(variant: Variant, table: Table) -> list[Variant]:
     for name in SWITCHES if "each" in names else names:
         on = not variant.tuning.switches[name]
         tuning = dataclasses.replace(variant.tuning, **{SWITCHES[name]: on})
-        variants.append(
-            dataclasses.replace(
-                variant, name=f"{variant.name}-{_name_part(name, on)}", tuning=tuning
-            )
-        )
+        flipped_name = f"{variant.name}-{_name_part(name, on)}"
+        variants.append(dataclasses.replace(variant, name=flipped_name, tuning=tuning))
     return variants

@@ -18,7 +18,7 @@ from subduct_experiments.runner import records
 from subduct_experiments.runner.memory import raise_file_limit
 from subduct_experiments.runner.pinning import Pinning
 from subduct_experiments.runner.placement import DeploymentPool, LocalPlacement, RemotePlacement
-from subduct_experiments.runner.progress import Progress
+from subduct_experiments.runner.progress import Progress, headline
 from subduct_experiments.store.buckets import Buckets, percentile
 from subduct_experiments.store.writer import SCHEMAS, Store
 from subduct_experiments.system import provenance
@@ -87,7 +87,7 @@ class PlanRunner:
         version = self._versions[run.variant]
         progress.starting(number, run)
         if isinstance(version, Missing):
-            progress.skipped(run, version)
+            progress.ended(number, run, f"SKIPPED: {version}")
             return self._store_unmeasured(row, "skipped", version, self._environment(run.variant))
         about_broker = {"broker_version": version}
         try:
@@ -97,14 +97,14 @@ class PlanRunner:
         except RunError as error:
             environment = self._environment(run.variant) | about_broker
             result = self._store_unmeasured(row, "failed", error, environment)
-            progress.failed(run, error)
+            progress.ended(number, run, f"FAILED: {error}")
             return result
         columns = row | records.figures(run, measured)
         columns["environment"] = (
             self._environment(run.variant) | about_broker | measured.environment
         )
         self._store.add(columns, records.tables(measured), records.exports(measured))
-        progress.finished(run, measured)
+        progress.ended(number, run, headline(run, measured))
         if not isinstance(measured.outcome, Outcome):
             return Result(columns)
         measured.outcome.close()

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from subduct.errors import SubductError
 from subduct_experiments.errors import RunError
-from subduct_experiments.generator.pacing.background import add_idle_subscriptions
+from subduct_experiments.generator.pacing.background import IDLE_SUBJECTS, subscribe_many
 from subduct_experiments.generator.transports.connection import Connection, client_options
 from subduct_experiments.hosts.server import Server
 from subduct_experiments.plan.hosts import Address
@@ -96,7 +96,7 @@ def _idle_connections(address: Address, run: Run) -> Iterator[list[Connection]]:
         ]
         if workload.idle_subscriptions:
             connections.append(Connection(stack, address, **options))
-            add_idle_subscriptions(connections[-1], workload.idle_subscriptions)
+            subscribe_many(connections[-1], IDLE_SUBJECTS, workload.idle_subscriptions)
         for connection in connections:
             connection.socket.setblocking(False)
         yield connections

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import rich.progress
 from rich.console import Console
 
-from subduct_experiments.errors import Missing, RunError
 from subduct_experiments.generator.recording.outcome import Outcome
 from subduct_experiments.meters.costs import Costs
 from subduct_experiments.plan.descriptions import Labels, summary
@@ -18,7 +17,7 @@ from subduct_experiments.store.buckets import percentile
 NOTABLE_STEAL_SHARE = 0.05
 
 
-def _headline(run: Run, measured: Measurement) -> str:
+def headline(run: Run, measured: Measurement) -> str:
     outcome, costs = measured.outcome, measured.costs
     if isinstance(outcome, Footprint):
         return ", ".join(_memory(outcome, costs))
@@ -75,7 +74,7 @@ class Progress:
     def __init__(
         self, plan: Plan, left: Sequence[Run], pinning: Pinning | None, *, quiet: bool = False
     ) -> None:
-        self._labels, self._number = Labels(plan), 0
+        self._labels = Labels(plan)
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._console.quiet = quiet
         self._bar = rich.progress.Progress(
@@ -101,22 +100,12 @@ class Progress:
         )
 
     def starting(self, number: int, run: Run) -> None:
-        self._number = number
-        self._bar.update(self._task, description=self._labels.of(self._number, run), refresh=True)
+        self._bar.update(self._task, description=self._labels.of(number, run), refresh=True)
 
-    def finished(self, run: Run, measured: Measurement) -> None:
-        self._report(run, _headline(run, measured))
-
-    def failed(self, run: Run, error: RunError) -> None:
-        self._report(run, f"FAILED: {error}")
-
-    def skipped(self, run: Run, why: Missing) -> None:
-        self._report(run, f"SKIPPED: {why}")
+    def ended(self, number: int, run: Run, result: str) -> None:
+        self._bar.advance(self._task, run.load_ns)
+        self._console.print(f"{self._labels.of(number, run)}  {result}")
 
     def close(self) -> None:
         if self._console.is_terminal:
             self._bar.stop()
-
-    def _report(self, run: Run, result: str) -> None:
-        self._bar.advance(self._task, run.load_ns)
-        self._console.print(f"{self._labels.of(self._number, run)}  {result}")

@@ -6,7 +6,7 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -93,8 +93,8 @@ class Store:
             with self._reporting_os_errors():
                 self._folder.mkdir(parents=True, exist_ok=True)
                 if not self._marker.exists():
-                    with _written_atomically(self._marker) as partial:
-                        partial.write_text(MARKER)
+                    with _written_atomically(self._marker) as file:
+                        file.write(MARKER.encode())
                 lock = stack.enter_context(self._marker.open("r+b"))
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -125,14 +125,10 @@ class Store:
             for name in SCHEMAS.keys() - {"runs"}:
                 self._write_table(name, run_id, iter((tables or {}).get(name, ())))
             for suffix, chunks in (exports or {}).items():
-                path = self._folder / EXPORTS / f"{run_id}.{suffix}"
-                with _written_atomically(path) as partial, partial.open("wb") as file:
+                with _written_atomically(self._folder / EXPORTS / f"{run_id}.{suffix}") as file:
                     file.writelines(chunks)
             # The row is written last, since a run exists as soon as its row does.
-            with (
-                _written_atomically(self._path("runs", run_id)) as partial,
-                partial.open("wb") as file,
-            ):
+            with _written_atomically(self._path("runs", run_id)) as file:
                 pq.write_table(pa.Table.from_pylist([dict(row)], SCHEMAS["runs"]), file)
 
     def latest_bench(self, plan_name: str, plan_text: str) -> list[dict[str, Any]]:
@@ -160,8 +156,7 @@ class Store:
             self._path(name, run_id).unlink(missing_ok=True)
             return
         with (
-            _written_atomically(self._path(name, run_id)) as partial,
-            partial.open("wb") as file,
+            _written_atomically(self._path(name, run_id)) as file,
             pq.ParquetWriter(file, SCHEMAS[name]) as writer,
         ):
             while rows_in_group:
@@ -191,11 +186,12 @@ class Store:
 
 
 @contextlib.contextmanager
-def _written_atomically(path: Path) -> Iterator[Path]:
-    """Yields a hidden path to write to, which is renamed to ``path`` when the block ends."""
+def _written_atomically(path: Path) -> Iterator[IO[bytes]]:
+    """Yields a hidden file to write to, which is renamed to ``path`` when the block ends."""
     partial = path.with_name(f".{path.name}")
     try:
-        yield partial
+        with partial.open("wb") as file:
+            yield file
         partial.rename(path)
     finally:
         partial.unlink(missing_ok=True)

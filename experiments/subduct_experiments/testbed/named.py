@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-from dataclasses import dataclass
 
 from pyroute2 import netns
 
@@ -12,14 +11,8 @@ from subduct_experiments.testbed.loss import set_loss
 from subduct_experiments.testbed.topology import Namespace, bridged, netlink
 
 
-@dataclass(frozen=True)
-class NamedHost:
-    namespace: str
-    address: str
-
-
-def up(name: str, clients: int, loss: float = 0) -> list[NamedHost]:
-    """Returns the broker's host, then the clients'."""
+def up(name: str, clients: int, loss: float = 0) -> dict[str, str]:
+    """Returns each host's address by the name of its namespace. The broker's comes first."""
     _require_root()
     if _members(name):
         raise SubductError(f"{name} is already up: run `subduct testbed down --name {name}` first")
@@ -42,7 +35,7 @@ def up(name: str, clients: int, loss: float = 0) -> list[NamedHost]:
                     raise SubductError(f"cannot name the namespace {each}: {reason}") from None
             undo.callback(netns.remove, each)
         undo.pop_all()
-    return [NamedHost(each, host.address) for each, host in hosts.items()]
+    return {each: host.address for each, host in hosts.items()}
 
 
 def down(name: str) -> list[str]:

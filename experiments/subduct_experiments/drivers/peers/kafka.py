@@ -107,7 +107,7 @@ def _queued(producer: Producer, topic: str, payload: bytes) -> bool:
 
 
 def _end_of(consumer: Consumer, topic: str) -> int:
-    """Returns the topic's end offset. It retries, since a new topic has no leader at first."""
+    """Returns the topic's end offset. Asking creates the topic, which has no leader at first."""
     deadline = time.monotonic() + TIMEOUT_S
     while True:
         try:

@@ -33,22 +33,18 @@ def _subscription(subjects: tuple[bytes, ...], sid: int) -> bytes:
     return b"SUB %b %d\r\n" % (subjects[sid % len(subjects)] % sid, sid)
 
 
-def _subscribe(connection: Connection, subjects: tuple[bytes, ...], count: int) -> None:
+def subscribe_many(connection: Connection, subjects: tuple[bytes, ...], count: int) -> None:
     sids = range(1, count + 1)
     for start in range(0, count, SUBSCRIPTIONS_PER_WRITE):
         some = sids[start : start + SUBSCRIPTIONS_PER_WRITE]
         connection.confirm(b"".join(_subscription(subjects, sid) for sid in some))
 
 
-def add_idle_subscriptions(connection: Connection, count: int) -> None:
-    _subscribe(connection, IDLE_SUBJECTS, count)
-
-
 class Churn:
     """Sends SUB and UNSUB by turns. The generator calls it when it has time to spare."""
 
     def __init__(self, connection: Connection, rate: int) -> None:
-        _subscribe(connection, CHANGING_SUBJECTS, CHANGING_SUBSCRIPTIONS)
+        subscribe_many(connection, CHANGING_SUBJECTS, CHANGING_SUBSCRIPTIONS)
         connection.socket.setblocking(False)
         self._connection, self._rate = connection, rate
         self._random = random.Random(0)
@@ -132,7 +128,7 @@ def background_interest(address: Address, run: Run) -> Iterator[Background]:
     with contextlib.ExitStack() as stack:
         if workload.idle_subscriptions:
             connection = _connect(stack, address, run)
-            add_idle_subscriptions(connection, workload.idle_subscriptions)
+            subscribe_many(connection, IDLE_SUBJECTS, workload.idle_subscriptions)
             background.subscriptions += workload.idle_subscriptions
             background.others.append(connection.receiver(read_buffer()))
         if workload.change_rate:

@@ -49,7 +49,9 @@ def merge(outcomes: Sequence[Outcome]) -> Outcome:
 
     sums = ("sent", "received", "lost", "duplicated", "reordered", "changes")
     longest = ("duration_ns", "publish_ns", "receive_ns")
-    merged = dataclasses.replace(
+    numbers: dict[str, Any] = {name: sum(each(name)) for name in sums if each(name)}
+    numbers |= {name: max(each(name)) for name in longest if each(name)}
+    return dataclasses.replace(
         outcomes[0],
         generator_bound=any(each("generator_bound")),
         generator_idle_ns=None,
@@ -58,7 +60,5 @@ def merge(outcomes: Sequence[Outcome]) -> Outcome:
         lag=merge_buckets(outcome.lag for outcome in outcomes),
         seconds=[file for outcome in outcomes for file in outcome.seconds],
         samples=[file for outcome in outcomes for file in outcome.samples],
+        **numbers,
     )
-    numbers: dict[str, Any] = {name: sum(each(name)) for name in sums if each(name)}
-    numbers |= {name: max(each(name)) for name in longest if each(name)}
-    return dataclasses.replace(merged, **numbers)
