@@ -1,5 +1,6 @@
 """What travels on which leg, and how the datagram leg bears loss and forgery."""
 
+import array
 import asyncio
 import os
 import signal
@@ -120,6 +121,41 @@ async def test_flush_and_close_wait_for_the_echo(relay, connect_to):
     relay.sent.clear()
     await client.close()
     assert [frame.kind for frame in relay.sent].count(Kind.PING) >= 2
+
+
+async def test_a_flush_pings_again_after_a_frame_that_was_sent_during_it(relay, connect_to):
+    client = await connect_to(relay.url, datagram="required")
+    relay.streamed = b""
+    await client.flush()
+    assert relay.streamed == b"PING\r\n"
+    relay.streamed = b""
+    await asyncio.gather(client.flush(), client.publish("a"))
+    assert len(relay.published) == 1
+    assert relay.streamed == b"PING\r\n" * 2
+
+
+async def test_close_confirms_a_message_that_was_sent_during_it(relay, connect_to, client_log):
+    client = await connect_to(relay.url, datagram="required")
+    await client.publish("a", headers={"On": "the stream"})
+    awaits_echo = asyncio.Event()
+    relay.loses = lambda frame: frame.kind == Kind.PING and (awaits_echo.set() or True)
+    closing = asyncio.create_task(client.close())
+    await asyncio.wait_for(awaits_echo.wait(), 10)
+    await client.publish("b", headers={"On": "the stream"})
+    relay.loses = lambda frame: False
+    await closing
+    assert b"HPUB b" in relay.streamed
+    assert not client_log.lines
+
+
+async def test_a_frame_takes_any_bytes_like_payload(relay, connect_to):
+    client = await connect_to(relay.url, datagram="required")
+    payloads = [bytearray(b"ab"), memoryview(b"a-b")[::2], array.array("I", [1, 2])]
+    await client.publish_many("a", payloads)
+    await client.publish("a", array.array("I", range(MAX_BYTES // 4)))  # Too large, in bytes.
+    await client.flush()
+    assert [frame.payloads for frame in relay.published] == [list(map(bytes, payloads))]
+    assert b"PUB a %d\r\n" % MAX_BYTES in relay.streamed
 
 
 async def test_frames_leave_while_the_broker_is_frozen(broker, relay, connect_to):

@@ -139,12 +139,13 @@ class Connection:
 
     def legs_to_confirm(self) -> Iterator[Leg]:
         """The round trips of a flush, in order. Confirm each leg before taking the next."""
-        sent_frames = self.datagram and not self.datagram.confirmed
+        idle = self.confirmed
         yield self.stream
         if self.datagram:
+            idle &= self.confirmed  # Another task may have published meanwhile.
             # The echo goes second, to follow any frames that the stream's messages caused.
             yield self.datagram
-            if sent_frames:
+            if not idle:
                 yield self.stream  # If the broker refuses a frame, it says so on the stream.
 
     async def confirm(self) -> None:
