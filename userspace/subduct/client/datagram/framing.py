@@ -75,7 +75,7 @@ class Framer:
 
     def rewind_sequence(self, subject: bytes, count: int) -> None:
         """Takes back the numbers of the last frame, which was never sent."""
-        if subject in self._sent:
+        if self._sent.get(subject):
             self._sent[subject] -= count
 
     def _next_sequence(self, subject: bytes, count: int, is_response: bool) -> int:
