@@ -1,13 +1,11 @@
 """One connection to a server: picks the leg for each message, and keeps order between legs."""
 
-import asyncio
-import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from subduct.client.connection.stream import Stream
 from subduct.client.connection.udp import DatagramLeg
-from subduct.client.connection.waiting import Condition
+from subduct.client.connection.waiting import Condition, try_for
 from subduct.client.errors import ClosedError, DatagramError
 from subduct.client.logs import log
 from subduct.client.protocol import operations
@@ -119,9 +117,8 @@ class Connection:
     async def switch_leg(self, leg: Leg) -> None:
         """Makes ``leg`` the one in use, once it cannot overtake the other."""
         if leg is not self._leg and not self._leg.confirmed:
-            with contextlib.suppress(TimeoutError, ClosedError, DatagramError):
-                async with asyncio.timeout(SWITCH_LEG_TIMEOUT_S):
-                    await self._leg.confirm()
+            async with try_for(SWITCH_LEG_TIMEOUT_S, ClosedError, DatagramError):
+                await self._leg.confirm()
         self._leg = leg
 
     def change_interest(self, data: bytes) -> None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from subduct.client.connection.connection import Connection
 from subduct.client.connection.stream import Stream
 from subduct.client.connection.udp import DatagramLeg
+from subduct.client.connection.waiting import try_for
 from subduct.client.errors import ClosedError, DatagramError
 from subduct.client.logs import log
 
@@ -96,9 +97,8 @@ async def udp_answers(
     for number in range(attempts):
         if number:
             await stream.confirm()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(UDP_ATTEMPT_S):
-                await exchange()
+        async with try_for(UDP_ATTEMPT_S):
+            await exchange()
             return True
     return False
 

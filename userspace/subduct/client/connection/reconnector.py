@@ -10,7 +10,7 @@ from subduct.client.connection import health
 from subduct.client.connection.connection import Connection, ConnectionHandler
 from subduct.client.connection.connector import open_connection
 from subduct.client.connection.stream import client_closed
-from subduct.client.connection.waiting import Condition, cancel, deadline
+from subduct.client.connection.waiting import Condition, cancel, deadline, try_for
 from subduct.client.errors import ClosedError, ConnectError, DatagramError, LoginError
 from subduct.client.logs import log
 from subduct.client.protocol.servers import Address, ServerPool
@@ -189,20 +189,18 @@ class Reconnector:
             await asyncio.sleep(random.uniform(0, MIN_BACKOFF_S))
             if connection := await self._try_each(others):
                 return connection
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(MAX_BACKOFF_S):
-                    await old.wait_for(lambda: old.silent)
+            async with try_for(MAX_BACKOFF_S):
+                await old.wait_for(lambda: old.silent)
         return None
 
     async def _confirm_before_switch(self, old: Connection) -> None:
         """Holds the publishers back until the server has confirmed all that they sent it."""
         self._switching = True
         self._handler.on_leave()
-        with contextlib.suppress(ClosedError, DatagramError, TimeoutError):
-            async with asyncio.timeout(self._settings.timeout_s):
+        async with try_for(self._settings.timeout_s, ClosedError, DatagramError):
+            await old.confirm()
+            while not old.confirmed:
                 await old.confirm()
-                while not old.confirmed:
-                    await old.confirm()
 
     def _alternatives(self) -> list[Address]:
         self._servers.discover(self.latest.server)

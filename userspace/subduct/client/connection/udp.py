@@ -1,14 +1,13 @@
 """The datagram leg: the UDP socket, with its handshake and its PINGs (docs/reference/frame.md)."""
 
 import asyncio
-import contextlib
 import errno
 import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from subduct import frame
-from subduct.client.connection.waiting import Condition
+from subduct.client.connection.waiting import Condition, try_for
 from subduct.client.datagram import framing
 from subduct.client.datagram.framing import Framer, Session
 from subduct.client.errors import DatagramError
@@ -101,9 +100,8 @@ class DatagramLeg:
         timeout_s = MIN_RETRY_S
         while not answered():
             await self._send(encode())
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(timeout_s):
-                    await self._condition.wait_for(answered)
+            async with try_for(timeout_s):
+                await self._condition.wait_for(answered)
             timeout_s = min(2 * timeout_s, MAX_RETRY_S)
 
     async def _send(self, datagram: bytes) -> None:

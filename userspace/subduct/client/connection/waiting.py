@@ -49,6 +49,14 @@ async def deadline(seconds: float | None, error: Callable[[], SubductError]) -> 
         raise
 
 
+@contextlib.asynccontextmanager
+async def try_for(seconds: float, *ignored: type[Exception]) -> AsyncIterator[None]:
+    """Leaves the block, and raises nothing, after ``seconds`` or one of the ``ignored`` errors."""
+    with contextlib.suppress(TimeoutError, *ignored):
+        async with asyncio.timeout(seconds):
+            yield
+
+
 async def cancel(tasks: Iterable[asyncio.Task[object]]) -> None:
     """Returns when the tasks have ended, however they do."""
     cancelled = list(tasks)

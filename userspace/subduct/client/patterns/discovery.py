@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeGuard
 
 from subduct.client import Client, InvalidError, NoRespondersError, Subscription
-from subduct.client.connection.waiting import Condition, cancel
+from subduct.client.connection.waiting import Condition, cancel, try_for
 from subduct.client.logs import log
 from subduct.client.patterns.calls import service_subject
 from subduct.client.patterns.closable import Closable
@@ -92,9 +92,8 @@ class Announcer:
 
     async def deregister(self) -> None:
         self._record = self._last_record
-        with contextlib.suppress(SubductError, TimeoutError):
-            async with asyncio.timeout(DEREGISTER_TIMEOUT_S):
-                await self._client.publish(self._subject, self._last_record)
+        async with try_for(DEREGISTER_TIMEOUT_S, SubductError):
+            await self._client.publish(self._subject, self._last_record)
 
 
 async def discover(client: Client, name: str | None = None, timeout: float = 0.5) -> list[Member]:
@@ -195,9 +194,8 @@ class Directory(Closable):
         table = self._table
         try:
             while True:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(min(table.next_expiry - time.monotonic(), 60)):
-                        table.update((await anext(self._heartbeats)).data)
+                async with try_for(min(table.next_expiry - time.monotonic(), 60)):
+                    table.update((await anext(self._heartbeats)).data)
                 table.expire()
                 self._condition.notify()
         except StopAsyncIteration:

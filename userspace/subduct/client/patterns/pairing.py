@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 
 from subduct.client import Client, Message, NoRespondersError, Subscription, TimedOutError
-from subduct.client.connection.waiting import cancel, deadline
+from subduct.client.connection.waiting import cancel, deadline, try_for
 from subduct.client.patterns import tunnel
 from subduct.client.patterns.calls import BUSY, ServiceError, respond_error
 from subduct.client.patterns.tunnel import Tunnel, TunnelError, TunnelHeader
@@ -66,9 +66,8 @@ class _PeerSearch:
         while True:
             await self._client.publish(self._name, self._inbox.encode(), None, headers)
             request = None
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(backoff_s):
-                    request = await self._requests.get()
+            async with try_for(backoff_s):
+                request = await self._requests.get()
             if request is None and self._requests.full():
                 request = self._requests.get_nowait()
             self._busy = True

@@ -1,14 +1,13 @@
 """The serving side of a service: one member's subscriptions, its handlers, and how it leaves."""
 
 import asyncio
-import contextlib
 import copy
 import functools
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import NamedTuple
 
 from subduct.client import Client, ClosedError, InvalidError, Message, Subscription
-from subduct.client.connection.waiting import cancel
+from subduct.client.connection.waiting import cancel, try_for
 from subduct.client.logs import log
 from subduct.client.patterns.calls import BUSY, QUEUE, ServiceError, respond_error, service_subject
 from subduct.client.patterns.closable import Closable
@@ -129,9 +128,8 @@ class _HandlerPool:
             return
         except asyncio.CancelledError:
             if self._client.leg:  # With no connection, this would hold the cancellation up.
-                with contextlib.suppress(ClosedError, TimeoutError):
-                    async with asyncio.timeout(1):
-                        await respond_error(request, ServiceError("the handler was stopped"))
+                async with try_for(1, ClosedError):
+                    await respond_error(request, ServiceError("the handler was stopped"))
             raise
         except Exception as error:
             log.exception("A handler of %r failed", self._name)
@@ -226,12 +224,11 @@ class Service(Closable):
             log.warning("The service %r has ended: %s", self._member.name, self._failure)
 
     async def _drain(self, consumers: list[asyncio.Task[None]], seconds: float) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await asyncio.gather(*(each.drain() for each in self._subscriptions))
-                await asyncio.wait(consumers)
-                if self._handlers.running:
-                    await asyncio.wait(self._handlers.running)
+        async with try_for(seconds):
+            await asyncio.gather(*(each.drain() for each in self._subscriptions))
+            await asyncio.wait(consumers)
+            if self._handlers.running:
+                await asyncio.wait(self._handlers.running)
 
     async def _unsubscribe(self) -> None:
         for subscription in self._subscriptions:

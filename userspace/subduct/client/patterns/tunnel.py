@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import NamedTuple, Self
 
 from subduct.client import Client, ClosedError, InvalidError, Message, Subscription
-from subduct.client.connection.waiting import Condition, cancel, deadline
+from subduct.client.connection.waiting import Condition, cancel, deadline, try_for
 from subduct.client.patterns.calls import check_response, service_subject
 from subduct.client.patterns.closable import Closable
 from subduct.client.protocol import subjects
@@ -181,12 +181,11 @@ class Tunnel(Closable):
             await cancel(loops)
 
     async def _send_last_message(self) -> None:
-        with contextlib.suppress(SubductError, TimeoutError):
-            async with asyncio.timeout(CLOSE_TIMEOUT_S):
-                if failure := self._condition.failure:
-                    await self._publish("reset", str(failure).encode(errors="replace"))
-                elif not self._close_sent:
-                    await self._publish("close")
+        async with try_for(CLOSE_TIMEOUT_S, SubductError):
+            if failure := self._condition.failure:
+                await self._publish("reset", str(failure).encode(errors="replace"))
+            elif not self._close_sent:
+                await self._publish("close")
 
     async def _record_failure(self, loop: Callable[[], Coroutine[None, None, None]]) -> None:
         try:
