@@ -138,7 +138,7 @@ class Client:
         if confirm:
             await self._confirm_subscription(sid, pending)
         return Subscription(
-            pending, counter, lambda: self._dispatcher.cancel(sid), lambda: self._drain(sid)
+            pending, lambda: self._dispatcher.cancel(sid), lambda: self._drain(sid), counter
         )
 
     async def _confirm_subscription(self, sid: int, pending: PendingQueue) -> None:
@@ -202,7 +202,7 @@ class Client:
         except BaseException:
             responses.end(None)
             raise
-        return Subscription(responses, LossCounter(), lambda: responses.end(None))
+        return Subscription(responses, lambda: responses.end(None))
 
     async def flush(self, timeout: float | None = None) -> None:
         """Returns once the server has handled all that was sent, and what it sent first is here.

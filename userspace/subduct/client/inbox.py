@@ -5,7 +5,6 @@ import contextlib
 import copy
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from subduct.client.errors import ClosedError, NoRespondersError, TimedOutError
 from subduct.client.protocol.headers import NO_RESPONDERS
@@ -44,11 +43,6 @@ class ResponseQueue(PendingQueue):
             super().end(error)
 
 
-class _Request(NamedTuple):
-    subject: str
-    future: ResponseFuture
-
-
 class Inbox:
     """Routes each response by its subject. An entry lasts only as long as its request."""
 
@@ -57,7 +51,7 @@ class Inbox:
         self.subject = f"{self._prefix}*"
         self.ended = False
         self._tokens = itertools.count(1)
-        self._requests: dict[str, _Request] = {}
+        self._requests: dict[str, tuple[str, ResponseFuture]] = {}
         self._queues: dict[str, ResponseQueue] = {}
 
     @contextlib.contextmanager
@@ -65,7 +59,7 @@ class Inbox:
         """Gives a new reply subject for a request on ``subject``, and the future to await."""
         reply = f"{self._prefix}{next(self._tokens)}"
         future: ResponseFuture = asyncio.get_running_loop().create_future()
-        self._requests[reply] = _Request(subject, future)
+        self._requests[reply] = subject, future
         try:
             yield reply, future
         finally:
@@ -82,9 +76,9 @@ class Inbox:
 
     def put(self, message: Message, size: int) -> None:
         """A request's first reply wins. Later ones, and late ones, are discarded."""
-        request = self._requests.get(message.subject)
-        if request and not request.future.done():
-            request.future.set_result(message)
+        _, future = self._requests.get(message.subject, (None, None))
+        if future and not future.done():
+            future.set_result(message)
         elif (queue := self._queues.get(message.subject)) is not None:
             queue.put(message, size)
 
@@ -96,9 +90,9 @@ class Inbox:
     def fail(self, error: SubductError, subject: str | None = None) -> bool:
         """Fails the requests and surveys on ``subject``, or all. Returns whether there were any."""
         futures = [
-            request.future
-            for request in self._requests.values()
-            if subject in (None, request.subject) and not request.future.done()
+            future
+            for asked_on, future in self._requests.values()
+            if subject in (None, asked_on) and not future.done()
         ]
         queues = [queue for queue in self._queues.values() if subject in (None, queue.subject)]
         for future in futures:

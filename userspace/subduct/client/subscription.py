@@ -1,9 +1,8 @@
 """A subscription, its messages, and the bounded queue where they wait for the application."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Self
 
 from subduct.client.connection.waiting import Condition, deadline
 from subduct.client.datagram.sequences import Counts, LossCounter
@@ -97,7 +96,8 @@ class PendingQueue:
         )
 
 
-class Subscription:
+@dataclass(eq=False, repr=False)
+class Subscription(AsyncIterator[Message]):
     """An async iterator of messages, made by ``Client.subscribe`` or ``Client.survey``.
 
     However it ends, the messages that had arrived come first. Iteration then stops after
@@ -105,22 +105,15 @@ class Subscription:
     raises after a failure.
     """
 
-    def __init__(
-        self,
-        pending: PendingQueue,
-        counter: LossCounter,
-        cancel: Callable[[], None],
-        drain: Callable[[], Awaitable[None]] | None = None,
-    ) -> None:
-        self._pending = pending
-        self._tally = counter
-        self._cancel = cancel
-        self._drain = drain
+    _pending: PendingQueue
+    _cancel: Callable[[], None]
+    _drain: Callable[[], Awaitable[None]] | None = None
+    _counter: LossCounter = field(default_factory=LossCounter)
 
     @property
     def counts(self) -> Counts:
         """Messages lost, duplicated and reordered so far. A queue member's are always 0."""
-        return self._tally.counts
+        return self._counter.counts
 
     @property
     def dropped(self) -> int:
@@ -154,9 +147,6 @@ class Subscription:
                 await self._drain()
         finally:
             self._cancel()
-
-    def __aiter__(self) -> Self:
-        return self
 
     async def __anext__(self) -> Message:
         pending = self._pending

@@ -110,7 +110,7 @@ class Reconnector:
 
     async def _reconnect(self, cause: str) -> None:
         async with self._reconnecting(cause):
-            if not (new := await self._retry([*self._alternatives(), self.latest.server.address])):
+            if not (new := await self._retry()):
                 raise self._gave_up_error("")
             self._install(new)
 
@@ -151,8 +151,7 @@ class Reconnector:
 
     async def _retry_while_silent(self, old: Connection) -> Connection | None:
         """Returns None as soon as the old connection shows activity, or ends."""
-        # The same address is tried too, last: the network may have broken only this connection.
-        search = asyncio.create_task(self._retry([*self._alternatives(), old.server.address]))
+        search = asyncio.create_task(self._retry())
         recovery = asyncio.create_task(old.wait_for(lambda: not old.silent))
         new = None
         try:
@@ -210,8 +209,10 @@ class Reconnector:
         """Leaves out the servers that keep refusing the login."""
         return [each for each in addresses if self._login_failures[str(each)] < MAX_LOGIN_FAILURES]
 
-    async def _retry(self, candidates: Sequence[Address]) -> Connection | None:
+    async def _retry(self) -> Connection | None:
         """Tries the servers in rounds, until one accepts or all have refused the login."""
+        # The same address is tried too, last: the network may have broken only this connection.
+        candidates = [*self._alternatives(), self.latest.server.address]
         backoff_s = MIN_BACKOFF_S
         while addresses := self._eligible(candidates):
             # The jitter keeps all of a broker's clients from coming back at the same moment.
@@ -231,7 +232,7 @@ class Reconnector:
         return None
 
     def _combined_error(self) -> ConnectFailure:
-        """Joins every server's error, under the most specific type among them."""
+        """Joins every server's error. The type is that of a server that answered, if any did."""
         errors = self._errors.values()
         text = " | ".join(map(str, errors)) or "no answer"
         for kind in LoginError, DatagramError:

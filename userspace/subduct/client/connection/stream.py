@@ -130,7 +130,7 @@ class Stream(asyncio.Protocol):
         self._unsent = unsent
 
     def set_user_timeout(self, on: bool) -> None:
-        """Keep it off while the server is active: it would end a stalled connection too."""
+        """Keep it off while the server is active, or it would also end a stalled connection."""
         if on != self._user_timeout and self._is_tcp and not self.transport.is_closing():
             self._user_timeout = on
             self.transport.get_extra_info("socket").setsockopt(

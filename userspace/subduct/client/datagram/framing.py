@@ -80,7 +80,8 @@ class Framer:
 
     def _next_sequence(self, subject: bytes, count: int, is_response: bool) -> int:
         sent = self._sent.get(subject, 0)
-        # An inbox with a custom prefix looks like any subject, so responses get half the table.
+        # An inbox with a custom prefix looks like any subject, so responses may fill only half
+        # the table, and leave room for other subjects.
         limit = MAX_NUMBERED_SUBJECTS // 2 if is_response else MAX_NUMBERED_SUBJECTS
         # A full table evicts nothing: numbers that began again would be read as duplicates.
         if not sent and (subject.startswith(_INBOX_PREFIX) or len(self._sent) >= limit):

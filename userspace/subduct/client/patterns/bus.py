@@ -1,7 +1,6 @@
 """Bus: each message goes to every member but its sender."""
 
-from collections.abc import Mapping
-from typing import Self
+from collections.abc import AsyncIterator, Mapping
 
 from subduct.client import Client, Counts, Message, Subscription
 from subduct.client.patterns.closable import Closable
@@ -16,7 +15,7 @@ async def join_bus(client: Client, name: str) -> "Bus":
     return Bus(client, own_subject, await client.subscribe(f"{name}.*", confirm=True))
 
 
-class Bus(Closable):
+class Bus(Closable, AsyncIterator[Message]):
     """An async iterator of the other members' messages, made by ``join_bus``."""
 
     def __init__(self, client: Client, subject: str, subscription: Subscription) -> None:
@@ -37,9 +36,6 @@ class Bus(Closable):
 
     async def close(self) -> None:
         await self._subscription.unsubscribe()
-
-    def __aiter__(self) -> Self:
-        return self
 
     async def __anext__(self) -> Message:
         while (message := await anext(self._subscription)).subject == self._subject:

@@ -5,8 +5,7 @@ import contextlib
 import math
 import random
 import time
-from collections.abc import Mapping
-from typing import Self
+from collections.abc import AsyncIterator, Mapping
 
 from subduct.client import (
     Client,
@@ -17,7 +16,6 @@ from subduct.client import (
     TimedOutError,
 )
 from subduct.client.connection.waiting import cancel
-from subduct.client.datagram.sequences import LossCounter
 from subduct.client.patterns.calls import BUSY, QUEUE, ServiceError, call, respond_error
 from subduct.client.patterns.closable import Closable
 from subduct.client.protocol import subjects
@@ -74,7 +72,7 @@ async def pull(client: Client, name: str, *, prefetch: int = 8) -> "Worker":
     return Worker(name, await client.subscribe(name, QUEUE, confirm=True), prefetch)
 
 
-class Worker(Closable):
+class Worker(Closable, AsyncIterator[Message]):
     """An async iterator of items, made by ``pull``. After ``close`` it yields those it holds."""
 
     def __init__(self, name: str, subscription: Subscription, prefetch: int) -> None:
@@ -82,7 +80,7 @@ class Worker(Closable):
         self._prefetch = prefetch
         self._leaving = False
         self._held = PendingQueue(name)
-        self._items = Subscription(self._held, LossCounter(), lambda: None)
+        self._items = Subscription(self._held, lambda: None)
         self._task = asyncio.create_task(self._run())
 
     @property
@@ -118,9 +116,6 @@ class Worker(Closable):
         self._held.put(item, size)
         with contextlib.suppress(InvalidError):  # A plain publisher wants no receipt.
             await item.respond()
-
-    def __aiter__(self) -> Self:
-        return self
 
     async def __anext__(self) -> Message:
         return await anext(self._items)

@@ -152,18 +152,14 @@ class Service(Closable):
     """Made by ``serve``. It runs until it or its client is closed, or a permission is revoked."""
 
     def __init__(self, member: Member, handlers: _HandlerPool, announcer: Announcer | None) -> None:
-        self._member = member
+        self.member = member
+        """This member, as discovery shows it."""
         self._handlers = handlers
         self._announcer = announcer
         self._subscriptions: list[Subscription] = []
         self._grace_s: asyncio.Future[float] = asyncio.get_running_loop().create_future()
         """Set by ``close``."""
         self._failure: BaseException | None = None
-
-    @property
-    def member(self) -> Member:
-        """This member, as discovery shows it."""
-        return self._member
 
     @property
     def dropped(self) -> int:
@@ -221,7 +217,7 @@ class Service(Closable):
         # A subscription ends with no failure only when the application closes the client.
         if failures and all(failures):
             self._failure = failures[0]
-            log.warning("The service %r has ended: %s", self._member.name, self._failure)
+            log.warning("The service %r has ended: %s", self.member.name, self._failure)
 
     async def _drain(self, consumers: list[asyncio.Task[None]], seconds: float) -> None:
         async with try_for(seconds):

@@ -9,7 +9,7 @@ import contextlib
 import re
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from subduct.client import Client, ClosedError, InvalidError, Message, Subscription
 from subduct.client.connection.waiting import Condition, cancel, deadline, try_for
@@ -63,8 +63,8 @@ class TunnelError(SubductError):
     """A tunnel broke: a message is missing, or the peer died or gave up."""
 
 
-class Tunnel(Closable):
-    """An async iterator of the peer's payloads, which stops only when all have come.
+class Tunnel(Closable, AsyncIterator[bytes]):
+    """The peer's payloads. Iteration stops only when all have come.
 
     Made by ``open_tunnel`` and ``pair``, and for a service's ``on_tunnel``.
     """
@@ -133,9 +133,6 @@ class Tunnel(Closable):
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         # After an exception, the peer must not mistake what it got for the complete stream.
         await (self._abort() if kind else self.close())
-
-    def __aiter__(self) -> Self:
-        return self
 
     async def __anext__(self) -> bytes:
         await self._condition.wait_for(
