@@ -110,9 +110,8 @@ def _next_sort(keyboard: list[int], sort: str, delay_s: float) -> str | None:
 def _run_full_screen(
     console: Console, source: Source, now: Sample, limit: int, delay_s: float
 ) -> None:
-    signal.signal(
-        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
-    )  # Restores the terminal.
+    # SystemExit unwinds the blocks below, which restore the terminal.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     before: Sample | None = None
     sort, failure = now.sort, ""
     with _keyboard() as keyboard, Live(console=console, screen=True, auto_refresh=False) as live:

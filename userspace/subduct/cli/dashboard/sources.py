@@ -1,5 +1,6 @@
 """Fetches monitoring pages, through the control socket or from a monitoring port."""
 
+import contextlib
 import http.client
 import json
 import ssl
@@ -70,12 +71,10 @@ class HttpSource:
             if self._context
             else http.client.HTTPConnection(netloc, timeout=TIMEOUT_S)
         )
-        try:
+        with contextlib.closing(connection):
             connection.request("GET", target)
             response = connection.getresponse()
             return response.status, response.read()
-        finally:
-            connection.close()
 
     def page(self, name: str, **options: str) -> Any:
         url = self._url.geturl()

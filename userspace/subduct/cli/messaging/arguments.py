@@ -4,6 +4,7 @@
 """
 
 import argparse
+import contextlib
 import math
 import os
 import re
@@ -164,27 +165,13 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _seconds(text: str) -> float:
-    if not 0 < (seconds := _read_seconds(text)) < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
-    return seconds
-
-
-def _seconds_or_inf(text: str) -> float:
-    return math.inf if _read_seconds(text) == math.inf else _seconds(text)
-
-
-def _seconds_or_zero(text: str) -> float:
-    if not (seconds := _read_seconds(text)) >= 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
-    return seconds
-
-
-def _read_seconds(text: str) -> float:
-    try:
-        return float(text.removesuffix("s"))
-    except ValueError:
-        return math.nan
+def _seconds(text: str, also: tuple[float, ...] = ()) -> float:
+    """Takes a finite number above 0, or one of the values in ``also``."""
+    with contextlib.suppress(ValueError):
+        if 0 < (seconds := float(text.removesuffix("s"))) < math.inf or seconds in also:
+            return seconds
+    bound = "" if 0 in also else " above 0"
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds{bound}")
 
 
 def _add_connect_flags(parser: argparse.ArgumentParser) -> None:
@@ -210,14 +197,14 @@ def _add_connect_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--reconnect",
-        type=_seconds_or_zero,
+        type=lambda text: _seconds(text, also=(0, math.inf)),
         default=60.0,
         metavar="S",
         help="seconds to try to replace a lost connection: 0 to inf (default: 60)",
     )
     parser.add_argument(
         "--ping-interval",
-        type=_seconds_or_inf,
+        type=lambda text: _seconds(text, also=(math.inf,)),
         default=5.0,
         metavar="S",
         help="ping a server after S silent seconds, and look for another after 3 S (default: 5)",

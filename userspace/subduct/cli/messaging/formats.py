@@ -2,16 +2,8 @@
 
 import base64
 import json
-from collections.abc import Mapping
-from typing import NamedTuple
 
 from subduct.client import Message
-
-
-class Record(NamedTuple):
-    data: bytes
-    reply: str | None
-    headers: Mapping[str, str]
 
 
 def render(message: Message, form: str, title: str) -> bytes:
@@ -41,8 +33,8 @@ def _to_json(message: Message) -> bytes:
     return json.dumps(fields, separators=(",", ":")).encode()
 
 
-def from_json(line: bytes) -> Record:
-    """Raises ValueError, whose text says what is wrong with the line."""
+def from_json(line: bytes) -> tuple[bytes, str | None, dict[str, str]]:
+    """Returns the payload, reply subject and headers. A ValueError says what is wrong."""
     try:
         fields = json.loads(line)
     except (ValueError, RecursionError):
@@ -67,4 +59,4 @@ def from_json(line: bytes) -> Record:
         raise ValueError("'data' is not valid Unicode; use 'data_base64'") from None
     except ValueError:
         raise ValueError("'data_base64' is not base64") from None
-    return Record(data, fields.get("reply"), headers)
+    return data, fields.get("reply"), headers
