@@ -73,12 +73,11 @@ class Offload:
 
     def commit(self, raised: Mapping[int, int]) -> None:
         """Writes what has changed, and then lowers the fence in the zones that were raised."""
-        interfaces_changed = False
+        hops_changed = interfaces_changed = False
         if neighbours := self._neighbours:
-            changed = neighbours.process_events()
-            if changed.hops:
-                self._interest.network_changed()
-            interfaces_changed = changed.interfaces
+            hops_changed, interfaces_changed = neighbours.process_events()
+        if hops_changed:
+            self._interest.network_changed()
         if interfaces_changed or self.attachments.needs_retry:
             self.attachments.reconcile()
         self._hot.update()

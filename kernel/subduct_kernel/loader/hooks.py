@@ -86,15 +86,13 @@ def _xdp_link(programs: Programs, interface: Interface, method: str) -> Hook | s
 
 
 def attach_xdp(programs: Programs, interface: Interface, requested: str) -> Hook:
-    first = result = _xdp_link(programs, interface, "native" if requested == "auto" else requested)
-    if isinstance(first, Hook):
-        return first
-    if requested == "auto":
-        result = _xdp_link(programs, interface, "generic")
-        if isinstance(result, Hook):
-            return result._replace(why_generic=first)
+    cause = None
+    for method in ("native", "generic") if requested == "auto" else (requested,):
+        if isinstance(result := _xdp_link(programs, interface, method), Hook):
+            return result._replace(why_generic=cause)
+        cause = result
     cure = "--xdp generic" if requested == "native" else "offload mode tc"
-    raise KernelError(f"cannot attach XDP ({requested}) to {interface.name}: {result}; use {cure}")
+    raise KernelError(f"cannot attach XDP ({requested}) to {interface.name}: {cause}; use {cure}")
 
 
 def attach_tc(programs: Programs, netlink: IPRoute, interface: Interface, requested: str) -> Hook:

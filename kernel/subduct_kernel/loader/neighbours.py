@@ -25,13 +25,6 @@ DUMP_TRIES = 20
 MAX_CACHED_ROUTES = 65536
 
 
-class Changed(NamedTuple):
-    """What the events may have changed."""
-
-    hops: bool
-    interfaces: bool
-
-
 class _Route(NamedTuple):
     device: int
     next_hop: str
@@ -134,7 +127,8 @@ class Neighbours:
         is_known = link["index"] in (*self._watched, *self._devices)
         return is_known or link.get("ifname") in self._names or bool(self._hop_by(link))
 
-    def process_events(self) -> Changed:
+    def process_events(self) -> tuple[bool, bool]:
+        """Returns whether hops may have changed, and whether interfaces may have."""
         rerouted = bool(list(netlink_events.drain(self._mtus)))
         macs_changed, stale = False, self.has_failed
         for data in netlink_events.drain(self._routing):
@@ -152,7 +146,7 @@ class Neighbours:
         elif rerouted:
             self._routes.clear()
         features_changed = bool(list(netlink_events.drain(self._features)))
-        return Changed(hops=macs_changed or stale or rerouted, interfaces=stale or features_changed)
+        return macs_changed or stale or rerouted, stale or features_changed
 
     def find_hop(self, peer: Peer) -> Hop | None:
         key = peer.address, peer.local_address, peer.scope
