@@ -49,7 +49,7 @@ def bench(*cases, label="plain", lossy=False):
         cases[0].case_id, cases[-1].case_id, 1e4, 4e4, 0.25, 0.2, 0.3, False, False, lossy, "p50_ns"
     )
     load = Load(label, "fixed_rate", 256, 3000, 1, 0, list(cases), [ratio])
-    failure, setting = ExcludedRun(label, 1, label, 0, label), Setting(label, label, [label])
+    failure, setting = ExcludedRun(load, label, 0, label), Setting(label, label, [label])
     return Bench(label, 0, label, label, 3, [load], [failure], [setting])
 
 

@@ -14,6 +14,7 @@ from subduct_spark.model import results
 from subduct_spark.model.modes import display_order
 from subduct_spark.model.results import Bench, Case, ExcludedRun, Load, Point, Ratio, Second, Skip
 from subduct_spark.pipeline import Analysis
+from subduct_spark.store.schema import Workload
 from subduct_spark.transforms.runs import LABELS, LOAD
 
 if TYPE_CHECKING:
@@ -60,7 +61,8 @@ def build_benches(tables: Mapping[str, pa.Table]) -> list[Bench]:
 
 
 def build_changes(table: pa.Table) -> list[results.Change]:
-    return [_build(results.Change, row, load=_load_settings(row)) for row in table.to_pylist()]
+    rows = table.to_pylist()
+    return [_build(results.Change, row, settings=_build(Workload, row)) for row in rows]
 
 
 def _loads(tables: Mapping[str, pa.Table]) -> dict[str, list[Load]]:
@@ -117,16 +119,12 @@ def _curve(rows: list[_Row]) -> list[Point]:
 
 
 def _excluded_run(row: _Row) -> ExcludedRun:
-    return _build(ExcludedRun, row, load=_load_settings(row))
+    return _build(ExcludedRun, row, settings=_build(Workload, row))
 
 
 def _skips(rows: list[_Row]) -> list[Skip]:
     reasons = [(row["variant"], row["error"]) for row in rows]
     return [Skip(*reason, reasons.count(reason)) for reason in dict.fromkeys(reasons)]
-
-
-def _load_settings(row: _Row) -> Load:
-    return _build(Load, row, cases=[], ratios=[], chosen_ratios=[], load_id="")
 
 
 def _sorted(rows: Iterable[_Row], columns: Iterable[str]) -> list[_Row]:

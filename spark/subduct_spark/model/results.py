@@ -6,6 +6,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from subduct_spark.store.schema import Workload
+
 # The roles in which Subduct has a default variant.
 ABLATION_ROLES = ("tcp", "core")
 
@@ -143,32 +145,11 @@ class Ratio:
 
 
 @dataclass(frozen=True)
-class Load:
-    """One workload at one fan-out, and every variant that was measured under it."""
+class Load(Workload):
+    """One workload in one bench, and every variant that was measured under it."""
 
-    workload: str
-    kind: str
-    payload_bytes: int | None
-    rate: int | None
-    fanout: int
-    warmup_ns: int | None
     cases: list[Case]
     ratios: list[Ratio]
-    idle_subscriptions: int | None = None
-    change_rate: int | None = None
-    shape: str | None = None
-    subjects: int | None = None
-    change_every: int | None = None
-    connections: int | None = None
-    subject_bytes: int | None = None
-    publishers: int | None = None
-    queue_members: int | None = None
-    messages: int | None = None
-    groups: int | None = None
-    fallback_share: float | None = None
-    packet_loss: float | None = None
-    max_latency_ns: int | None = None
-    percentile: float | None = None
     load_id: str = ""
     chosen_ratios: list[Ratio] = field(default_factory=list)
     """The ratios to the baseline that the user named."""
@@ -206,14 +187,11 @@ class Load:
 class ExcludedRun:
     """A run that failed, or was set apart as generator-bound."""
 
-    workload: str
-    fanout: int | None
+    settings: Workload
     variant: str
     repeat: int
     error: str | None
     batch: int | None = None
-    load: Load | None = None
-    """Only the load's settings, with no cases."""
 
 
 @dataclass(frozen=True)
@@ -276,8 +254,7 @@ class Bench:
 class Change:
     """One metric of one case, in the new store and in the old."""
 
-    load: Load
-    """Only the load's settings, with no cases."""
+    settings: Workload
     variant: str
     batch: int
     broker: str

@@ -1,13 +1,15 @@
 """Names the benches, loads, cases and runs in tables, plots and sentences."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from subduct_spark.model.formatting import count, plural, printable, series
 from subduct_spark.model.results import Bench, Case, ExcludedRun, Load, Skip
+from subduct_spark.store.schema import Workload
 
+# The wording of each field of `Workload`, but its name and its kind.
 _SETTING_FORMATS: dict[str, Callable[[Any], str]] = {
     "payload_bytes": lambda size: f"{size:,} B",
     "rate": lambda rate: f"{rate:,}/s",
@@ -86,12 +88,12 @@ def _pace(load: Load, rate: bool) -> str:
     return paced
 
 
-def load_name(load: Load, among: list[Load]) -> str:
+def load_name(load: Workload, among: Sequence[Workload]) -> str:
     """The workload's name, and the settings that distinguish the load from others of that name."""
     return printable(", ".join([load.workload, *_formatted(load, _swept(load, among))]))
 
 
-def _swept(load: Load, among: list[Load]) -> list[str]:
+def _swept(load: Workload, among: Sequence[Workload]) -> list[str]:
     same_workload = [other for other in among if other.workload == load.workload]
     return [
         name
@@ -100,7 +102,7 @@ def _swept(load: Load, among: list[Load]) -> list[str]:
     ]
 
 
-def _formatted(load: Load, settings: list[str]) -> list[str]:
+def _formatted(load: Workload, settings: list[str]) -> list[str]:
     values = {name: getattr(load, name) for name in settings}
     return [setting(name, value) for name, value in values.items() if value is not None]
 
@@ -125,16 +127,14 @@ def failure_line(failure: ExcludedRun, bench: Bench) -> str:
     return f"{run_name(failure, bench)}: {printable(_reason(failure.error))}"
 
 
-def run_name(failure: ExcludedRun, bench: Bench) -> str:
-    parts = [failure.workload, f"fan-out {count(failure.fanout)}"]
-    if failure.load:
-        among = bench.loads + [other.load for other in bench.failures if other.load]
-        swept = [name for name in _swept(failure.load, among) if name != "fanout"]
-        parts += _formatted(failure.load, swept)
-    if (failure.batch or 1) > 1:
-        parts.append(f"batch {failure.batch}")
-    parts += [failure.variant, f"repeat {failure.repeat}"]
-    return printable(", ".join(parts))
+def run_name(run: ExcludedRun, bench: Bench) -> str:
+    among = [*bench.loads, *(failure.settings for failure in bench.failures)]
+    swept = [name for name in _swept(run.settings, among) if name != "fanout"]
+    parts = [run.settings.workload, f"fan-out {count(run.settings.fanout)}"]
+    parts += _formatted(run.settings, swept)
+    if (run.batch or 1) > 1:
+        parts.append(f"batch {run.batch}")
+    return printable(", ".join([*parts, run.variant, f"repeat {run.repeat}"]))
 
 
 def skip_line(skip: Skip) -> str:

@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
@@ -13,6 +11,7 @@ from subduct_spark.model.metrics import MAIN_METRICS, METRICS
 from subduct_spark.model.results import Bench, Case, Load
 from subduct_spark.plots import drawing
 from subduct_spark.plots.drawing import Plot, Style
+from subduct_spark.transforms.runs import WORKLOAD
 
 _AXES = {"rate": "Offered load (messages/s)", "fanout": "Fan-out"}
 _MAX_TICKS = 7
@@ -45,12 +44,10 @@ def syscalls_against_speed(bench: Bench) -> Iterator[Plot]:
 
 def _sweeps(bench: Bench, *axes: str) -> list[list[Load]]:
     """The loads that differ in nothing but these settings."""
-    blank: dict[str, Any] = {"cases": [], "ratios": [], "chosen_ratios": [], "load_id": ""}
-    blank |= dict.fromkeys(axes)
     groups = defaultdict(list)
     for load in bench.loads:
         if load.kind in MAIN_METRICS:
-            groups[repr(replace(load, **blank))].append(load)
+            groups[tuple(getattr(load, name) for name in WORKLOAD if name not in axes)].append(load)
     return list(groups.values())
 
 

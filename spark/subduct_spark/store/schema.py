@@ -1,6 +1,7 @@
 """The result store's tables (docs/reference/results.md), with Spark's names for the types."""
 
 import json
+from dataclasses import KW_ONLY, dataclass
 
 from subduct_spark.errors import AnalysisError
 
@@ -123,6 +124,38 @@ TABLES: dict[str, dict[str, str]] = {
 # What `subduct analyze` writes. A user may put these into the store's own folder.
 REPORT_PAGE, REPORT_FIGURES, REPORT_TABLES = "report.html", "report-figures", "report-tables"
 KNOWN_ENTRIES = {*TABLES, "store.json", "hdr", REPORT_PAGE, REPORT_FIGURES, REPORT_TABLES}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The columns of `runs` that say what was asked of a broker. Runs are compared if all agree.
+
+    A new workload key needs its column above, a field here and its wording in `model/titles.py`.
+    Add the field last, since their order is part of every load_id and case_id.
+    """
+
+    workload: str
+    kind: str
+    payload_bytes: int | None
+    rate: int | None
+    fanout: int
+    warmup_ns: int | None
+    _: KW_ONLY
+    idle_subscriptions: int | None = None
+    change_rate: int | None = None
+    shape: str | None = None
+    subjects: int | None = None
+    change_every: int | None = None
+    connections: int | None = None
+    subject_bytes: int | None = None
+    publishers: int | None = None
+    queue_members: int | None = None
+    messages: int | None = None
+    groups: int | None = None
+    fallback_share: float | None = None
+    packet_loss: float | None = None
+    max_latency_ns: int | None = None
+    percentile: float | None = None
 
 
 def check_marker(content: bytes, path: str) -> None:

@@ -4,15 +4,14 @@ A *load* is one workload at one fan-out in one bench. Only runs of one load are 
 A *case* is one variant under one load. Only the runs of one case, its repeats, are pooled.
 """
 
+from dataclasses import fields
+
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 
-WORKLOAD = (
-    *("workload", "kind", "payload_bytes", "rate", "fanout", "warmup_ns"),
-    *("idle_subscriptions", "change_rate", "shape", "subjects", "change_every", "connections"),
-    *("subject_bytes", "publishers", "queue_members", "messages", "groups", "fallback_share"),
-    *("packet_loss", "max_latency_ns", "percentile"),
-)
+from subduct_spark.store.schema import Workload
+
+WORKLOAD = tuple(field.name for field in fields(Workload))
 LOAD = ("bench_id", *WORKLOAD)
 # The batch belongs here because a workload's batch applies to its datagram variants alone.
 SETUP = (

@@ -112,6 +112,6 @@ def _names(changes: list[Change], comparison: Comparison) -> list[str]:
 
 
 def _name(change: Change, comparison: Comparison) -> str:
-    load = titles.load_name(change.load, [each.load for each in comparison.changes])
+    load = titles.load_name(change.settings, [each.settings for each in comparison.changes])
     batch = f", batch {change.batch}" if change.batch > 1 else ""
     return f"{load}, {fmt.printable(change.variant)}{batch}"
