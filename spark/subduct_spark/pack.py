@@ -22,12 +22,11 @@ def pack(source: Path, target: Path) -> None:
     check_marker(marker.read_bytes(), str(marker))
     tables = {table: _rows_by_run(source, table) for table in TABLES}
     with locked_for_writing(target):
+        # A row in `runs` marks its run as finished, so that table is written last.
         for table in sorted(tables, key=lambda table: table == "runs"):
+            # Neighbouring buckets differ by little, and their counts are few distinct numbers.
+            encodings = {"value_ns": "DELTA_BINARY_PACKED"} if "value_ns" in TABLES[table] else {}
             if tables[table]:
-                # Neighbouring buckets differ by little, and their counts are few distinct numbers.
-                encodings = (
-                    {"value_ns": "DELTA_BINARY_PACKED"} if "value_ns" in TABLES[table] else {}
-                )
                 write_file(
                     *(target, table, "packed", pa.concat_tables(tables[table])),
                     compression="zstd",

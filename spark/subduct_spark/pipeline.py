@@ -11,7 +11,7 @@ from subduct_spark.read import Tables
 
 
 class Analysis(NamedTuple):
-    """The tidy tables (docs/reference/report.md). All but `labelled` are written out."""
+    """The tidy tables (docs/reference/report.md), all small. Only `labelled` is not written out."""
 
     labelled: DataFrame
     benches: DataFrame
@@ -63,8 +63,8 @@ def compare(
     new: Analysis, old: Analysis, tolerance: float = 0, across_machines: bool = False
 ) -> DataFrame:
     """Compares the analyses of two stores, and returns the table `changes`."""
-    sides = (t.latest(side.estimates, side.labelled) for side in (new, old))
-    pairs = _checkpoint(t.pair_up(next(sides), next(sides), across_machines))
+    new_side, old_side = (t.latest(side.estimates, side.labelled) for side in (new, old))
+    pairs = _checkpoint(t.pair_up(new_side, old_side, across_machines))
     return t.changes(pairs, pairs.where("verdict IS NULL").count(), tolerance)
 
 

@@ -1,6 +1,6 @@
 """Collects the tidy tables on the driver as Arrow tables, and builds the results from them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
@@ -101,7 +101,7 @@ def _cases(tables: Mapping[str, pa.Table]) -> dict[str, Case]:
             syscall_counts={each["name"]: each["count"] for each in syscalls[case_id,]},
             fallback_counts={each["name"]: each["count"] for each in fallbacks[case_id,]},
             timeline=[
-                Second(*map(each.__getitem__, Second._fields)) for each in timeline[case_id,]
+                Second(*(each[key] for key in Second._fields)) for each in timeline[case_id,]
             ],
             ranges={each["metric"]: (each["least"], each["most"]) for each in repeated},
         )
@@ -123,8 +123,8 @@ def _excluded_run(row: _Row) -> ExcludedRun:
 
 
 def _skips(rows: list[_Row]) -> list[Skip]:
-    reasons = [(row["variant"], row["error"]) for row in rows]
-    return [Skip(*reason, reasons.count(reason)) for reason in dict.fromkeys(reasons)]
+    runs = Counter((row["variant"], row["error"]) for row in rows)
+    return [Skip(variant, reason, count) for (variant, reason), count in runs.items()]
 
 
 def _sorted(rows: Iterable[_Row], columns: Iterable[str]) -> list[_Row]:

@@ -13,10 +13,6 @@ class Metric(NamedTuple):
     noun: str
     format: Callable[[float | None], str]
 
-    @property
-    def caption(self) -> str:
-        return f"{self.title}: {self.interpretation}"
-
 
 def _latency(name: str, title: str, noun: str) -> Metric:
     return Metric(name, title, "below 1x, the variant is faster", noun, fmt.microseconds)

@@ -11,7 +11,8 @@ class ModeStyle(NamedTuple):
 
 
 # Okabe and Ito's colours for colour-blind readers, with grey in place of their pale yellow.
-# Warm colours mean routing in userspace, and cool ones in the kernel. Markers are for greyscale.
+# Subduct routes in userspace in the warm ones, and in the kernel in the cool ones. Markers tell
+# them apart in greyscale.
 _STYLES = {
     "nats-server": ModeStyle("#000000", "x"),
     "tcp relay": ModeStyle("#555555", "X"),

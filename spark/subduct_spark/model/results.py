@@ -212,17 +212,13 @@ class Setting:
 
 @dataclass(frozen=True)
 class Crossover:
-    """A change of the lead along a sweep; or, with no `leader`, a sweep that shows none."""
+    """A change of the lead along a sweep, if it has a `leader`. See `transforms.crossovers`."""
 
     first_load_id: str
     case_id: str
     baseline_case_id: str
     variant: str
-    baseline: str
-    role: str
-    baseline_role: str
     metric: str
-    chosen: bool
     axis: str
     points: int
     lowest: int

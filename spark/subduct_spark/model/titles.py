@@ -40,13 +40,13 @@ _OMITTED_VALUES = {
 }
 
 
-def load_title(load: Load, *, fanout: bool = True, rate: bool = True) -> str:
-    """For the title of a sweep, pass False for the setting that is swept."""
+def load_title(load: Load, *swept: str) -> str:
+    """The title of a sweep leaves out what is `swept`, which is "rate", "fanout" or both."""
     if load.kind == "memory":
         held = {"idle connection": load.connections, "idle subscription": load.idle_subscriptions}
         what = " and ".join(plural(amount, noun) for noun, amount in held.items() if amount)
         return f"{printable(load.workload)}: memory for {what or 'nothing'}"
-    parts = [_pace(load, rate)]
+    parts = [_pace(load, "rate" in swept)]
     match datagram_batches(load):
         case [batch] if batch > 1:
             parts.append(f"datagrams in batches of {batch}")
@@ -59,18 +59,18 @@ def load_title(load: Load, *, fanout: bool = True, rate: bool = True) -> str:
     if load.kind == "time_to_kernel":
         return printable(f"{load.workload}: new {load.shape} subscriptions {how}")
     where = f", fan-out {load.fanout}" if load.fanout else ", publish only"
-    shown = fanout and load.kind != "round_trip"
+    shown = "fanout" not in swept and load.kind != "round_trip"
     size = "imported" if load.payload_bytes is None else f"{load.payload_bytes:,} B"
     return f"{printable(load.workload)}{where if shown else ''}: {size} {how}".rstrip()
 
 
 def workload_titles(loads: list[Load]) -> str:
-    return series(dict.fromkeys(f'"{load_title(load, fanout=False)}"' for load in loads))
+    return series(f'"{title}"' for title in dict.fromkeys(load_title(x, "fanout") for x in loads))
 
 
-def _pace(load: Load, rate: bool) -> str:
+def _pace(load: Load, rate_is_swept: bool) -> str:
     paced = f"at {count(load.rate)}/s" + (" a group" if (load.groups or 1) > 1 else "")
-    paced = paced if rate else "at each rate"
+    paced = "at each rate" if rate_is_swept else paced
     match load.kind:
         case "flat_out":
             return "flat out" + (" with no window" if load.unwindowed else "")

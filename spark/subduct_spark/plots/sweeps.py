@@ -57,16 +57,13 @@ def _sweep_plots(bench: Bench, axis: str, name: str) -> Iterator[Plot]:
         metrics = MAIN_METRICS[sweep[0].kind]
         if len(loads) < 2 or not any(getattr(c, metrics[0]) for x in loads for c in x.cases):
             continue
-        title = titles.load_title(loads[0], fanout=axis != "fanout", rate=axis != "rate")
+        title = titles.load_title(loads[0], axis)
         figure = drawing.new_figure(title, 3.4, len(metrics))
         styles = drawing.styles(drawing.drawn_cases(loads))
         for axes, metric in zip(figure.axes, metrics, strict=True):
             for setup_id, style in styles.items():
-                points = [
-                    (getattr(x, axis), case)
-                    for x, case in _cases_of_variant(loads, setup_id, metric)
-                ]
-                _draw_series(axes, points, metric, style)
+                own = _cases_of_variant(loads, setup_id, metric)
+                _draw_series(axes, [(getattr(x, axis), case) for x, case in own], metric, style)
             _label_sweep(axes, axis, [getattr(load, axis) for load in loads], metric)
         drawing.add_legend(figure, drawing.names(loads), styles)
         yield Plot(f"{name} {title}", title, figure)
@@ -99,14 +96,14 @@ def _label_sweep(axes: Axes, axis: str, measured: list[int], metric: str) -> Non
 
 
 def _syscall_plot(loads: list[Load], cases: list[Case], metric: str) -> Plot:
-    swept = {axis: len({getattr(load, axis) for load in loads}) > 1 for axis in _AXES}
-    title = titles.load_title(loads[0], fanout=not swept["fanout"], rate=not swept["rate"])
+    swept = [axis for axis in _AXES if len({getattr(load, axis) for load in loads}) > 1]
+    title = titles.load_title(loads[0], *swept)
     any_without_syscalls = any(case.syscalls == 0 for load in loads for case in load.cases)
     widths = (7, 1) if any_without_syscalls else (1,)
     figure = drawing.new_figure(title, 3.4, len(widths), sharey=True, width_ratios=widths)
     counted, *zero_panels = figure.axes
     # A line through two settings at once would zigzag.
-    line: Style = {"linewidth": 1} if sum(swept.values()) == 1 else {"linestyle": ""}
+    line: Style = {"linewidth": 1} if len(swept) == 1 else {"linestyle": ""}
     styles = {key: style | line for key, style in drawing.styles(cases).items()}
     for place, (setup_id, style) in enumerate(styles.items(), 1):
         own = [case for _, case in _cases_of_variant(loads, setup_id, metric)]

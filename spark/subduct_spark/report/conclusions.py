@@ -8,10 +8,11 @@ from subduct_spark.model import titles
 from subduct_spark.model.metrics import MAIN_METRICS, METRICS, with_kind
 from subduct_spark.model.results import Bench, Load, Ratio
 from subduct_spark.report.comparisons.crossovers import crossover_findings
-from subduct_spark.report.findings import Finding, Question, best_ratio
+from subduct_spark.report.findings import Finding, best_ratio
 from subduct_spark.report.notes import routed_in_kernel
 from subduct_spark.report.summary import summarise
 
+# Each topic, by the role of the variant and that of its baseline.
 _ROLE_PAIRS = {
     ("offload", "sleeping control"): "Kernel against sleeping userspace",
     ("offload", "busy-polling control"): "Kernel against busy-polling userspace",
@@ -49,11 +50,10 @@ def _main_metrics(bench: Bench) -> Iterator[tuple[list[Load], str, str]]:
 
 
 def _role_comparisons(bench: Bench, summarised_loads: list[Load]) -> Iterator[Finding]:
-    for (role, baseline_role), topic in _ROLE_PAIRS.items():
+    for roles, topic in _ROLE_PAIRS.items():
         clauses = []
         for loads, metric, noun in _main_metrics(bench):
-            question = Question(topic, role, baseline_role, metric)
-            best = [(load, ratio) for load in loads if (ratio := best_ratio(load, question))]
+            best = [(load, ratio) for load in loads if (ratio := best_ratio(load, *roles, metric))]
             in_summary = metric != "p99_ns" and all(load in summarised_loads for load, _ in best)
             if best and not in_summary:
                 clauses.append(f"in {noun}, {_verdict_counts([ratio for _, ratio in best])}")

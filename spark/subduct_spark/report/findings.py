@@ -16,35 +16,28 @@ class Finding(NamedTuple):
     text: str
 
 
-class Question(NamedTuple):
-    topic: str
-    role: str
-    baseline_role: str
-    metric: str
-
-
 _MEDIAN, _RATE = "p50_ns", "deliveries_per_s"
-QUESTIONS = (
-    Question("Kernel against sleeping userspace", "offload", "sleeping control", _MEDIAN),
-    Question("Kernel against busy-polling userspace", "offload", "busy-polling control", _MEDIAN),
-    Question("Kernel against sleeping userspace, flat out", "offload", "sleeping control", _RATE),
-    Question("Userspace against a bare relay", "sleeping control", "relay", _MEDIAN),
-    Question("Subduct's TCP against nats-server", "tcp", "nats-server", _MEDIAN),
-    Question("Subduct's TCP against nats-server, flat out", "tcp", "nats-server", _RATE),
-)
+# Each topic, with the role of the variant, the role of its baseline, and the metric.
+_QUESTIONS = {
+    "Kernel against sleeping userspace": ("offload", "sleeping control", _MEDIAN),
+    "Kernel against busy-polling userspace": ("offload", "busy-polling control", _MEDIAN),
+    "Kernel against sleeping userspace, flat out": ("offload", "sleeping control", _RATE),
+    "Userspace against a bare relay": ("sleeping control", "relay", _MEDIAN),
+    "Subduct's TCP against nats-server": ("tcp", "nats-server", _MEDIAN),
+    "Subduct's TCP against nats-server, flat out": ("tcp", "nats-server", _RATE),
+}
 
 
 def findings(loads: list[Load]) -> list[Finding]:
     """One for each question that the loads can answer, at each of their fan-outs."""
     found = []
-    for question in QUESTIONS:
-        best = [(load, best_ratio(load, question)) for load in loads]
-        if ratios := [(load, ratio) for load, ratio in best if ratio]:
-            found.append(Finding(question.topic, "".join(_clauses(ratios)) + "."))
+    for topic, question in _QUESTIONS.items():
+        if ratios := [(load, ratio) for load in loads if (ratio := best_ratio(load, *question))]:
+            found.append(Finding(topic, "".join(_clauses(ratios)) + "."))
     return found
 
 
-def best_ratio(load: Load, question: Question) -> Ratio | None:
+def best_ratio(load: Load, role: str, baseline_role: str, metric: str) -> Ratio | None:
     """The ratio of the fastest variant to the fastest baseline. Lossy ratios come last.
 
     Subduct's default variant is preferred, since the best of an ablation's many is partly luck.
@@ -53,18 +46,18 @@ def best_ratio(load: Load, question: Question) -> Ratio | None:
     candidates = [
         ratio
         for ratio in load.ratios
-        if ratio.metric == question.metric
+        if ratio.metric == metric
         and ratio.ratio is not None
-        and cases[ratio.case_id].role == question.role
-        and cases[ratio.baseline_case_id].role == question.baseline_role
-        and (question.role != "offload" or routed_in_kernel(cases[ratio.case_id], load))
+        and cases[ratio.case_id].role == role
+        and cases[ratio.baseline_case_id].role == baseline_role
+        and (role != "offload" or routed_in_kernel(cases[ratio.case_id], load))
     ]
     # Ratios of different classes of client do not compete.
     candidates = [r for r in candidates if cases[r.case_id].client != "python"] or candidates
     # Nor do those with TLS, permissions or a cluster compete with those without.
     candidates = [r for r in candidates if not cases[r.case_id].features] or candidates
     candidates = [r for r in candidates if cases[r.case_id].is_default] or candidates
-    sign = 1 if question.metric.endswith(("_ns", "_bytes")) else -1
+    sign = 1 if metric.endswith(("_ns", "_bytes")) else -1
     return min(
         candidates,
         key=lambda r: (r.lossy, sign * (r.value or 0), sign * (r.baseline_value or 0), r.case_id),

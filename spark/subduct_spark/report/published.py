@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
 from subduct_spark.model.results import Bench, Case, Load
-from subduct_spark.report.findings import Question, best_ratio
+from subduct_spark.report.findings import best_ratio
 from subduct_spark.report.tables import NO_COLOUR, Row, Table, case_row
 
 CAVEAT = (
@@ -29,13 +29,13 @@ def _rate(case: Case) -> str:
     return f"{fmt.scaled(case.deliveries_per_s)}/s"
 
 
-def _sender_and_receiver(case: Case) -> str:
+def _both_rates(case: Case) -> str:
     if not case.unwindowed:
         return _rate(case)
     return f"{fmt.scaled(case.sender_per_s)}/s, {fmt.scaled(case.receiver_per_s)}/s"
 
 
-class _PublishedResult(NamedTuple):
+class _Result(NamedTuple):
     broker: str
     what: str
     figure: str
@@ -47,7 +47,7 @@ class _Source(NamedTuple):
     title: str
     conditions: str
     kind: str
-    results: list[_PublishedResult]
+    results: list[_Result]
 
 
 _SMALL = {"payload_bytes": 256, "rate": 3000, "publishers": 1}
@@ -62,16 +62,12 @@ _SOURCES = [
         "shorter run has fewer chances of a peak",
         "closed_loop",
         [
-            _PublishedResult("nats-server", "peak, small messages", "about 1.2 ms", _peak, _SMALL),
-            _PublishedResult("redis", "peak, small messages", "about 1.5 ms", _peak, _SMALL),
-            _PublishedResult("rabbitmq", "p99.7, small messages", "under 1 ms", _p997, _SMALL),
-            _PublishedResult(
-                "nats-server", "peak, 25 connections", "about 90 ms", _peak, _MANY_PUBLISHERS
-            ),
-            _PublishedResult(
-                "redis", "peak, 25 connections", "about 120 ms", _peak, _MANY_PUBLISHERS
-            ),
-            _PublishedResult("nats-server", "peak, 1 MB", "about 214 ms", _peak, _LARGE),
+            _Result("nats-server", "peak, small messages", "about 1.2 ms", _peak, _SMALL),
+            _Result("redis", "peak, small messages", "about 1.5 ms", _peak, _SMALL),
+            _Result("rabbitmq", "p99.7, small messages", "under 1 ms", _p997, _SMALL),
+            _Result("nats-server", "peak, 25 connections", "about 90 ms", _peak, _MANY_PUBLISHERS),
+            _Result("redis", "peak, 25 connections", "about 120 ms", _peak, _MANY_PUBLISHERS),
+            _Result("nats-server", "peak, 1 MB", "about 214 ms", _peak, _LARGE),
         ],
     ),
     _Source(
@@ -80,15 +76,9 @@ _SOURCES = [
         "stayed under 25,000/s",
         "flat_out",
         [
-            _PublishedResult(
-                "zeromq", "sent, received", "over 5M/s, 0.6M/s", _sender_and_receiver, _UNWINDOWED
-            ),
-            _PublishedResult(
-                "nng",
-                "sent, received (nanomsg)",
-                "about 3M/s, 2M/s",
-                _sender_and_receiver,
-                _UNWINDOWED,
+            _Result("zeromq", "sent, received", "over 5M/s, 0.6M/s", _both_rates, _UNWINDOWED),
+            _Result(
+                "nng", "sent, received (nanomsg)", "about 3M/s, 2M/s", _both_rates, _UNWINDOWED
             ),
         ],
     ),
@@ -97,7 +87,7 @@ _SOURCES = [
         "On a laptop of 2012. Its nanoseconds for a message are given here as rates",
         "flat_out",
         [
-            _PublishedResult(
+            _Result(
                 "nats-server",
                 f"publish only, {size:,} B",
                 f"{fmt.scaled(1e9 / time_ns)}/s",
@@ -112,7 +102,7 @@ _SOURCES = [
         "20 publishers of 1 B, and no subscriber",
         "flat_out",
         [
-            _PublishedResult(
+            _Result(
                 "nats-server",
                 "publish only",
                 "about 10M/s",
@@ -138,7 +128,7 @@ def _table(source: _Source, bench: Bench) -> Table:
     return Table(source.title, source.conditions, headings, rows, 3, notes)
 
 
-def _rows(result: _PublishedResult, loads: list[Load], source: _Source) -> Iterator[Row]:
+def _rows(result: _Result, loads: list[Load], source: _Source) -> Iterator[Row]:
     def mismatches(load: Load) -> int:
         here = {name: getattr(load, name) for name in result.settings}
         here["publishers"] = load.publishers or 1
@@ -165,8 +155,7 @@ def _bpf_broker(bench: Bench) -> Table:
         ("p50_ns", "latency, times lower", "2x to 10x", -1),
         ("deliveries_per_s", "throughput, times higher", "up to 3x", 1),
     ):
-        question = Question("", "offload", "sleeping control", metric)
-        best = [best_ratio(load, question) for load in bench.loads]
+        best = [best_ratio(load, "offload", "sleeping control", metric) for load in bench.loads]
         if gains := [ratio.ratio**power for ratio in best if ratio and ratio.ratio]:
             shown = sum(ratio.verdict == "better" for ratio in best if ratio)
             cells = [what, figure, fmt.ratio_range(gains), f"{shown} of {len(gains)}"]

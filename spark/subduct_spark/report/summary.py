@@ -121,11 +121,11 @@ def _summarise_main_workloads(bench: Bench) -> Summary:
     footnotes += notes.mixed_clients(shown) + notes.unequal_windows(shown)
     footnotes += notes.missing_ratios(bench.loads) + _excluded_run_notes(bench)
     if found and flat_out and timed:
-        workload = titles.load_title(flat_out[0], fanout=False)
+        workload = titles.load_title(flat_out[0], "fanout")
         footnotes.append(f"The flat-out ratios are of the workload {workload}.")
     if found:
         if pivoted:
-            workload = titles.load_title(shown[0], fanout=False)
+            workload = titles.load_title(shown[0], "fanout")
             footnotes.append(f"The sentences are of the workload {workload}.")
         footnotes.append(_HOW_TO_READ)
     elif shown and not any(load.ratios for load in shown + pivoted):
@@ -142,7 +142,7 @@ def _main_workload(bench: Bench, kind: str) -> list[Load]:
     workloads: dict[tuple[str, int | None], list[Load]] = defaultdict(list)
     for load in sorted(bench.loads, key=lambda load: load.fanout):
         if load.kind == kind:
-            workloads[titles.load_title(load, fanout=False), load.warmup_ns].append(load)
+            workloads[titles.load_title(load, "fanout"), load.warmup_ns].append(load)
     return max(workloads.values(), key=lambda loads: sum(len(x.cases) for x in loads), default=[])
 
 
@@ -166,7 +166,7 @@ def _fanout_table(loads: list[Load]) -> Table:
             for cell in columns.values()
         ]
         rows.append(case_row(cases[0], name + titles.marks(cases), *cells))
-    return Table(titles.load_title(loads[0], fanout=False), "", headings, rows)
+    return Table(titles.load_title(loads[0], "fanout"), "", headings, rows)
 
 
 class _Label(NamedTuple):

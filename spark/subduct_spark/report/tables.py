@@ -261,7 +261,8 @@ def _ratio_table(load: Load, ratios: list[Ratio], metric: str) -> Table:
         if ratio.metric == metric
     ]
     headings = ["variant", "against", "values", "ratio", fmt.INTERVAL]
-    return Table(titles.load_title(load), METRICS[metric].caption, headings, rows, text_columns=2)
+    subtitle = f"{METRICS[metric].title}: {METRICS[metric].interpretation}"
+    return Table(titles.load_title(load), subtitle, headings, rows, text_columns=2)
 
 
 def _repeats(load: Load) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,20 +73,12 @@ class HadoopPath:
             )
 
     def read(self) -> bytes:
-        with self._as_analysis_error("read"):
-            stream = self._filesystem.open(self._path)
-            try:
-                return bytes(self._hadoop.io.IOUtils.readFullyToByteArray(stream))
-            finally:
-                stream.close()
+        with self._as_analysis_error("read"), closing(self._filesystem.open(self._path)) as stream:
+            return bytes(self._hadoop.io.IOUtils.readFullyToByteArray(stream))
 
     def write(self, content: bytes) -> None:
-        with self._as_analysis_error("write"):
-            stream = self._filesystem.create(self._path, True)
-            try:
-                stream.write(content)
-            finally:
-                stream.close()
+        with self._as_analysis_error("write"), closing(self._filesystem.create(self._path)) as file:
+            file.write(content)
 
     def make_folder(self) -> None:
         with self._as_analysis_error("make"):

@@ -131,7 +131,7 @@ class Workload:
     """The columns of `runs` that say what was asked of a broker. Runs are compared if all agree.
 
     A new workload key needs its column above, a field here and its wording in `model/titles.py`.
-    Add the field last, since their order is part of every load_id and case_id.
+    Do not reorder the fields, since their order is part of every load_id and case_id.
     """
 
     workload: str

@@ -147,8 +147,8 @@ def validate(store: StoreListing, runs: list[Row], others: list[Row]) -> Validat
         (_check_run if part.table == "runs" else _check_rows)(part)
         parts[part.table, part.stats.run_id].append(part)
     read = {_part(store, stats).path.rpartition("/")[2] for stats in runs}
-    for name in sorted(set(store.files["runs"]) - read):
-        raise AnalysisError(f"{store.folder}/runs/{name} holds no run; {REPLACE_HINT}")
+    if empty := set(store.files["runs"]) - read:
+        raise AnalysisError(f"{store.folder}/runs/{min(empty)} holds no run; {REPLACE_HINT}")
     for same_run in parts.values():
         _check_identical(*same_run)
     duplicates = [duplicate for _, *rest in parts.values() for duplicate in rest]

@@ -18,8 +18,8 @@ def crossovers(ratios: DataFrame) -> DataFrame:
     The lead changes only between two measured points with opposite verdicts: somewhere above
     `after` and up to `by`, `leader` overtook the other. `estimate` is where a straight line between
     those two ratios crosses 1, on logarithmic axes. All four are null where none is shown.
-    `points` were measured from `lowest` to `highest`, and the variant was `better` at so many of
-    them and `worse` at so many. `first_load_id` is the load at `lowest`, and the two cases are its.
+    `points` counts the sweep's points, from `lowest` to `highest`, and `better` and `worse` count
+    the variant's verdicts there. `first_load_id` and the two case ids are of the load at `lowest`.
     """
     axes = ", ".join(
         f"'{axis}', {axis}, "

@@ -77,7 +77,10 @@ def estimates(cases: DataFrame, run_figures: DataFrame) -> DataFrame:
 
 
 def interval_inputs(side: str, other: str) -> list[str]:
-    """SQL for the columns that `with_interval` needs, from two aliases of `estimates`."""
+    """SQL for the columns that `with_interval` needs, from two aliases of `estimates`.
+
+    `_n` and `_s` are the runs and the variance of `side`, and `_m` and `_t` those of `other`.
+    """
     return [
         f"try_divide({side}.value, {other}.value) AS ratio",
         f"{side}.log_mean - {other}.log_mean AS _centre",

@@ -58,6 +58,7 @@ _SAME_WITHOUT_FEATURES = f"""
         <=> (b.offload, b.io, b.busy_poll, b.tuning, b.workers, b.pinned)
     AND NOT (b.tls OR b.permissions OR b.nodes > 1) AND NOT {_SAME_FEATURES}
 """
+_CAVEATS = ("generator_bound", "few_samples", "lossy")
 # A slow generator can only make a side look worse, and loss can only make its latency look better.
 _VERDICT = """CASE
     WHEN if(lower_is_better, high < 1, low > 1) AND _may_win THEN 'better'
@@ -93,11 +94,7 @@ def ratios(
             *("b.case_id AS baseline_case_id", "b.setup_id AS baseline_setup_id"),
             *(f"{usual} AS usual", "b.chosen"),
             *("a.metric", "a.lower_is_better", "a.value", "b.value AS baseline_value"),
-            *(
-                f"a.{caveat} OR b.{caveat} AS {caveat}"
-                for caveat in ("generator_bound", "few_samples")
-            ),
-            "a.lossy OR b.lossy AS lossy",
+            *(f"a.{name} OR b.{name} AS {name}" for name in _CAVEATS),
             "NOT (a.lossy OR b.generator_bound) AS _may_win",
             "NOT (b.lossy OR a.generator_bound) AS _may_lose",
             *interval_inputs("a", "b"),

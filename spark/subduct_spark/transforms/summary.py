@@ -44,7 +44,7 @@ _POOLED = {
     "client_library": "max(environment['client'])",
     "unwindowed": f"count_if({_UNWINDOWED}) > 0",
     # The environment has it as "16384 messages, 16 a write", and only when flat out.
-    "window_messages": ("max(try_cast(split_part(environment['window'], ' ', 1) AS bigint))"),
+    "window_messages": "max(try_cast(split_part(environment['window'], ' ', 1) AS bigint))",
     "generator_bound_runs": "count_if(generator_bound)",
     "stolen_runs": f"count_if(steal_ns > {NOTABLE_STEAL_SHARE} * duration_ns)",
     **{name: _ratio_of_sums(*parts) for name, parts in _PER_RUN.items()},

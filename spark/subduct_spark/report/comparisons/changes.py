@@ -59,14 +59,13 @@ def notes(comparison: Comparison) -> list[str]:
         for verdict, why in _UNCOMPARED.items()
         if (names := _names(comparison.having(verdict), comparison))
     ]
-    origins = dict.fromkeys([*_code_notes(comparison), *_machine_notes(comparison)])
+    paired = [change for change in comparison.changes if change.verdict not in _ONE_SIDED]
+    origins = dict.fromkeys([*_code_notes(paired), *_machine_notes(paired)])
     return [*found, *origins, *_cautions(comparison)]
 
 
-def _code_notes(comparison: Comparison) -> Iterator[str]:
-    for change in comparison.changes:
-        if change.verdict in _ONE_SIDED or not (change.code or change.old_code):
-            continue
+def _code_notes(changes: list[Change]) -> Iterator[str]:
+    for change in (each for each in changes if each.code or each.old_code):
         new, old = (
             fmt.printable(code or "code that its store does not name")
             for code in (change.code, change.old_code)
@@ -74,10 +73,8 @@ def _code_notes(comparison: Comparison) -> Iterator[str]:
         yield f"Both sides ran {new}." if new == old else f"The new side ran {new}; the old, {old}."
 
 
-def _machine_notes(comparison: Comparison) -> Iterator[str]:
-    for change in comparison.changes:
-        if change.verdict in _ONE_SIDED:
-            continue
+def _machine_notes(changes: list[Change]) -> Iterator[str]:
+    for change in changes:
         new, old = change.machine, change.old_machine
         if new == old and change.topology != change.old_topology:
             new, old = change.topology, change.old_topology

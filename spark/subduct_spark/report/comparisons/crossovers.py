@@ -17,7 +17,8 @@ def crossover_findings(bench: Bench) -> list[Finding]:
         sweeps = [(load, each) for load, each in _main_crossovers(bench) if each.axis == axis]
         if crossed := [(load, each) for load, each in sweeps if each.leader]:
             clauses = [
-                f"{_outcome(each, load)}, in {METRICS[each.metric].noun} ({_title(load, each)})"
+                f"{_outcome(each, load)}, in {METRICS[each.metric].noun} "
+                f"({titles.load_title(load, axis)})"
                 for load, each in crossed[:_MAX_LISTED]
             ]
             rest = len(crossed) - _MAX_LISTED
@@ -39,7 +40,7 @@ def crossover_tables(bench: Bench) -> list[Table]:
         cells += map(str, (each.better, each.worse, each.points - each.better - each.worse))
         subtitle = f"By {_AXES[each.axis]}, in {METRICS[each.metric].noun}"
         row = case_row(load.case(each.case_id), *cells)
-        tables.setdefault((_title(load, each), subtitle), []).append(row)
+        tables.setdefault((titles.load_title(load, each.axis), subtitle), []).append(row)
     headings = ["variant", "against", "crossover", "points\nahead", "behind", "undecided"]
     return [Table(*key, headings, rows, text_columns=3) for key, rows in tables.items()]
 
@@ -52,10 +53,6 @@ def _main_crossovers(bench: Bench) -> list[tuple[Load, Crossover]]:
         for each in bench.crossovers
         if each.first_load_id == load.load_id and each.metric in MAIN_METRICS.get(load.kind, ())[:1]
     ]
-
-
-def _title(load: Load, crossover: Crossover) -> str:
-    return titles.load_title(load, fanout=crossover.axis != "fanout", rate=crossover.axis != "rate")
 
 
 def _outcome(crossover: Crossover, load: Load) -> str:

@@ -103,7 +103,7 @@ def _baseline_name(load: Load, ratio: Ratio) -> str:
 
 
 def _represents_subduct(case: Case, load: Load) -> bool:
-    """Whether it is the default, given by URL, or differs only in features or busy-polling."""
+    """The default; one given by URL; one that only adds features or, for latency, busy-polls."""
     busy_polling = case.role == "tcp" and titles.non_default_settings(case) == ["busy-polling"]
     timed = load.kind in ("fixed_rate", "round_trip", "closed_loop")
     featured = bool(case.features) and titles.non_default_settings(case) == case.features

@@ -9,9 +9,7 @@ from subduct_spark.report.comparisons.crossovers import crossover_findings
 
 def test_crossover_is_reported_with_its_two_measured_points():
     result = bench(case("a"), case("b"))
-    found = Crossover(
-        "", "a", "b", "a", "b", "", "", "p50_ns", False, "rate", 3, 1, 90, 1, 1, "b", 1, 30
-    )
+    found = Crossover("", "a", "b", "a", "p50_ns", "rate", 3, 1, 90, 1, 1, "b", 1, 30)
     (finding,) = crossover_findings(replace(result, crossovers=[found]))
     assert finding.text.startswith("b overtakes a between 1/s and 30/s, in median latency")
     (finding,) = crossover_findings(replace(result, crossovers=[replace(found, leader=None)]))
