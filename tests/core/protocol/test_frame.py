@@ -18,6 +18,14 @@ def test_the_kinds_have_the_numbers_of_version_1():
     assert {kind.name: kind.value for kind in Kind} == dict(zip(names, range(1, 9), strict=True))
 
 
+def test_any_buffer_serves_as_bytes_and_a_number_does_not():
+    buffers = FRAME._replace(subject=bytearray(b"ab"), payloads=[memoryview(b"x"), bytearray()])
+    assert buffers.encode() == VERSION_1
+    assert Frame.decode(memoryview(VERSION_1)) == FRAME
+    with pytest.raises(TypeError):
+        FRAME._replace(payloads=[5]).encode()
+
+
 def test_a_frame_of_any_other_length_is_refused():
     for wrong in [VERSION_1 + b"\0", *(VERSION_1[:cut] for cut in range(len(VERSION_1)))]:
         with pytest.raises(ValueError, match="bytes"):

@@ -1,1 +1,1 @@
-"""Byte strings, queues, a hash table, locks and C declarations. Nothing here knows of NATS."""
+"""Byte strings, queues, a hash table, locks and C declarations. Nothing here parses NATS."""

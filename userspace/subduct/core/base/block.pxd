@@ -11,6 +11,7 @@ cdef enum:
     SMALL_BLOCK = 2 << 10
     LARGE_BLOCK = 64 << 10
     MAX_FREE_BLOCKS = 256  # of each size
+    LARGE = 1  # the index of the large ones in a BlockPool
 
 
 cdef struct Block:

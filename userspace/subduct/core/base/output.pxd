@@ -1,8 +1,6 @@
 # A queue of bytes that wait to be sent. It is a list of segments, each of which lies in a block.
 # Small writes are copied into the queue's own block, and a large payload stays in a shared one.
 
-from posix.uio cimport iovec
-
 from subduct.core.base.block cimport Block, BlockPool
 from subduct.core.base.span cimport Span
 
@@ -23,7 +21,7 @@ cdef struct Output:  # All zeros is empty, and holds no memory.
     size_t queued  # bytes in segments
     Segment* first
     Segment* last
-    # While an operation is being written across segments: 1 more than the bytes before it.
+    # While an operation is being written across segments, 1 more than the bytes before it; else 0.
     size_t operation_start
 
 
@@ -41,14 +39,3 @@ cdef inline size_t output_size(const Output* output) noexcept nogil:
 
 cdef inline size_t output_room(const Output* output) noexcept nogil:
     return output.end - output.to
-
-
-cdef inline size_t output_iovecs(const Output* output, iovec* iovecs, size_t limit) noexcept nogil:
-    """Describes the first segments for `sendmsg`, and returns their number."""
-    cdef Segment* segment = output.first
-    cdef size_t count = 0
-    while segment and count < limit:
-        iovecs[count] = iovec(<void*>segment.text.at, segment.text.size)
-        segment = segment.next
-        count += 1
-    return count

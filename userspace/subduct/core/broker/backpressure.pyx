@@ -18,13 +18,12 @@ from subduct.core.broker.queue_groups cimport is_group_full
 from subduct.core.router.event_queue cimport REASON_TOTAL_PENDING, REASON_WRITE_DEADLINE
 from subduct.core.shard.authorization cimport is_readable
 from subduct.core.shard.backlog cimport (
-    begin_review, check_budget, keep_watching, level_of, note_route_alive, note_worst_backlog,
-    review_backlog
+    check_budget, keep_watching, level_of, note_route_alive, review_backlog
 )
 from subduct.core.shard.connection cimport (
     cut_off, filter_connections, find_connection, mark_dirty, write_line
 )
-from subduct.core.shard.state cimport ENDED, FULL, LAGGING, OPEN, Stall, skip_client
+from subduct.core.shard.state cimport ENDED, FULL, LAGGING, NEVER, OPEN, Stall, skip_client
 from subduct.core.sublist.match cimport QueueGroup, find_group
 from subduct.core.sublist.sublist cimport sublist_match
 from subduct.core.sublist.subscription cimport Subscription
@@ -100,7 +99,7 @@ cdef void end_stall(Connection* connection) noexcept nogil:
 
 
 cdef bint must_stay_stalled(Shard* shard, Connection* connection) noexcept nogil:
-    """Its PINGs go unread meanwhile, so heartbeats keep the other end from giving up on us."""
+    """Also sends heartbeats, since the other end's PINGs go unread while it is stalled."""
     cdef Stall* state = &connection.stall
     note_route_alive(shard, connection)
     if connection.options.takes_heartbeats and state.heartbeat_ms <= shard.now_ms:
@@ -133,7 +132,7 @@ cdef bint stays_watched(Shard* shard, Connection* connection) noexcept nogil:
 
 cdef void review_backlogs(Shard* shard) noexcept nogil:
     """Cuts off the readers whose write deadline has passed."""
-    begin_review(shard)
+    shard.backlogs.review_ms = NEVER  # Each review schedules the next.
     filter_connections(shard, &shard.backlogs.watched, stays_watched)
 
 
@@ -174,7 +173,7 @@ cdef void cut_off_worst(Shard* shard, int64_t excess, size_t beyond) noexcept no
         excess -= pending_of(listed + index)
         cut_off(shard, listed[index], REASON_TOTAL_PENDING)
         index += 1
-    note_worst_backlog(shard, pending_of(listed + index) if index < count else 0)
+    atomic_set64(&shard.backlogs.worst, pending_of(listed + index) if index < count else 0)
     buffer_free(&lagging)
 
 
@@ -186,7 +185,7 @@ cdef void enforce_budget(Shard* shard) noexcept nogil:
     """
     cdef size_t excess = check_budget(shard)
     if not shard.backlogs.watched.size:
-        note_worst_backlog(shard, 0)
+        atomic_set64(&shard.backlogs.worst, 0)
     if not excess:
         return
     cdef size_t share = even_share(shard)

@@ -151,7 +151,8 @@ cdef Batch unpack(const frame_header* header, Connection* sender, Message* messa
 cdef void offer_frame(
     Shard* shard, Connection* sender, const Batch* batch, Span frame, bint served
 ) noexcept nogil:
-    """Of a frame that the kernel has served, only plain subscriptions with no slot are left."""
+    """A frame that the kernel has served still goes to the plain subscriptions that are never
+    offloaded, which have no counter slot."""
     cdef Match* match = sublist_match(sender.sublist, batch.messages.subject)
     cdef Subscription* subscription
     cdef uint32_t taken = batch.count if served else 0

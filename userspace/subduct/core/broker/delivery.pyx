@@ -18,7 +18,7 @@ from subduct.core.sublist.subscription cimport close_claims, sid_of
 
 
 cdef uint32_t deliver(Shard* shard, Subscription* subscription, const Batch* batch) noexcept nogil:
-    """Returns how far into the batch the last message that was taken lies.
+    """Returns the index after the last message that the subscription took, or 0.
 
     No request before that one went untaken: a subscription can only run out, and the requests of a
     batch all have its last subject.

@@ -24,6 +24,7 @@ cdef OutgoingFrame* queue_frame(Shard* shard, Session* session) noexcept nogil:
 
     frame.path = session.path  # A copy: the session may end before the frame is sent.
     frame.iov.iov_base = frame.data
+    frame.iov.iov_len = 0
     header.msg_name = &frame.path.address
     header.msg_namelen = frame.path.address_size
     header.msg_control = frame.path.source

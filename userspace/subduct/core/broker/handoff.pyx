@@ -12,18 +12,17 @@ from subduct.core.broker.delivery cimport deliver, deliver_claimed
 from subduct.core.broker.routes cimport forward_to_groups
 from subduct.core.protocol.message cimport Message, batch_bytes, move_message, single_message
 from subduct.core.shard.backlog cimport default_high_water
-from subduct.core.shard.fair_queue cimport count_handed_off_frame
 from subduct.core.shard.state cimport Handoff, Mail
 from subduct.core.sublist.match cimport match_hold, match_release
 from subduct.core.sublist.subscription cimport Subscription
 
 cdef enum:
     MAX_UNREAD_BYTES = 8 << 20
-    MAX_UNREAD_HANDOFFS = 8  # A handoff is posted early once it has this share of those bytes.
+    EARLY_POST_DIVISOR = 8  # A handoff is posted early once it has an eighth of that.
 
 
 cdef inline size_t max_unread(const Shard* shard) noexcept nogil:
-    """A worker waits for a peer that has more than this unread, since no stall would stop it."""
+    """A worker waits for a peer with more bytes unread. No stall holds back what is handed off."""
     return min(<size_t>MAX_UNREAD_BYTES, default_high_water(shard) // 2)
 
 
@@ -60,8 +59,8 @@ cdef void hand_off(Shard* shard, Match* match, const Batch* batch, Record receiv
     push_record(handoff, receiver)
     if batch.publisher and subscription.by_datagram:
         handoff.frames += 1
-        count_handed_off_frame(shard)
-    if handoff.records.size + handoff.shared_size > max_unread(shard) // MAX_UNREAD_HANDOFFS:
+        shard.peers.frames_handed_off += 1
+    if handoff.records.size + handoff.shared_size > max_unread(shard) // EARLY_POST_DIVISOR:
         shard.peers.handoffs_are_due = True
 
 

@@ -69,13 +69,13 @@ cdef size_t consume(Shard* shard, Connection* connection, Span data) noexcept no
     cdef Operation operation
     cdef Verb verb
     cdef size_t used = 0
-    cdef bint is_checked = connection.options.verbose or connection.options.pedantic
+    cdef bint is_strict = connection.options.verbose or connection.options.pedantic
     if connection.auth.must_log_in and data.size and is_running(connection):
         if data.at[0] != c'C' and data.at[0] != c'c':  # Only CONNECT begins so, and it pauses.
             write_line(shard, connection, b"-ERR 'Authorization Violation'\r\n")
             close_connection(shard, connection, REASON_NOT_LOGGED_IN)
     while used < data.size and is_running(connection):
-        if shard.switches.fast_parser and not (is_checked or shard.settings.tracing):
+        if shard.switches.fast_parser and not (is_strict or shard.settings.tracing):
             used += publish_fast(shard, connection, span(data.at + used, data.size - used))
             if used == data.size or not is_running(connection):
                 break

@@ -27,7 +27,7 @@ cdef void report_no_responders(
 cdef inline uint32_t offer(
     Shard* shard, Match* match, Subscription* subscription, const Batch* batch
 ) noexcept nogil:
-    """Delivers the batch, here or by way of another worker. Returns what `deliver` does."""
+    """Delivers the batch, here or by way of another worker. Returns the same as `deliver`."""
     if subscription.client == batch.skip_client:
         return 0
     if subscription.worker == shard.peers.own_index:

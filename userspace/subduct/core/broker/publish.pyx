@@ -166,7 +166,7 @@ cdef inline bint is_allowed(
 cdef void report_no_responders(
     Shard* shard, Connection* requester, const Batch* batch, uint32_t first
 ) noexcept nogil:
-    """Answers the requests from `first` on. The batch's match may not outlive this call."""
+    """Answers the requests from `first` on. Its own lookups may free the batch's match."""
     cdef uint32_t index
     if requester.options.no_responders and batch.has_requests:
         for index in range(first, batch.count):

@@ -30,7 +30,7 @@ cdef enum:
 
 
 cdef uint32_t offer_to_groups(Shard* shard, Match* match, const Batch* batch) noexcept nogil:
-    """Returns what `deliver` does."""
+    """Returns the same as `deliver`."""
     cdef uint32_t index, taken = 0
     for index in range(batch.count):
         if (offer_to_named if batch.from_route else offer_to_each)(shard, match, batch, index):
@@ -42,7 +42,7 @@ cdef bint offer_to_each(
     Shard* shard, Match* match, const Batch* batch, uint32_t index
 ) noexcept nogil:
     """A member on this node is preferred, unless it is LAGGING."""
-    cdef Buffer* remotes = &shard.round_robin.remotes
+    cdef Buffer* remotes = &shard.picker.remotes
     cdef Subscription* remote
     cdef QueueGroup* group
     cdef bint has_remotes, is_taken = False
@@ -198,8 +198,8 @@ cdef void forward_to_remotes(
     Shard* shard, Match* match, const Batch* batch, uint32_t index
 ) noexcept nogil:
     """Sends one message to the remote subscriptions that were picked, once to each node."""
-    cdef Subscription** picked = <Subscription**>shard.round_robin.remotes.data
-    cdef size_t at, count = shard.round_robin.remotes.size // sizeof(Subscription*)
+    cdef Subscription** picked = <Subscription**>shard.picker.remotes.data
+    cdef size_t at, count = shard.picker.remotes.size // sizeof(Subscription*)
     cdef Batch single = single_message(batch, index)
     cdef RecordKind kind
     cdef bint is_last
@@ -211,10 +211,10 @@ cdef void forward_to_remotes(
         else:
             kind = LAST_REMOTE if is_last else REMOTE
             hand_off(shard, match, batch, Record(kind, index, picked[at]))
-    shard.round_robin.remotes.size = 0
+    shard.picker.remotes.size = 0
 
 
 cdef inline uint64_t next_random(Shard* shard) noexcept nogil:
-    cdef uint64_t state = shard.round_robin.random + 0xA0761D6478BD642FULL
-    shard.round_robin.random = state
+    cdef uint64_t state = shard.picker.random + 0xA0761D6478BD642FULL
+    shard.picker.random = state
     return multiply_and_fold(state, state ^ 0xE7037ED1A0B428DBULL)

@@ -58,7 +58,7 @@ cdef void open_route(Shard* shard, Connection* route) noexcept nogil:
     buffer_free(&everything)
 
 
-cdef inline bint has_return(Span word) noexcept nogil:
+cdef inline bint has_cr(Span word) noexcept nogil:
     """nats-server would cut the word there, and so take another subject than was permitted."""
     return word.size and memchr(word.at, c'\r', word.size) != NULL
 
@@ -67,7 +67,7 @@ cdef void write_rmsg(
     Shard* shard, Connection* route, const Message* message, Span queues, Block* block
 ) noexcept nogil:
     cdef size_t line_size = rmsg_line_size(message, queues)
-    if line_size > MAX_ROUTE_LINE or has_return(message.subject) or has_return(message.reply):
+    if line_size > MAX_ROUTE_LINE or has_cr(message.subject) or has_cr(message.reply):
         shard.counters.unroutable += 1
         return
     if not make_room(shard, route, line_size + message.payload.size, line_size):

@@ -1,6 +1,6 @@
-"""What a worker does by the clock: review backlogs, retry stalls and give memory back."""
+"""The work that a turn does unasked: backlogs, stalls, queued frames, and giving memory back."""
 
-from subduct.core.base.block cimport block_pool_drain, take_large_were_needed
+from subduct.core.base.block cimport LARGE, block_pool_drain, take_large_were_needed
 from subduct.core.base.intrinsics cimport atomic_get64
 from subduct.core.base.linux cimport eventfd_write, malloc_trim
 from subduct.core.broker.backpressure cimport (
@@ -33,7 +33,7 @@ cdef void run_timers(Shard* shard) noexcept nogil:
     if shard.trim.due_ms <= shard.now_ms:
         shard.trim.due_ms = NEVER
         trim_memory(shard)
-    if has_shrunk(shard) or shard.blocks.count[True] > FEW_BLOCKS:
+    if has_shrunk(shard) or shard.blocks.count[LARGE] > FEW_BLOCKS:
         shard.trim.due_ms = min(shard.trim.due_ms, shard.now_ms + TRIM_DELAY_MS)
 
 
@@ -46,10 +46,10 @@ cdef bint stays_stalled(Shard* shard, Connection* publisher) noexcept nogil:
 
 cdef bint has_shrunk(Shard* shard) noexcept nogil:
     """Whether a quarter of the connections and subscriptions have gone since the last sweep."""
-    cdef uint64_t now = atomic_get64(&shard.router.sublist.count)
-    now += shard.connections.by_client.count
-    shard.trim.peak = max(shard.trim.peak, now)
-    return now + max(shard.trim.peak // 4, <uint64_t>MIN_SHRINKAGE) <= shard.trim.peak
+    cdef uint64_t in_use = atomic_get64(&shard.router.sublist.count)
+    in_use += shard.connections.by_client.count
+    shard.trim.peak = max(shard.trim.peak, in_use)
+    return in_use + max(shard.trim.peak // 4, <uint64_t>MIN_SHRINKAGE) <= shard.trim.peak
 
 
 cdef void trim_memory(Shard* shard) noexcept nogil:

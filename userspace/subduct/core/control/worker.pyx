@@ -219,7 +219,7 @@ cdef class Worker:
         mailbox_init(&shard.mail.handoffs, event_fd)
         mailbox_init(&shard.mail.route_interest, event_fd)
         shard.peers.shards[0], shard.peers.count = shard, 1
-        shard.round_robin.random = secrets.randbits(64)
+        shard.picker.random = secrets.randbits(64)
         shard.backlogs.review_ms = shard.trim.due_ms = NEVER
         shard.settings, shard.switches = read_settings(limits, False), vars(tuning)
         shard.skip_word = best_skip_word() if tuning.vectors else NULL
@@ -233,7 +233,7 @@ cdef class Worker:
             buffer_free(&shard.peers.handoffs[index].records)
         buffer_free(&shard.routes.ids)
         buffer_free(&shard.routes.queues)
-        buffer_free(&shard.round_robin.remotes)
+        buffer_free(&shard.picker.remotes)
         buffer_free(&shard.stalled)
         buffer_free(&shard.backlogs.watched)
         buffer_free(&shard.fair_queue.senders)

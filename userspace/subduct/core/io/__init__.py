@@ -1,4 +1,4 @@
-"""The two engines, io_uring and epoll, which do all of the core's I/O and nothing else.
+"""The two engines, io_uring and epoll, which send and receive, and do nothing else.
 
-Both reach a connection only through transport.pxd, and end each turn with turn.pxd.
+Bytes pass between a socket and its connection only through transport.pxd.
 """

@@ -61,7 +61,6 @@ cdef extern from "liburing.h" nogil:
 
     struct io_uring_recvmsg_out:
         uint32_t namelen
-        uint32_t payloadlen
         uint32_t flags
 
     int io_uring_enable_rings(Ring* ring)

@@ -6,7 +6,7 @@ from libc.errno cimport EAGAIN, EINTR
 from posix.uio cimport iovec
 
 from subduct.core.base.linux cimport SHUT_WR, shutdown
-from subduct.core.base.output cimport Output, output_iovecs
+from subduct.core.base.output cimport Output, Segment
 from subduct.core.base.span cimport Span
 from subduct.core.broker.input cimport input_ended, input_received
 from subduct.core.shard.connection cimport drop_output, is_running, output_sent, sealed_output
@@ -52,7 +52,14 @@ cdef inline const Output* wire_output(Shard* shard, Connection* connection) noex
 
 
 cdef inline size_t wire_iovecs(Shard* shard, const Output* wire, iovec* iovecs) noexcept nogil:
-    return output_iovecs(wire, iovecs, MAX_IOVECS if shard.switches.coalescing else 1)
+    """Describes the first segments for `sendmsg`, and returns their number."""
+    cdef Segment* segment = wire.first
+    cdef size_t count = 0
+    while segment and count < (MAX_IOVECS if shard.switches.coalescing else 1):
+        iovecs[count] = iovec(<void*>segment.text.at, segment.text.size)
+        segment = segment.next
+        count += 1
+    return count
 
 
 cdef inline void wire_sent(Shard* shard, Connection* connection, ssize_t result) noexcept nogil:

@@ -1,6 +1,6 @@
 # Writes messages to an output queue: as MSG or HMSG for a client, and RMSG or HMSG for a route.
 #
-# The caller first makes room in the queue, for the size that the function beside each gives.
+# The caller first makes room in the queue, for the size that the matching `_size` function gives.
 
 from libc.string cimport memcpy
 

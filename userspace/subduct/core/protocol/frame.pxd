@@ -55,7 +55,8 @@ cdef inline const frame_header* header_of(Span frame) noexcept nogil:
 
 
 cdef inline char* frame_key(const frame_header* header) noexcept nogil:
-    """The bytes that hold the secret toward the broker, and the share and the sid from it."""
+    """The header's last bytes. Toward the broker they are the secret. From it, they give the sid,
+    and the share: which of the payloads are this receiver's."""
     return <char*>(header + 1) - FRAME_SECRET_BYTES
 
 

@@ -22,6 +22,10 @@ def new_secret():
     return random + (-int.from_bytes(random, "little") % 0xFFFF).to_bytes(2, "little")
 
 
+cdef inline bytes as_bytes(data):
+    return data if type(data) is bytes else bytes(memoryview(data))
+
+
 cdef void set_key(frame_header* header, bytes key) except *:
     if len(key) != FRAME_SECRET_BYTES:
         raise ValueError(f"a frame's key has {FRAME_SECRET_BYTES} bytes, not {len(key)}")
@@ -40,16 +44,9 @@ def key_for_sid(uint64_t sid):
     return frame_key(&header)[:FRAME_SECRET_BYTES]
 
 
-def encode(
-    uint8_t kind,
-    uint64_t sequence,
-    uint32_t publisher,
-    bytes key not None,
-    bytes subject not None,
-    bytes reply not None,
-    payloads,
-):
-    cdef list bodies = [bytes(each) for each in payloads]
+def encode(uint8_t kind, uint64_t sequence, uint32_t publisher, key, subject, reply, payloads):
+    cdef list bodies = [as_bytes(each) for each in payloads]
+    subject, reply = as_bytes(subject), as_bytes(reply)
     cdef size_t payloads_size = 0
     cdef bytes payload
     if max(len(subject), len(reply)) > FRAME_MAX_SUBJECT or len(bodies) > FRAME_MAX_PAYLOADS:
@@ -68,7 +65,8 @@ def encode(
     return data
 
 
-def decode(bytes data not None):
+def decode(given):
+    cdef bytes data = as_bytes(given)
     cdef const frame_header* header = header_of(span_of(data))
     if not header:
         raise ValueError(f"these {len(data)} bytes are not a frame of version {FRAME_VERSION}")

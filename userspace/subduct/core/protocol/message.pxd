@@ -12,7 +12,7 @@ cdef struct Message:
     Span reply
     Span payload  # begins with the headers, if there are any
     uint32_t header_size
-    uint32_t line_end_size  # of "[reply] size\r\n" before the payload; 0 but from the fast parser
+    uint32_t line_end_size  # of "[reply] size\r\n" before the payload, if the fast parser read it
 
 
 cdef struct Batch:

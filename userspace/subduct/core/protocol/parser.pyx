@@ -8,7 +8,7 @@ cdef enum:
     MAX_ARGUMENTS = 4
     KEYWORDS = 10
     MAX_DIGITS = 9
-    PADDING = 64  # for the verb and the blanks after it, which do not count toward the line limit
+    PADDING = 64  # for the verb and the spaces after it, which do not count toward the line limit
 
 
 cdef struct Keyword:
@@ -67,12 +67,12 @@ cdef Verb read_verb(Span text, const Keyword* keywords, size_t* size) noexcept n
     return UNKNOWN_OPERATION
 
 
-cdef int split(Span line, Span* words, bint at_returns) noexcept nogil:
+cdef int split(Span line, Span* words, bint also_at_cr) noexcept nogil:
     """Returns the number of words, or -1 if there are too many."""
     cdef size_t at, start = 0
     cdef int count = 0
     for at in range(line.size + 1):
-        if at == line.size or is_separator(line.at[at]) or (at_returns and line.at[at] == c'\r'):
+        if at == line.size or is_separator(line.at[at]) or (also_at_cr and line.at[at] == c'\r'):
             if at > start:
                 if count == MAX_ARGUMENTS:
                     return -1
@@ -156,7 +156,7 @@ cdef Verb parse_unsubscribe(Span line, Operation* operation) noexcept nogil:
 
 
 cdef int64_t last_number(Span* line) noexcept nogil:
-    """Takes the last word off the line, with the blanks around it. Returns its value, or -1."""
+    """Takes the last word off the line, with the spaces around it. Returns its value, or -1."""
     while line.size and is_separator(line.at[line.size - 1]):
         line.size -= 1
     cdef size_t end = line.size

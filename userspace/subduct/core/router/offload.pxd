@@ -3,7 +3,7 @@
 # change's zone until the table shows it (see bpf/fence.h). It also hands out the slots in which the
 # BPF programs count traffic.
 #
-# But for `read_counter` and its callers, all these functions need the router's mutex.
+# All these functions need the router's mutex, except the three inline ones, which only read.
 
 from libc.stdint cimport uint32_t, uint64_t
 

@@ -47,7 +47,8 @@ cdef void report_subscribed(void* queue, const Subscription* subscription) noexc
 cdef void report_change(
     Offload* offload, const Sublist* sublist, const Subscription* changed, bint exists
 ) noexcept nogil:
-    """Call it only while interest is watched."""
+    if not offload.is_watched:
+        return
     cdef Mailbox* queue = &offload.interest_events
     cdef Event removal = event_for(EVENT_UNSUBSCRIBED, changed.client)
     cdef size_t room = MAX_EVENT_BYTES + EVENT_BYTES_PER_SUBSCRIPTION * sublist.count

@@ -57,9 +57,9 @@ cdef void update_route_interest(
     cdef Interest* interest = find_or_add(routes, subscription)
     cdef Buffer line = Buffer(NULL, 0, 0)
     cdef uint32_t index
-    cdef bint is_change = subscription.queue_size or not interest.count
+    cdef bint must_announce = subscription.queue_size or not interest.count
     interest.count += change
-    if is_change or not interest.count:
+    if must_announce or not interest.count:
         encode(&line, interest)
         for index in range(routes.reader_count):
             mailbox_post(routes.readers[index], buffer_span(&line), span(NULL, 0))

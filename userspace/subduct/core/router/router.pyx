@@ -24,20 +24,13 @@ from subduct.core.protocol.frame import new_secret
 from subduct.core.tuning import Tuning
 
 
-cdef inline void tell_kernel(
-    RouterState* router, Sublist* sublist, Subscription* changed, bint exists
-) noexcept nogil:
-    if router.offload.is_watched:
-        report_change(&router.offload, sublist, changed, exists)
-
-
 cdef void router_insert(RouterState* router, Sublist* sublist, Subscription* added) noexcept nogil:
     begin_writing(&router.lock)
     if added.offloadable:
         added.counter_slot = take_counter_slot(&router.offload)
     sublist_insert(sublist, added)
     update_route_interest(&router.route_interest, added, 1)
-    tell_kernel(router, sublist, added, True)
+    report_change(&router.offload, sublist, added, True)
     end_writing(&router.lock)
 
 
@@ -45,7 +38,7 @@ cdef void router_remove(RouterState* router, Sublist* sublist, Subscription* end
     begin_writing(&router.lock)
     sublist_remove(sublist, ended)
     update_route_interest(&router.route_interest, ended, -1)
-    tell_kernel(router, sublist, ended, False)
+    report_change(&router.offload, sublist, ended, False)
     return_counter_slot(&router.offload, ended.counter_slot)
     end_writing(&router.lock)
 
@@ -55,7 +48,7 @@ cdef void router_set_limit(
 ) noexcept nogil:
     begin_writing(&router.lock)
     subscription.limit = limit
-    tell_kernel(router, sublist, subscription, True)
+    report_change(&router.offload, sublist, subscription, True)
     end_writing(&router.lock)
 
 
@@ -64,7 +57,7 @@ cdef void router_set_checks(
 ) noexcept nogil:
     begin_writing(&router.lock)
     subscription.needs_checks = needs_checks
-    tell_kernel(router, sublist, subscription, True)
+    report_change(&router.offload, sublist, subscription, True)
     end_writing(&router.lock)
 
 

@@ -4,8 +4,8 @@
 from libc.stdint cimport int64_t
 
 from subduct.core.base.block cimport LARGE_BLOCK
-from subduct.core.base.intrinsics cimport atomic_get, atomic_get64, atomic_set64
-from subduct.core.shard.state cimport LAGGING, NEVER, Backlog, BacklogLevel, Connection, Shard
+from subduct.core.base.intrinsics cimport atomic_get, atomic_get64
+from subduct.core.shard.state cimport LAGGING, Backlog, BacklogLevel, Connection, Shard
 from subduct.core.sublist.subscription cimport Subscription
 
 
@@ -35,15 +35,6 @@ cdef inline size_t check_budget(Shard* shard) noexcept nogil:
         return 0
     shard.backlogs.high_water = min(shard.backlogs.high_water, <size_t>LARGE_BLOCK)
     return excess
-
-
-cdef inline void begin_review(Shard* shard) noexcept nogil:
-    """Each `review_backlog` that follows sets the time of the next pass."""
-    shard.backlogs.review_ms = NEVER
-
-
-cdef inline void note_worst_backlog(Shard* shard, size_t pending) noexcept nogil:
-    atomic_set64(&shard.backlogs.worst, pending)
 
 
 cdef inline void add_unthrottled(Connection* connection, size_t size) noexcept nogil:

@@ -13,11 +13,13 @@ Publishers go on during that, but not so fast as to reach `max_pending` before i
 from libc.stdint cimport uint64_t
 
 from subduct.core.base.buffer cimport buffer_push
-from subduct.core.base.intrinsics cimport allocate, atomic_add, atomic_add64, atomic_set
+from subduct.core.base.intrinsics cimport (
+    allocate, atomic_add, atomic_add64, atomic_set, atomic_set64
+)
 from subduct.core.base.linux cimport TIOCOUTQ, ioctl
 from subduct.core.base.output cimport output_size
 from subduct.core.router.router cimport RouterState
-from subduct.core.shard.state cimport ENDED, FULL, KEEPING_UP, NO_BACKLOG, OPEN
+from subduct.core.shard.state cimport ENDED, FULL, KEEPING_UP, NEVER, NO_BACKLOG, OPEN
 from subduct.core.sublist.subscription cimport SharedLevel
 
 cdef enum:
@@ -29,7 +31,7 @@ cdef enum:
     GRACE_MS = 500  # beyond those. With them, it covers the steps of a window of 32 MiB at 4 MB/s.
     MAX_PAUSE_MS = MAX_CREDIT_ONCE_FULL_MS + GRACE_MS
     MAX_ROUTE_SILENCE_MS = 1000  # ten of the heartbeats that a node sends while it waits
-    UNREAD_BYTES = 4 << 20  # more than the sockets and the bridge take from one that never reads
+    MIN_READ_BYTES = 4 << 20  # more than the sockets and the bridge hold for one that never reads
     LAGGING_PROBES = 4  # of a lagging reader's socket, within the write deadline
 
 
@@ -69,7 +71,7 @@ cdef void update_level(Shard* shard, Connection* connection, size_t pending) noe
     cdef Backlog* backlog = &connection.backlog
     cdef BacklogLevel level = level_for(shard, connection, pending)
     if level == LAGGING and pending > shard.backlogs.worst:
-        note_worst_backlog(shard, pending)
+        atomic_set64(&shard.backlogs.worst, pending)
     if level != backlog.level:
         atomic_set(&backlog.shared.level, level)
         if level == FULL:
@@ -83,7 +85,7 @@ cdef void update_level(Shard* shard, Connection* connection, size_t pending) noe
         update_congestion(shard, connection)
 
 
-cdef inline uint64_t extended(
+cdef inline uint64_t extend_deadline(
     Shard* shard, uint64_t until_us, uint64_t earned_us, uint64_t max_ms
 ) noexcept nogil:
     """Adds earned time to a deadline. The wait for a review is charged too, or each small read
@@ -99,7 +101,7 @@ cdef inline void earn_credit(Shard* shard, Connection* connection, uint64_t us) 
     cdef uint64_t max_ms = MAX_CREDIT_ONCE_FULL_MS if backlog.has_been_full else MAX_CREDIT_MS
     backlog.progress_ms = shard.now_ms
     backlog.signs_of_life += 1
-    backlog.credit_until_us = extended(shard, backlog.credit_until_us, us, max_ms)
+    backlog.credit_until_us = extend_deadline(shard, backlog.credit_until_us, us, max_ms)
     backlog.is_lagging &= backlog.credit_until_us <= shard.now_ms * 1000
 
 
@@ -108,7 +110,9 @@ cdef inline void note_progress(Shard* shard, Connection* connection, size_t size
     cdef uint64_t earned_us = size * 1000 // shard.settings.min_pace
     earn_credit(shard, connection, earned_us)
     if backlog.has_been_full:
-        backlog.grace_until_us = extended(shard, backlog.grace_until_us, earned_us, MAX_PAUSE_MS)
+        backlog.grace_until_us = extend_deadline(
+            shard, backlog.grace_until_us, earned_us, MAX_PAUSE_MS
+        )
 
 
 cdef inline void begin_grace(Shard* shard, Backlog* backlog) noexcept nogil:
@@ -173,13 +177,13 @@ cdef inline void excuse_stall(Shard* shard, Connection* connection) noexcept nog
     If it has been seen to read at all, its grace lasts four times as long.
     """
     cdef Backlog* backlog = &connection.backlog
-    if backlog.sent_bytes < UNREAD_BYTES:
+    if backlog.sent_bytes < MIN_READ_BYTES:
         return
     if not backlog.has_been_stalled:
         backlog.has_been_stalled = True
         begin_grace(shard, backlog)
     elif backlog.grace_until_us > shard.now_ms * 1000:
-        backlog.grace_until_us += REVIEW_MS * 750
+        backlog.grace_until_us += REVIEW_MS * 750  # three quarters of a review period
 
 
 cdef inline size_t grace_bytes(Shard* shard, Backlog* backlog) noexcept nogil:

@@ -1,7 +1,7 @@
 # A connection from its opening to its end: its subscriptions, its output and its pings.
 #
-# Nothing here does I/O. A change only marks the connection dirty, and at the end of the turn the
-# engine brings its socket into line. That is what coalesces the writes.
+# Nothing here sends or receives. A change only marks the connection dirty, and at the end of the
+# turn the engine brings its socket into line. That is what coalesces the writes.
 
 from libc.stdint cimport uint32_t, uint64_t
 

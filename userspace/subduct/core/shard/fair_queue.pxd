@@ -26,12 +26,8 @@ cdef enum:
 
 
 cdef inline uint64_t work_done(const Shard* shard) noexcept nogil:
-    cdef uint64_t frames = shard.counters.frames_out + shard.fair_queue.frames_handed_off
+    cdef uint64_t frames = shard.counters.frames_out + shard.peers.frames_handed_off
     return frames + shard.counters.messages_out // DELIVERIES_PER_WORK
-
-
-cdef inline void count_handed_off_frame(Shard* shard) noexcept nogil:
-    shard.fair_queue.frames_handed_off += 1
 
 
 cdef inline int64_t charge_work(Shard* shard, uint64_t done_before) noexcept nogil:

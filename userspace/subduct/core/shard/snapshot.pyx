@@ -7,6 +7,7 @@ from libc.string cimport memcpy
 from subduct.core.base.buffer cimport buffer_append, buffer_push
 from subduct.core.base.hash_table cimport table_list
 from subduct.core.base.output cimport output_size
+from subduct.core.base.sort cimport compare
 from subduct.core.base.span cimport span
 from subduct.core.router.offload cimport Offload, read_counter, total_delivered, traffic_counter
 from subduct.core.shard.state cimport Traffic
@@ -36,8 +37,7 @@ cdef struct Entry:  # The sid, a space, the subject and the queue follow it.
 
 
 cdef int busiest_first(const void* left, const void* right) noexcept nogil:
-    cdef uint64_t a = (<Subscription**>left)[0].delivered, b = (<Subscription**>right)[0].delivered
-    return (a < b) - (a > b)
+    return compare((<Subscription**>right)[0].delivered, (<Subscription**>left)[0].delivered)
 
 
 cdef void list_one(Offload* offload, Subscription* each, Buffer* into) noexcept nogil:

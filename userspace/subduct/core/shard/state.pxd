@@ -1,7 +1,8 @@
 # The state of one worker, which is its shard of the broker, and of each of its connections.
 #
-# `Connection` and `Shard` are made of parts, and each part is changed only by the module that is
-# named beside it. The structs are all here, since those modules take a whole Shard.
+# `Connection` and `Shard` are made of parts. Beside each stands the module that is in charge of it.
+# No other changes it, except those named after that one, and the code that sets up and frees the
+# whole. The structs are all here, since those modules take a whole Shard.
 
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t, uint8_t
 from posix.uio cimport iovec
@@ -108,7 +109,7 @@ cdef struct Backlog:  # How a client keeps up with its output.
     uint8_t has_been_stalled  # likewise
     uint8_t has_caught_up  # ever, from being FULL
     uint8_t is_congested  # It is a route, and changes of interest must wait for it.
-    int reader_fd  # the socket from which the client reads, also behind the bridge
+    int reader_fd  # the socket from which the client reads, also if TLS or WebSocket is bridged
     uint32_t socket_bytes  # what that held at the last probe; 0 if a send has come since
     uint32_t signs_of_life  # counts progress, which excuses a late PONG
     uint64_t progress_ms  # when the output last moved; 0 unless a send has left some over
@@ -141,9 +142,9 @@ cdef struct FrameQueue:  # One sender's frames that wait for their turn.
     int64_t deficit  # the work that it may still do in this round
 
 
-cdef struct Session:  # A client's datagram leg.
+cdef struct Session:  # A client's UDP session.
     DatagramPath path
-    FrameQueue queue  # shard/fair_queue
+    FrameQueue queue  # shard/fair_queue, with broker/datagram
     char secret[FRAME_SECRET_BYTES]
     uint32_t handshakes_left
     uint32_t counter_slot  # where the kernel counts what it takes from this client; or 0
@@ -161,13 +162,13 @@ cdef struct Connection:  # A client or a route. The engine's state for its socke
     Life life  # shard/connection
     Traffic traffic  # shard/connection
     HashTable subscriptions  # shard/connection; by sid
-    Output output  # shard/connection makes room in it for any writer
+    Output output  # shard/connection, which makes room for broker/delivery and broker/routes
     Backlog backlog  # shard/backlog
-    Auth auth  # shard/authorization
+    Auth auth  # shard/authorization; broker/delivery allows replies
     Pings pings  # shard/connection
-    Input input  # broker/input
+    Input input  # broker/input, which may give `partial` to broker/publish
     Stall stall  # broker/backpressure
-    Session* session  # broker/datagram; NULL without the datagram leg
+    Session* session  # broker/datagram; NULL if it has none
 
 
 cdef struct Settings:  # policy.Limits, and -V
@@ -201,7 +202,6 @@ cdef struct FairQueue:
     size_t charged_bytes  # of all their queues
     int64_t work_left  # in this turn
     uint64_t frames_in  # the counter, at the end of the last turn
-    uint64_t frames_handed_off  # that other workers were to send
 
 
 cdef struct Handoff:  # Deliveries gathered for another worker.
@@ -217,6 +217,7 @@ cdef struct Peers:  # All the workers, this one among them.
     uint16_t count
     bint handoffs_are_due  # One has grown too large to wait for the end of the turn.
     uint64_t batch_serial
+    uint64_t frames_handed_off  # that the others were to send
     Shard* shards[MAX_WORKERS]
     Handoff handoffs[MAX_WORKERS]
 
@@ -226,7 +227,7 @@ cdef struct Routes:
     Buffer queues  # the names of the queue groups that the next RMSG is for
 
 
-cdef struct RoundRobin:
+cdef struct MemberPicker:
     uint64_t random
     Buffer remotes  # the remote subscriptions that are to get the current message
 
@@ -299,12 +300,12 @@ cdef struct Mail:  # What other threads send to this worker. The three share one
     Mailbox handoffs
     uint64_t shared_bytes  # atomic: in the blocks that those handoffs refer to
     uint32_t frames  # atomic: that this worker is to send for them
-    uint32_t is_stopping  # atomic: no peer should wait for this worker any more
+    uint32_t is_stopping  # atomic: it ends with its last connection, and no peer waits for it
 
 
 cdef struct Shard:
     RouterState* router
-    SublistView sublist
+    SublistView sublist  # sublist/sublist
     Settings settings  # control/worker
     Switches switches  # control/worker
     skip_word_fn skip_word  # control/worker
@@ -312,18 +313,18 @@ cdef struct Shard:
     uint64_t now_ms  # io/turn: the time at the start of the turn
     Connections connections  # shard/connection
     BlockPool blocks  # base/block
-    Backlogs backlogs  # shard/backlog
-    FairQueue fair_queue  # shard/fair_queue
+    Backlogs backlogs  # shard/backlog, with broker/backpressure
+    FairQueue fair_queue  # shard/fair_queue, with broker/datagram
     uint64_t log_credit_ms  # shard/authorization
     Routes routes  # broker/routes
     Peers peers  # broker/handoff
-    RoundRobin round_robin  # broker/queue_groups
+    MemberPicker picker  # broker/queue_groups
     Buffer stalled  # broker/backpressure: ids of the stalled clients, the longest first
     Trim trim  # broker/timers
     Counters counters  # Any module counts here,
     Drops drops  # and here.
-    Mail mail
-    OutgoingFrames outgoing  # broker/frames
+    Mail mail  # other threads
+    OutgoingFrames outgoing  # broker/frames fills it, and the engine empties it
 
 
 cdef inline uint32_t skip_client(const Connection* publisher) noexcept nogil:

@@ -1,4 +1,4 @@
 """The subscription list, which says what a subject matches: a trie behind two caches.
 
-sublist.pxd is the whole interface: insert, remove and match. It knows nothing of connections.
+sublist.pxd has insert, remove and match, and match.pxd is the answer. None looks into a connection.
 """

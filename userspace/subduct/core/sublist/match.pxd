@@ -42,11 +42,11 @@ cdef struct LargeGroups:  # The matches that were built from a long list of subs
     uint32_t departed  # members that have left, and that the matches still list
 
 
-cdef inline Match* build_match(Subscription** lists, size_t list_count) noexcept nogil
-cdef inline QueueGroup* find_group(Match* match, Span queue) noexcept nogil
+cdef Match* build_match(Subscription** lists, size_t list_count) noexcept nogil
+cdef QueueGroup* find_group(Match* match, Span queue) noexcept nogil
 
 
-cdef inline LargeGroups* large_groups_new(Subscription* listed) noexcept nogil
+cdef LargeGroups* large_groups_new(Subscription* listed) noexcept nogil
 cdef void large_groups_free(LargeGroups* tracked) noexcept nogil
 cdef void track_match(LargeGroups* tracked, Match* match) noexcept nogil
 cdef bint add_in_place(LargeGroups* tracked, Subscription* added) noexcept nogil

@@ -90,11 +90,11 @@ cdef class SteppedWorker(Worker):
 
     @property
     def random_state(self):
-        return self.shard.round_robin.random
+        return self.shard.picker.random
 
     @random_state.setter
     def random_state(self, seed):
-        self.shard.round_robin.random = seed
+        self.shard.picker.random = seed
 
     @property
     def output_bytes(self):
@@ -144,7 +144,7 @@ cdef class SteppedWorker(Worker):
             if connection:
                 mark_dirty(self.shard, connection)
         run_commands(self.shard)
-        self.room = room
+        self.room = {client: <size_t>size for client, size in room.items()}
         end_turn(self.shard)
 
     cdef void flush(self, Connection* connection):
