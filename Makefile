@@ -1,4 +1,4 @@
-# The targets demo, test, lint, peers and notebooks each do all their own set-up.
+# The targets demo, check, test, lint, peers and notebooks each do all their own set-up.
 
 PYTHON ?= /usr/bin/python3
 BIN := .venv/bin
@@ -22,13 +22,22 @@ SERVICES := nats-server:nats-server redis-server:redis-server activemq:activemq 
 CYTHON := $(shell find userspace experiments -name '*.pyx' -o -name '*.pxd')
 HEADERS := bpf/frame.h bpf/fence.h $(shell find userspace experiments -name '*.h')
 
-.PHONY: demo test test-wheel lint peers notebooks setup test-setup packages root clean
+QUICK_TESTS := $(addprefix tests/, core config bpf fuzz lint docs/test_links.py \
+	kernel/table kernel/test_layout.py \
+	server/auth server/clients/test_stream.py server/datagram server/net server/monitoring/test_pages.py \
+	client/protocol client/datagram client/patterns client/test_sender.py \
+	experiments/plan experiments/store experiments/generator spark/model spark/store/test_schema.py)
+
+.PHONY: demo check test test-wheel lint peers notebooks setup test-setup packages root clean
 .NOTPARALLEL:
 
 demo: root setup
 	@[ ! -e results/demo ] || mv -v results/demo "results/demo-$$(date -r results/demo +%F-%H%M%S)"
 	$(BIN)/subduct bench experiments/plans/demo.toml --out results/demo
 	$(BIN)/subduct analyze results/demo --out .
+
+check: lint
+	$(BIN)/pytest -q -n 3 --dist loadgroup $(QUICK_TESTS)
 
 test: test-setup
 	$(BIN)/pytest -n 3 --dist loadgroup

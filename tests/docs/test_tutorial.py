@@ -14,8 +14,8 @@ from harness.waiting import eventually
 TUTORIAL = (Path(__file__).parents[2] / "docs/tutorial.md").read_text()
 STEPS = re.findall(r"```sh\n(.*?)```\n(?:\n```text\n(.*?)```)?", TUTORIAL, re.S)
 STEP_TIMEOUT_S = 240
-# The shell has its own network, and its own /run for the testbed and the control socket. It is the
-# first process of a pid namespace, so all that it started ends with it.
+# The shell has its own network, and its own /run for the testbed, sockets and temporary files. It
+# is the first process of a pid namespace, so all that it started ends with it.
 SHELL = [
     *("unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"),
     *("sh", "-c", "mount -t tmpfs -o mode=755 tmpfs /run && ip link set lo up && exec bash -e"),
@@ -61,7 +61,7 @@ def test_the_commands_print_what_the_tutorial_promises(tmp_path):
         subprocess.Popen(
             SHELL,
             cwd=tmp_path,
-            env=os.environ | {"TMPDIR": str(tmp_path)},
+            env=os.environ | {"TMPDIR": "/run"},
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,

@@ -265,14 +265,16 @@ def address_of(client):
 
 
 def is_well_formed(data):
-    """By docs/reference/frame.md, and the decoder in Python."""
-    try:
-        found = frame.Frame.decode(data)
-    except ValueError:
+    """By docs/reference/frame.md alone, since `subduct.frame` shares the core's codec."""
+    if not 32 <= len(data) <= 8192 or data[:3] != b"SD\1" or data[7]:
         return False
-    assert found.encode() == data
-    if found.kind == frame.Kind.PUB:
-        is_whole = found.subject and found.payloads and len(data) <= frame.MAX_BYTES
-        return bool(is_whole) and min(found.subject + found.reply) > 0x20
-    is_request = found.kind in (frame.Kind.HELLO, frame.Kind.PROOF, frame.Kind.PING)
-    return is_request and len(data) == frame.HEADER_BYTES
+    kind, count, subject_size, reply_size = data[3:7]
+    at = names_end = 32 + subject_size + reply_size
+    for _ in range(count):
+        at += 2 + int.from_bytes(data[at : at + 2], "little")
+    if at != len(data):
+        return False
+    if kind == frame.Kind.PUB:
+        assert frame.Frame.decode(data).encode() == data
+        return bool(subject_size and count) and min(data[32:names_end]) > 0x20
+    return kind in (frame.Kind.HELLO, frame.Kind.PROOF, frame.Kind.PING) and at == 32

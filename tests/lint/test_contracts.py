@@ -7,8 +7,10 @@ import pytest
 
 CONFIG = """
 [importlinter]
-root_packages = shop
-contract_types = cython_layers: lint.contracts.Layers
+root_packages =
+    shop
+contract_types =
+    cython_layers: lint.contracts.Layers
 
 [importlinter:contract:shop]
 name = shop
