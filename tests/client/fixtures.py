@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from client.relay import Relay
+from client.proxy import Relay
 from harness.daemon import Daemon
 from harness.ports import quiet_port
 from subduct.client import connect

@@ -9,7 +9,7 @@ import pytest
 
 from faults.broker import pub
 from harness.daemon import Daemon
-from harness.reference import matches
+from harness.subject_model import matches
 from harness.waiting import eventually
 from harness.wire import Wire
 from subduct.control import Control

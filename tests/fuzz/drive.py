@@ -42,7 +42,7 @@ def mutate(target, data, max_bytes, seed):
         return atheris.Mutate(data, max_bytes)
     places = [found.end() for found in re.finditer(target.BETWEEN_PHRASES, data)]
     at = random.choice([*places, len(data)])
-    return (data[:at] + target.invent(random) + data[at:])[:max_bytes]
+    return (data[:at] + target.generate(random) + data[at:])[:max_bytes]
 
 
 def prepare(name, folder):

@@ -1,6 +1,6 @@
 """Random operations that are well formed, on few enough subjects for them to meet."""
 
-from harness.reference import random_pattern, random_subject
+from harness.subject_model import random_pattern, random_subject
 
 BETWEEN_OPERATIONS = rb"(?<=\r\n)(?=[A-Z])|(?=~~)"
 SUBJECTS = b"a a a.b q secret.a inbox a.no _GR_.x $SYS.a a.^".split()

@@ -17,5 +17,5 @@ def test_every_seed_and_finding_passes(name):
 def test_the_seeds_get_messages_to_everyone_in_plays_that_are_compared(name):
     target = targets.load(name)
     plays = [play for play in map(target.check, target.SEEDS) if play.is_repeatable]
-    for place in range(len(target.CAST)):
+    for place in range(len(target.ROLES)):
         assert any(play.transcripts[place].messages for play in plays)

@@ -107,7 +107,7 @@ class Node:
         for worker in self.workers:
             worker.join_pool(self.workers)
             worker.random_state = seed
-        self.peak_output_bytes = 0
+        self.peak_output_bytes, self.traced = 0, []
 
     def total(self, name):
         return sum((each.counters | each.drops)[name] for each in self.workers)
@@ -129,6 +129,8 @@ class Node:
         for event in self.router.take_client_events():
             if type(event) is events.Closed:
                 self.ends[event.client].ending = event.reason
+            elif type(event) is events.Traced:
+                self.traced.append(event.operation)
 
     def stop(self):
         for worker in self.workers:

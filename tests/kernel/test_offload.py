@@ -13,7 +13,13 @@ import pytest
 from harness.configured import reload, users
 from harness.daemon import SUBDUCT
 from harness.link import BROKER
-from harness.reference import is_permitted, matches, random_pattern, random_rules, random_subject
+from harness.subject_model import (
+    is_permitted,
+    matches,
+    random_pattern,
+    random_rules,
+    random_subject,
+)
 from harness.waiting import eventually
 from harness.wire import Wire
 from subduct.core.policy import Rules

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from harness.reference import matches
+from harness.subject_model import matches
 
 KINDS = ["open", "permissions", "limits", "guest", "token"]
 QUEUE_RULES = ["team", "crew.all", "crew.*", "solo.*", "solo.>", "*", ">"]

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from harness.daemon import Daemon
-from harness.reference import random_pattern, random_subject
+from harness.subject_model import random_pattern, random_subject
 from harness.wire import Wire
 
 pytestmark = pytest.mark.nats_server

@@ -35,7 +35,7 @@ def paused_ms(cluster, publisher):
     return steps * STEP_MS
 
 
-class Mix:
+class RandomCluster:
     """A random cluster, with publishers at full speed and readers at every pace."""
 
     def __init__(self, cluster, rng):
@@ -75,7 +75,7 @@ def test_in_any_mix_those_who_keep_up_lose_nothing(seed):
     limits = replace(LIMITS, max_pending_total=rng.choice([2 * MB, 100 * MB]))
     workers = [rng.randint(1, 3) for _ in range(rng.randint(1, 3))]
     with Cluster(limits, workers, seed) as cluster:
-        mix = Mix(cluster, rng)
+        mix = RandomCluster(cluster, rng)
         # The 12 MB take 2.4 s at the slowest pace that is waited for.
         deadline_ms = cluster.now_ms + 2600 + 150 * len(mix.lagging)
         while any(each.unread for each in mix.publishers):
@@ -438,3 +438,16 @@ def test_frames_are_dropped_neither_from_a_burst_that_fits_nor_for_a_stuck_reade
         assert_whole(reader, sender, b"a")
     else:
         assert reader.ending == Reason.SLOW_CONSUMER
+
+
+def test_an_operation_that_stalls_is_traced_once():
+    with Cluster(LIMITS) as cluster:
+        (node,) = cluster.nodes
+        node.workers[0].configure(LIMITS, True)
+        cluster.connect(b"SUB a 1\r\n", pace=5 * MB)
+        publisher = cluster.connect()
+        publisher.publish(b"a", 20 * KB, 200)
+        cluster.run_until(lambda: not publisher.unread)
+        cluster.drain()
+        assert node.total("stalls") > 0
+        assert sum(operation.startswith(b"PUB a ") for operation in node.traced) == 200

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from harness.reference import matches, random_pattern, random_subject
+from harness.subject_model import matches, random_pattern, random_subject
 from subduct.core.router.router import Router
 from subduct.core.testing.probe import SublistProbe
 from subduct.core.tuning import Tuning

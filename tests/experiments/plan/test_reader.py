@@ -224,6 +224,11 @@ def test_the_plan_in_the_manual_is_valid(read):
     assert read(manual.split("```toml\n")[1].split("```")[0]).runs()
 
 
+def test_the_manual_names_every_workload_key():
+    manual = (ROOT / "docs/guides/experiments.md").read_text()
+    assert [key for key in (*COMMON_KEYS, *ALL_KEYS) if f"`{key}`" not in manual] == []
+
+
 def test_a_shipped_plan_is_found_by_name_unless_a_file_has_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("demo").mkdir()

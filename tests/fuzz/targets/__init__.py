@@ -1,7 +1,7 @@
 """What is fuzzed.
 
 A target has `check(data)`, which raises on a fault, and `SEEDS`. For the mutator it has `WORDS`,
-and `invent(random)`, which makes a phrase to put where `BETWEEN_PHRASES` matches.
+and `generate(random)`, which makes a phrase to put where `BETWEEN_PHRASES` matches.
 """
 
 import importlib

@@ -2,10 +2,10 @@
 
 from fuzz import phrases
 from fuzz.script import seeds
-from fuzz.stage import Role, check_script
+from fuzz.script_runner import Role, check_script
 from subduct.core.policy import Options
 
-CAST = (
+ROLES = (
     Role(),
     Role(options=None),
     Role(is_restricted=True),
@@ -50,9 +50,9 @@ WORDS = [
 BETWEEN_PHRASES = phrases.BETWEEN_OPERATIONS
 
 
-def invent(random):
-    return phrases.step(random, CAST)
+def generate(random):
+    return phrases.step(random, ROLES)
 
 
 def check(data):
-    return check_script(data, CAST)
+    return check_script(data, ROLES)

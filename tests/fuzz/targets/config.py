@@ -74,12 +74,12 @@ WORDS = [
 BETWEEN_PHRASES = rb"\n|\A"
 
 
-def invent(random, block=""):
+def generate(random, block=""):
     inner = [key for key in BLOCKS[block] if key in BLOCKS]
     key = random.choice(inner if inner and random.random() < 0.5 else list(BLOCKS[block]))
     value = random.choice(VALUES)
     if key in BLOCKS and random.random() < 0.9:
-        value = b"{\n%b}" % b"".join(invent(random, key) for _ in range(random.randint(1, 2)))
+        value = b"{\n%b}" % b"".join(generate(random, key) for _ in range(random.randint(1, 2)))
     if key == "users" or random.random() < 0.1:
         value = b"[%b]" % value
     return b"%b: %b\n" % (key.encode(), value)

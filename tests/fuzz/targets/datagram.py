@@ -2,10 +2,10 @@
 
 from fuzz import phrases
 from fuzz.script import seeds
-from fuzz.stage import SECRET, Role, check_script
+from fuzz.script_runner import SECRET, Role, check_script
 from subduct.frame import MAX_BYTES, Frame, Kind
 
-CAST = (
+ROLES = (
     Role(max_frame=MAX_BYTES),
     Role(is_restricted=True, max_frame=80),
     Role(),
@@ -41,9 +41,9 @@ WORDS = [
 BETWEEN_PHRASES = phrases.BETWEEN_OPERATIONS
 
 
-def invent(random):
-    return phrases.step(random, CAST)
+def generate(random):
+    return phrases.step(random, ROLES)
 
 
 def check(data):
-    return check_script(data, CAST)
+    return check_script(data, ROLES)

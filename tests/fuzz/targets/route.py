@@ -2,11 +2,11 @@
 
 from fuzz import phrases
 from fuzz.script import seeds
-from fuzz.stage import Role, check_script
+from fuzz.script_runner import Role, check_script
 from fuzz.targets.client import STEPS
 from subduct.core.policy import Options
 
-CAST = (
+ROLES = (
     Role(is_route=True),
     Role(Options(headers=False), is_route=True),
     Role(is_restricted=True),
@@ -56,9 +56,9 @@ WORDS = [
 BETWEEN_PHRASES = phrases.BETWEEN_OPERATIONS
 
 
-def invent(random):
-    return phrases.step(random, CAST)
+def generate(random):
+    return phrases.step(random, ROLES)
 
 
 def check(data):
-    return check_script(data, CAST)
+    return check_script(data, ROLES)

@@ -45,7 +45,7 @@ WORDS = [
 BETWEEN_PHRASES = rb"\r\n|\A.."
 
 
-def invent(random):
+def generate(random):
     text = random.randbytes(random.randrange(4)) * random.choice([1, 50])
     flags = random.choice(b"\x00\x02\x42\x80\x82\xc2\x89")
     return framed(flags, deflated(text) if flags & 0x40 else text)

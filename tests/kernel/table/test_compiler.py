@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from harness.reference import matches, random_pattern, random_subject
+from harness.subject_model import matches, random_pattern, random_subject
 from subduct_kernel.layout import Fallback
 from subduct_kernel.table.compiler import BATCH_SIZE, NO_RECEIVERS, Compiler, Entry
 from subduct_kernel.table.receivers import Hop, Receiver, ReceiverSet

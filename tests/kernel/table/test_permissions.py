@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from harness.reference import is_permitted, random_rules, random_subject
+from harness.subject_model import is_permitted, random_rules, random_subject
 from subduct_kernel.table.permissions import PublishRules, compile_permissions
 
 

@@ -8,7 +8,13 @@ from random import Random
 import pytest
 
 from harness.configured import Configured, users
-from harness.reference import is_permitted, matches, random_pattern, random_rules, random_subject
+from harness.subject_model import (
+    is_permitted,
+    matches,
+    random_pattern,
+    random_rules,
+    random_subject,
+)
 from harness.wire import DatagramWire
 from subduct.control import Control
 from subduct.core.auth.permissions import CompiledPermissions

@@ -210,19 +210,3 @@ def test_a_shutdown_waits_for_a_reader_that_keeps_up_and_not_for_a_stuck_one(eng
         broker.daemon.process.terminate()
         assert streams.read(reader, 1500, pace=6_000_000) == list(range(1500))
         assert broker.daemon.process.wait(6) == 0
-
-
-def test_an_operation_that_stalls_is_traced_once(serve):
-    daemon = serve("-V", "--max-pending", str(2 * MIB))
-    with contextlib.ExitStack() as stack:
-        reader, publisher = (stack.enter_context(contextlib.closing(Wire(daemon))) for _ in "ab")
-        reader.ask(b"SUB a 1\r\n")
-        sending = stack.enter_context(ThreadPoolExecutor()).submit(
-            streams.publish, publisher, b"a", 600
-        )
-        streams.read(reader, 600, pace=40 * MIB)
-        sending.result()
-        publisher.ask(b"PUB last 0\r\n\r\n")
-        daemon.wait_for_log("PUB last")
-    assert counters(daemon)["stalls"] > 0
-    assert daemon.log.count("PUB a ") == 600

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from harness.mesh import Mesh, carry, deliveries
-from harness.reference import matches, random_pattern, random_subject
+from harness.subject_model import matches, random_pattern, random_subject
 from harness.waiting import eventually
 from harness.wire import DatagramWire
 from subduct.control import Control

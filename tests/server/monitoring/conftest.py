@@ -1,6 +1,6 @@
 import pytest
 
-from server.monitoring.watched import Watched, start
+from server.monitoring.monitored_broker import MonitoredBroker, start
 
 
 @pytest.fixture(scope="module")
@@ -11,6 +11,6 @@ def shared():
 
 @pytest.fixture
 def broker(shared):
-    watched = Watched(shared)
+    watched = MonitoredBroker(shared)
     yield watched
     watched.hang_up()

@@ -12,7 +12,7 @@ import pytest
 from harness.certificates import Authority
 from harness.daemon import SUBDUCT, Daemon
 from harness.wire import TIMEOUT_S
-from server.monitoring.watched import Watched
+from server.monitoring.monitored_broker import MonitoredBroker
 from subduct.server.monitoring.http_server import MAX_CONNECTIONS
 
 
@@ -73,7 +73,7 @@ def test_https_under_a_base_path_follows_a_reload(tmp_path):
     """)
     old = renew()
     with Daemon.subduct("-c", config) as daemon:
-        broker = Watched(daemon, tls=ssl.create_default_context(cafile=old))
+        broker = MonitoredBroker(daemon, tls=ssl.create_default_context(cafile=old))
         assert [broker.fetch(path).status for path in ("/varz", "/natsvarz")] == [404, 404]
         broker.base = "/nats"
         varz = broker.get("/varz")

@@ -6,7 +6,7 @@ import pytest
 
 from harness.daemon import Daemon
 from harness.waiting import eventually
-from server.monitoring.watched import Watched, start
+from server.monitoring.monitored_broker import MonitoredBroker, start
 
 pytestmark = pytest.mark.nats_server
 
@@ -77,8 +77,8 @@ def both(tmp_path_factory):
     with (
         start("-c", config) as our_daemon,
         Daemon.nats_server("-m", "-1", "-c", config) as their_daemon,
-        Watched(our_daemon) as ours,
-        Watched(their_daemon) as theirs,
+        MonitoredBroker(our_daemon) as ours,
+        MonitoredBroker(their_daemon) as theirs,
     ):
         converse(ours)
         converse(theirs)

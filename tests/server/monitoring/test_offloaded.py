@@ -2,7 +2,7 @@ import pytest
 
 from harness.link import Link
 from harness.wire import Wire
-from server.monitoring.watched import Watched
+from server.monitoring.monitored_broker import MonitoredBroker
 from subduct.cli.dashboard.sample import TRAFFIC, take_sample
 from subduct.cli.dashboard.screen import kernel_share
 from subduct.cli.dashboard.sources import ControlSource
@@ -11,7 +11,7 @@ from subduct.cli.dashboard.sources import ControlSource
 @pytest.mark.kernel
 def test_what_the_kernel_forwards_is_counted_once():
     with Link() as link:
-        broker = Watched(link.serve("--offload", "full", "-m", "-1"))
+        broker = MonitoredBroker(link.serve("--offload", "full", "-m", "-1"))
         publisher, one, two, stream = link.dial(), link.dial(), link.dial(), link.dial(Wire)
         one.ask(b"SUB single 1\r\nSUB fan 2\r\nSUB split 3\r\n")
         two.ask(b"SUB fan 1\r\n")

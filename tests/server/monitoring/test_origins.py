@@ -9,7 +9,7 @@ import pytest
 from harness.configured import Configured
 from harness.network import Host
 from harness.wire import TIMEOUT_S
-from server.monitoring.watched import Watched, start
+from server.monitoring.monitored_broker import MonitoredBroker, start
 from subduct.server.monitoring.pages import PAGES
 
 ALLOW = "Access-Control-Allow-Origin"
@@ -31,7 +31,7 @@ def test_by_default_no_page_is_a_script_or_open_to_another_origin(broker):
 
 def test_jsonp_can_be_turned_on_and_takes_only_a_name():
     with start("--monitor-jsonp") as daemon:
-        broker = Watched(daemon)
+        broker = MonitoredBroker(daemon)
         response = broker.fetch("/healthz?callback=app.on_$1")
         assert response.text == 'app.on_$1({"status":"ok"})'
         assert response.headers["Content-Type"] == "application/javascript"
@@ -46,7 +46,7 @@ def test_only_a_listed_origin_may_read_and_a_reload_changes_the_list():
         return {"http_port": -1, "subduct": {"monitor_origins": origins}}
 
     with Configured(listing(DASHBOARD)) as configured:
-        broker = Watched(configured.daemon)
+        broker = MonitoredBroker(configured.daemon)
         for path in *PATHS, "/connz?sort=none":
             headers = broker.fetch(path, Origin=DASHBOARD).headers
             assert (headers[ALLOW], headers["Vary"]) == (DASHBOARD, "Origin")

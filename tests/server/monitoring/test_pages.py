@@ -5,7 +5,7 @@ import pytest
 
 from harness.waiting import eventually
 from harness.wire import DatagramWire
-from server.monitoring.watched import Watched, start
+from server.monitoring.monitored_broker import MonitoredBroker, start
 from subduct.control import Control
 from subduct.errors import SubductError
 from subduct.server.monitoring.formats import rtt_text, uptime
@@ -94,10 +94,10 @@ def test_routes_are_shown_and_no_page_has_a_secret(tmp_path):
         authorization { token: hush-token, timeout: 20 }
         cluster { name: c, listen: "127.0.0.1:-1", authorization { user: r, password: hush-route } }
     """)
-    with start("-c", config) as seed, Watched(seed) as first:
+    with start("-c", config) as seed, MonitoredBroker(seed) as first:
         address = "127.0.0.1:" + seed.wait_for_log(r"route connections on \S+:(\d+)")[1]
         routes = "--routes", f"nats://r:hush-route@{address}"
-        with start("-c", config, *routes) as joiner, Watched(joiner) as second:
+        with start("-c", config, *routes) as joiner, MonitoredBroker(joiner) as second:
             first.dial(auth_token="hush-token").ask(b"SUB far 1\r\n")
             client = second.dial(DatagramWire, auth_token="hush-token", sig="hush-sig")
             refused = second.dial(greet=False)
@@ -122,7 +122,7 @@ def test_routes_are_shown_and_no_page_has_a_secret(tmp_path):
 
 
 def test_a_lame_duck_is_not_healthy():
-    with start() as daemon, Watched(daemon) as broker:
+    with start() as daemon, MonitoredBroker(daemon) as broker:
         broker.dial()
         assert broker.fetch("/healthz").text == '{"status":"ok"}'
         daemon.process.send_signal(signal.SIGUSR2)

@@ -17,7 +17,7 @@ from subduct.config.tls_context import server_context
 from subduct.server.net.bridge import Bridge
 
 
-class Rig:
+class BridgeFixture:
     def __init__(self, stack, authority, tls):
         self.keep = stack.enter_context
         self.authority = authority
@@ -89,7 +89,7 @@ def tls(authority):
 @pytest.fixture
 def rig(authority, tls, caplog):
     with contextlib.ExitStack() as stack:
-        rig = Rig(stack, authority, tls)
+        rig = BridgeFixture(stack, authority, tls)
         yield rig
     assert not rig.failures
     assert not [line for line in caplog.get_records("call") if line.levelno >= logging.ERROR]

@@ -104,7 +104,7 @@ class Reconnector:
             if old.failure:
                 await self._reconnect(str(old.failure))
             elif old.silent:
-                await self._leave_silent(old)
+                await self._replace_silent_connection(old)
             else:
                 await self._leave_lame_duck(old)
 
@@ -129,7 +129,7 @@ class Reconnector:
             f"and gave up reconnecting{when}: {self._combined_error()}"
         )
 
-    async def _leave_silent(self, old: Connection) -> None:
+    async def _replace_silent_connection(self, old: Connection) -> None:
         """Keeps the connection until another is ready, so that a pause alone loses nothing."""
         address = old.server.address
         cause = f"{address} does not answer pings; check that it runs"

@@ -91,7 +91,7 @@ cdef inline void block_pool_drain(BlockPool* pool) noexcept nogil:
         pool.count[large] = 0
 
 
-cdef inline bint take_large_were_needed(BlockPool* pool) noexcept nogil:
+cdef inline bint take_large_demand(BlockPool* pool) noexcept nogil:
     """Whether a large block has been asked for since the last call."""
     cdef bint were_needed = pool.large_were_needed
     pool.large_were_needed = False

@@ -20,8 +20,8 @@ from subduct.core.sublist.subscription cimport close_claims, sid_of
 cdef uint32_t deliver(Shard* shard, Subscription* subscription, const Batch* batch) noexcept nogil:
     """Returns the index after the last message that the subscription took, or 0.
 
-    No request before that one went untaken: a subscription can only run out, and the requests of a
-    batch all have its last subject.
+    It took every request before that one too, because a subscription can only run out, and the
+    requests of a batch all have one subject.
     """
     if subscription.is_remote:
         return forward_to_route(shard, subscription.client, batch, span(NULL, 0))

@@ -71,7 +71,8 @@ cdef size_t consume(Shard* shard, Connection* connection, Span data) noexcept no
     cdef size_t used = 0
     cdef bint is_strict = connection.options.verbose or connection.options.pedantic
     if connection.auth.must_log_in and data.size and is_running(connection):
-        if data.at[0] != c'C' and data.at[0] != c'c':  # Only CONNECT begins so, and it pauses.
+        # Only CONNECT starts with a C, and parsing stops behind it until the login is checked.
+        if data.at[0] != c'C' and data.at[0] != c'c':
             write_line(shard, connection, b"-ERR 'Authorization Violation'\r\n")
             close_connection(shard, connection, REASON_NOT_LOGGED_IN)
     while used < data.size and is_running(connection):
@@ -81,7 +82,7 @@ cdef size_t consume(Shard* shard, Connection* connection, Span data) noexcept no
                 break
         verb = parse(span(data.at + used, data.size - used), &connection.grammar, &operation)
         if verb == INCOMPLETE:
-            connection.input.awaited = operation.size
+            connection.input.needed_bytes = operation.size
             break
         if shard.settings.tracing and verb < INCOMPLETE and not connection.input.is_traced:
             trace(shard, connection, True, span(data.at + used, operation.size))
@@ -106,17 +107,17 @@ cdef Span finish_partial(Shard* shard, Connection* connection, Span data) noexce
     cdef const char* newline = NULL
     cdef size_t take, before = partial.size, max_line = connection.grammar.max_line
     while partial.size and data.size and is_running(connection):
-        if state.awaited:
-            take = min(state.awaited - partial.size, data.size)
-            buffer_reserve(partial, state.awaited + 1 - partial.size)  # Once, for all of it.
+        if state.needed_bytes:
+            take = min(state.needed_bytes - partial.size, data.size)
+            buffer_reserve(partial, state.needed_bytes + 1 - partial.size)  # Once, for all of it.
         else:
             newline = <const char*>memchr(data.at, c'\n', data.size)
             take = newline + 1 - data.at if newline else data.size
         buffer_append(partial, span(data.at, take))
         data = span(data.at + take, data.size - take)
-        if not (state.awaited or newline) and MAX_VERB_BYTES < before <= partial.size <= max_line:
+        if not (state.needed_bytes or newline) and MAX_VERB_BYTES < before <= partial.size <= max_line:
             break  # More of a line whose verb is known. To parse it again would be quadratic.
-        if partial.size >= state.awaited and consume(shard, connection, buffer_span(partial)):
+        if partial.size >= state.needed_bytes and consume(shard, connection, buffer_span(partial)):
             buffer_free(partial)
     return data
 
@@ -246,7 +247,7 @@ cdef void answer_ping(Shard* shard, Connection* connection) noexcept nogil:
     if connection.grammar.is_route:
         flush_route_interest(shard)
         if output_size(&connection.output) > shard.settings.max_pending:
-            return  # No limit cuts a route that speaks, so its PINGs must not grow its backlog.
+            return  # A route that sends PINGs is never cut off, so PONGs must not pile up.
     send_pong(shard, connection)
 
 

@@ -89,11 +89,11 @@ cdef size_t publish_fast(Shard* shard, Connection* publisher, Span data) noexcep
     """Publishes the small PUBs with which the data begins. Returns their size.
 
     The open batch is the messages before `message`. They lie from `start` to `at`, and go to
-    `match`. It ends at `full`, so at first, with no batch open, any message begins a new one.
+    `match`. It ends at `limit`, so at first, with no batch open, any message begins a new one.
     """
     cdef Message[MAX_BATCH_MESSAGES + 1] messages
     cdef Message* message = messages  # the next, which may not belong to the batch before it
-    cdef Message* full = messages
+    cdef Message* limit = messages
     cdef Grammar grammar = publisher.grammar
     grammar.max_payload = min(grammar.max_payload, <uint32_t>MIN_SHARED_BYTES - 1)
     cdef const char* end = data.at + data.size
@@ -112,7 +112,7 @@ cdef size_t publish_fast(Shard* shard, Connection* publisher, Span data) noexcep
     while True:
         after = parse_pub_fast(at, end, grammar, shard.skip_word, message)
         if after:
-            is_new_subject = message >= full or not equal_with_slack(
+            is_new_subject = message >= limit or not equal_with_slack(
                 message.subject, (message - 1).subject
             )
             if is_new_subject:
@@ -120,8 +120,8 @@ cdef size_t publish_fast(Shard* shard, Connection* publisher, Span data) noexcep
                 if not is_allowed(permissions, message.subject, &prefix):
                     after = NULL
                 elif reply_size:  # A batch's requests all have its last subject.
-                    full = message
-        if after and next_match == match and message < full and after < start + MAX_BATCH_BYTES:
+                    limit = message
+        if after and next_match == match and message < limit and after < start + MAX_BATCH_BYTES:
             payload_size += message.payload.size
             reply_size |= message.reply.size
             if is_new_subject:
@@ -143,12 +143,12 @@ cdef size_t publish_fast(Shard* shard, Connection* publisher, Span data) noexcep
         messages[0] = message[0]
         payload_size, reply_size = message.payload.size, message.reply.size
         batch.has_one_subject = True
-        match, full = next_match, messages + max_batch(shard, next_match)
+        match, limit = next_match, messages + max_batch(shard, next_match)
         message, start, at = messages + 1, at, after
 
 
 cdef inline uint32_t max_batch(Shard* shard, const Match* match) noexcept nogil:
-    """A client with two of the subscriptions must get a message twice before it gets the next."""
+    """A client with two matching subscriptions must get A A B B. A batch would give A B A B."""
     return MAX_BATCH_MESSAGES if shard.switches.runs and not match.has_duplicate_client else 1
 
 

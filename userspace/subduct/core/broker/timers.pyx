@@ -1,6 +1,6 @@
 """The work that a turn does unasked: backlogs, stalls, queued frames, and giving memory back."""
 
-from subduct.core.base.block cimport LARGE, block_pool_drain, take_large_were_needed
+from subduct.core.base.block cimport LARGE, block_pool_drain, take_large_demand
 from subduct.core.base.intrinsics cimport atomic_get64
 from subduct.core.base.linux cimport eventfd_write, malloc_trim
 from subduct.core.broker.backpressure cimport (
@@ -53,7 +53,7 @@ cdef bint has_shrunk(Shard* shard) noexcept nogil:
 
 
 cdef void trim_memory(Shard* shard) noexcept nogil:
-    cdef bint sweep = has_shrunk(shard), is_busy = take_large_were_needed(&shard.blocks)
+    cdef bint sweep = has_shrunk(shard), is_busy = take_large_demand(&shard.blocks)
     cdef Shard* worker
     if is_busy and not sweep:
         return

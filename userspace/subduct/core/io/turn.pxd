@@ -1,5 +1,5 @@
 # A worker's turn. Its engine waits, calls `begin_turn`, passes on all that has come, and calls
-# `end_turn`. Nothing waits for more, so a lone message leaves in the turn in which it came.
+# `end_turn`. Nothing waits for more, so a lone message leaves with the very next system call.
 
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 

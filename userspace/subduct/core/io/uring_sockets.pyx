@@ -29,7 +29,7 @@ from subduct.core.io.transport cimport (
 from subduct.core.shard.connection cimport free_connection, mark_dirty
 
 cdef enum:
-    LARGE_READS = 8  # that may be small in a row
+    LARGE_READS = 8  # After so many small reads in a row, it goes back to small buffers.
     ZERO_COPY_BYTES = 16 << 10  # Below this, pinning the pages costs more than the copy.
     RECEIVE_CANCELLED = 1
     SEND_CANCELLED = 2

@@ -74,7 +74,7 @@ cdef inline void write_line(Shard* shard, Connection* connection, const char* li
 
 
 cdef inline void note_input(Shard* shard, Connection* connection) noexcept nogil:
-    connection.pings.has_spoken = True
+    connection.pings.had_input = True
     connection.life.active_ms = shard.now_ms
 
 

@@ -257,8 +257,8 @@ cdef void trace_delivery(
 cdef void send_ping(Shard* shard, Connection* connection, uint64_t max_out) noexcept nogil:
     """A client that has been busy is alive, though its PONG may wait behind its messages."""
     cdef Pings* pings = &connection.pings
-    if pings.has_spoken or connection.stall.is_stalled:
-        pings.has_spoken = False
+    if pings.had_input or connection.stall.is_stalled:
+        pings.had_input = False
     elif pings.outstanding < max_out:
         pings.outstanding += 1
         write_line(shard, connection, b"PING\r\n")

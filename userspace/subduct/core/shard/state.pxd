@@ -53,7 +53,7 @@ cdef enum Phase:
     ENDED
 
 
-cdef struct Life:
+cdef struct Lifecycle:
     Phase phase
     uint8_t is_being_cut_off  # Its output is still to be dropped, once no send refers to it.
     uint8_t is_dirty  # The engine is to look at its socket at the end of this turn.
@@ -66,7 +66,7 @@ cdef struct Pings:
     uint32_t outstanding
     uint32_t signs_of_life  # the backlog's count, when a PING was last due
     uint8_t has_pinged
-    uint8_t has_spoken  # since a PING was last due
+    uint8_t had_input  # since a PING was last due
 
 
 cdef struct Auth:
@@ -77,7 +77,7 @@ cdef struct Auth:
 
 cdef struct Input:
     Buffer partial  # the start of an operation that was cut short; while paused, all that came
-    size_t awaited  # how long that must be to be worth parsing; 0 for a whole line
+    size_t needed_bytes  # how long that must be to be worth parsing; 0 for a whole line
     uint32_t fan_out  # deliveries for each message of the last read
     uint8_t awaits_answer  # from the control plane, to its CONNECT or INFO
     uint8_t hung_up
@@ -159,7 +159,7 @@ cdef struct Connection:  # A client or a route. The engine's state for its socke
     SublistView* sublist  # where it subscribes and publishes
     Options options  # control/worker
     Grammar grammar  # control/worker
-    Life life  # shard/connection
+    Lifecycle life  # shard/connection
     Traffic traffic  # shard/connection
     HashTable subscriptions  # shard/connection; by sid
     Output output  # shard/connection, which makes room for broker/delivery and broker/routes

@@ -13,10 +13,10 @@ cdef enum:
     MAX_TRACKED_MATCHES = 16
 
 
-cdef struct QueueGroup:  # Its part of the array: local members, spare places, remote members.
+cdef struct QueueGroup:  # Its part of the array: local members, spare slots, remote members.
     uint32_t start
     uint32_t local_end
-    uint32_t remote_start  # The spare places before it repeat the first member.
+    uint32_t remote_start  # The spare slots before it repeat the first member.
     uint32_t end
     uint32_t cursor  # atomic: for the round robin
 

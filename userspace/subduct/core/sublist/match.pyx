@@ -13,7 +13,7 @@ from subduct.core.base.span cimport equal
 from subduct.core.sublist.subscription cimport close_claims, queue_of
 
 cdef enum:
-    LARGE_GROUP = 64  # A group with so many local members gets spare places for a quarter more.
+    LARGE_GROUP = 64  # A group with so many local members gets spare slots for a quarter more.
     MAX_COMPARED = 1024  # subscriptions outside a group that are searched for a new member's client
 
 
@@ -67,18 +67,18 @@ cdef inline int by_queue_then_place(const void* left, const void* right) noexcep
     return order if order else compare(place_in_group(a), place_in_group(b))
 
 
-cdef inline void take_place(Match* match, Subscription* subscription) noexcept nogil:
+cdef inline void fill_slot(Match* match, Subscription* subscription) noexcept nogil:
     atomic_add(&subscription.references, 1)
     match.subscriptions[match.count] = subscription
     match.count += 1
 
 
-cdef inline void add_spare_places(Match* match) noexcept nogil:
-    """Gives the last group its spare places, once it has all its local members."""
+cdef inline void add_spare_slots(Match* match) noexcept nogil:
+    """Gives the last group its spare slots, once it has all its local members."""
     cdef QueueGroup* group = &match.groups[match.group_count - 1] if match.group_count else NULL
     if group and group.end == group.local_end >= group.start + LARGE_GROUP:
         for _ in range((group.local_end - group.start) // 4):
-            take_place(match, match.subscriptions[group.start])
+            fill_slot(match, match.subscriptions[group.start])
         group.remote_start = group.end = match.count
 
 
@@ -94,18 +94,18 @@ cdef inline void append(Match* match, Subscription* added) noexcept nogil:
         match.local_count += not added.is_remote
     else:
         if not (last and equal(queue_of(last), queue_of(added))):
-            add_spare_places(match)
+            add_spare_slots(match)
             at = match.count
             match.groups[match.group_count] = QueueGroup(at, at, at, at, 0)
             match.group_count += 1
         elif added.is_remote:
-            add_spare_places(match)
+            add_spare_slots(match)
         group = &match.groups[match.group_count - 1]
         group.end += 1
         if not added.is_remote:
             group.local_end = group.remote_start = group.end
         match.has_remote_members |= added.is_remote
-    take_place(match, added)
+    fill_slot(match, added)
 
 
 cdef Match* build_match(Subscription** lists, size_t list_count) noexcept nogil:
@@ -119,15 +119,15 @@ cdef Match* build_match(Subscription** lists, size_t list_count) noexcept nogil:
             members += subscription.queue_size != 0
             subscription = subscription.next
 
-    cdef size_t places = count + (members // 4 if members >= LARGE_GROUP else 0)
+    cdef size_t slots = count + (members // 4 if members >= LARGE_GROUP else 0)
     cdef Match* match = <Match*>allocate(
-        sizeof(Match) + places * sizeof(Subscription*) + members * sizeof(QueueGroup)
+        sizeof(Match) + slots * sizeof(Subscription*) + members * sizeof(QueueGroup)
     )
     match.references = 1
     match.subscriptions = <Subscription**>(match + 1)
-    match.groups = <QueueGroup*>(match.subscriptions + places)
-    # They are sorted in the array's last places. Lists begin with the newest, so fill backwards.
-    cdef Subscription** listed = match.subscriptions + places
+    match.groups = <QueueGroup*>(match.subscriptions + slots)
+    # They are sorted in the array's last slots. Lists begin with the newest, so fill backwards.
+    cdef Subscription** listed = match.subscriptions + slots
     for index in range(list_count):
         subscription = lists[index]
         while subscription:
@@ -137,7 +137,7 @@ cdef Match* build_match(Subscription** lists, size_t list_count) noexcept nogil:
     match.has_duplicate_client = count > 1 and has_duplicate_client(listed, count)
     for index in range(count):
         append(match, listed[index])
-    add_spare_places(match)
+    add_spare_slots(match)
     return match
 
 
@@ -182,7 +182,7 @@ cdef inline bint has_client(
     return False
 
 
-cdef inline bint take_spare_place(Match* match, Subscription* member) noexcept nogil:
+cdef inline bint use_spare_slot(Match* match, Subscription* member) noexcept nogil:
     cdef QueueGroup* group = find_group(match, queue_of(member))
     if not group or group.local_end == group.remote_start:
         return False
@@ -193,10 +193,10 @@ cdef inline bint take_spare_place(Match* match, Subscription* member) noexcept n
             has_client(match, 0, group.start, member.client)
             or has_client(match, group.end, match.count, member.client)
         )
-    cdef Subscription** place = &match.subscriptions[group.local_end]
-    subscription_release(place[0])
+    cdef Subscription** slot = &match.subscriptions[group.local_end]
+    subscription_release(slot[0])
     atomic_add(&member.references, 1)
-    atomic_set_pointer(<void**>place, member)
+    atomic_set_pointer(<void**>slot, member)
     atomic_set(&group.local_end, group.local_end + 1)
     return True
 
@@ -207,7 +207,7 @@ cdef bint add_in_place(LargeGroups* tracked, Subscription* added) noexcept nogil
     if not can_amend(tracked, added):
         return False
     for match in tracked.matches[:tracked.count]:
-        if not take_spare_place(match, added):
+        if not use_spare_slot(match, added):
             return False
     return True
 

@@ -57,12 +57,12 @@ class ClientAcceptor:
         files = BRIDGED_FILES if is_bridged else 1
         port = address[1] if endpoints else 0
         client = clients.register(transport, endpoints, port, connection.fileno(), files)
-        is_surplus = len(clients) > settings.max_connections
-        is_out_of_files = clients.files > self._max_files or _is_spare(connection)
-        if is_out_of_files or (is_surplus and transport is not Transport.WEBSOCKET):
+        is_over_limit = len(clients) > settings.max_connections
+        is_out_of_files = clients.files > self._max_files or _uses_reserved_fd(connection)
+        if is_out_of_files or (is_over_limit and transport is not Transport.WEBSOCKET):
             self._refuse(client, connection)
         elif is_bridged:
-            client.task = asyncio.create_task(self._handshake(client, connection, is_surplus))
+            client.task = asyncio.create_task(self._handshake(client, connection, is_over_limit))
             client.task.add_done_callback(lambda _: self._after_handshake(client, connection))
         else:
             clients.hand_to_core(client, connection, clients.info_for(client))
@@ -83,7 +83,9 @@ class ClientAcceptor:
             connection.close()
             self._clients.discard(client)
 
-    async def _handshake(self, client: Client, connection: socket.socket, is_surplus: bool) -> None:
+    async def _handshake(
+        self, client: Client, connection: socket.socket, is_over_limit: bool
+    ) -> None:
         is_websocket = client.transport is Transport.WEBSOCKET
         handshake = self._start_websocket if is_websocket else self._start_tls
         try:
@@ -94,7 +96,7 @@ class ClientAcceptor:
             self._clients.close(client, refusal)
             return
         client.task = None
-        if is_surplus or _is_spare(plain):
+        if is_over_limit or _uses_reserved_fd(plain):
             self._refuse(client, plain)
         else:
             info = self._clients.info_for(client) if is_websocket else b""
@@ -131,7 +133,7 @@ def _max_client_files(settings: Settings) -> int:
     return max(1, limit - kept - services * min(FILES_PER_SERVICE, limit // 16))
 
 
-def _is_spare(connection: socket.socket) -> bool:
+def _uses_reserved_fd(connection: socket.socket) -> bool:
     """Whether the socket has one of the last descriptors. The kernel gives the lowest first.
 
     Counting clients is not enough: one that has gone keeps its socket while its output lingers.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fuzz.script import Script
 from fuzz.transcript import Transcript, is_no_responders
-from harness.reference import matches
+from harness.subject_model import matches
 from subduct import frame
 from subduct.core import events
 from subduct.core.auth.permissions import CompiledPermissions
@@ -50,8 +50,8 @@ class Role(NamedTuple):
 def check_script(data, roles):
     """Plays it twice: whole, and then cut into pieces with other techniques switched on."""
     script = Script.read(data)
-    whole = Play(cached_core(Tuning(), script.workers), script._replace(cuts=b""), roles)
-    cut = Play(cached_core(script.tuning, script.workers), script, roles)
+    whole = ScriptRun(cached_core(Tuning(), script.workers), script._replace(cuts=b""), roles)
+    cut = ScriptRun(cached_core(script.tuning, script.workers), script, roles)
     if whole.is_repeatable and cut.is_repeatable:
         for place, (one, other) in enumerate(zip(whole.transcripts, cut.transcripts, strict=True)):
             assert one.summary() == other.summary(), (place, one.summary(), other.summary())
@@ -76,7 +76,7 @@ class SteppedCore:
 cached_core = functools.cache(SteppedCore)
 
 
-class Play:
+class ScriptRun:
     def __init__(self, core, script, roles):
         self.router, self.workers = core.router, core.workers
         self.script, self.roles = script, roles
@@ -89,7 +89,7 @@ class Play:
         try:
             self.begin()
             for who, what, data in script.steps:
-                ACTIONS.get(what, Play.write)(self, self.first + who % len(roles), data)
+                ACTIONS.get(what, ScriptRun.write)(self, self.first + who % len(roles), data)
                 self.settle()
         finally:
             self.end()
@@ -247,15 +247,15 @@ class Play:
 
 
 ACTIONS = {
-    "r": Play.repeat,
-    "h": Play.hang_up,
-    "p": Play.ping,
-    "g": Play.change_permissions,
-    "s": Play.slow_down,
-    "t": Play.wait,
-    "f": Play.send_frame,
-    "F": Play.publish_frame,
-    "K": Play.pass_up_frame,
+    "r": ScriptRun.repeat,
+    "h": ScriptRun.hang_up,
+    "p": ScriptRun.ping,
+    "g": ScriptRun.change_permissions,
+    "s": ScriptRun.slow_down,
+    "t": ScriptRun.wait,
+    "f": ScriptRun.send_frame,
+    "F": ScriptRun.publish_frame,
+    "K": ScriptRun.pass_up_frame,
 }
 """Any other letter writes the data to the stream."""
 

@@ -11,7 +11,7 @@ from harness.waiting import eventually
 from harness.wire import TIMEOUT_S, Wire
 
 
-class Watched(contextlib.ExitStack):
+class MonitoredBroker(contextlib.ExitStack):
     """On leaving, closes the clients that it dialled, and waits until the broker knows."""
 
     def __init__(self, daemon, base="", tls=None):
