@@ -82,7 +82,7 @@ cdef size_t consume(Shard* shard, Connection* connection, Span data) noexcept no
                 break
         verb = parse(span(data.at + used, data.size - used), &connection.grammar, &operation)
         if verb == INCOMPLETE:
-            connection.input.needed_bytes = operation.size
+            connection.input.needed = operation.size
             break
         if shard.settings.tracing and verb < INCOMPLETE and not connection.input.is_traced:
             trace(shard, connection, True, span(data.at + used, operation.size))
@@ -107,17 +107,17 @@ cdef Span finish_partial(Shard* shard, Connection* connection, Span data) noexce
     cdef const char* newline = NULL
     cdef size_t take, before = partial.size, max_line = connection.grammar.max_line
     while partial.size and data.size and is_running(connection):
-        if state.needed_bytes:
-            take = min(state.needed_bytes - partial.size, data.size)
-            buffer_reserve(partial, state.needed_bytes + 1 - partial.size)  # Once, for all of it.
+        if state.needed:
+            take = min(state.needed - partial.size, data.size)
+            buffer_reserve(partial, state.needed + 1 - partial.size)  # Once, for all of it.
         else:
             newline = <const char*>memchr(data.at, c'\n', data.size)
             take = newline + 1 - data.at if newline else data.size
         buffer_append(partial, span(data.at, take))
         data = span(data.at + take, data.size - take)
-        if not (state.needed_bytes or newline) and MAX_VERB_BYTES < before <= partial.size <= max_line:
+        if not (state.needed or newline) and MAX_VERB_BYTES < before <= partial.size <= max_line:
             break  # More of a line whose verb is known. To parse it again would be quadratic.
-        if partial.size >= state.needed_bytes and consume(shard, connection, buffer_span(partial)):
+        if partial.size >= state.needed and consume(shard, connection, buffer_span(partial)):
             buffer_free(partial)
     return data
 

@@ -77,7 +77,7 @@ cdef struct Auth:
 
 cdef struct Input:
     Buffer partial  # the start of an operation that was cut short; while paused, all that came
-    size_t needed_bytes  # how long that must be to be worth parsing; 0 for a whole line
+    size_t needed  # how long that must be to be worth parsing; 0 for a whole line
     uint32_t fan_out  # deliveries for each message of the last read
     uint8_t awaits_answer  # from the control plane, to its CONNECT or INFO
     uint8_t hung_up
