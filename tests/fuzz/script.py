@@ -21,8 +21,8 @@ TUNINGS = (
     Tuning.of(off=["runs", "vectors", "l1", "admission"]),
     Tuning.of(off=["coalescing", "zones"]),
 )
-MOST_STEPS = 48
-MOST_THOUSANDS = 80  # in one script
+MAX_STEPS = 48
+MAX_THOUSANDS = 80  # in one script
 
 
 class Step(NamedTuple):
@@ -42,7 +42,7 @@ class Script(NamedTuple):
     @classmethod
     def read(cls, data):
         settings = data[:6].ljust(6, b"0")
-        steps = data[6:].replace(b"^", b"x" * 1000, MOST_THOUSANDS).split(b"~~", MOST_STEPS)
+        steps = data[6:].replace(b"^", b"x" * 1000, MAX_THOUSANDS).split(b"~~", MAX_STEPS)
         return cls(
             LIMITS[settings[0] % 4],
             workers=1 + settings[1] % 2,

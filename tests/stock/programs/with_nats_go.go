@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-const patience = 30 * time.Second
+const timeout = 30 * time.Second
 
 func check(err error) {
 	if err != nil {
@@ -23,7 +23,7 @@ func connect(settings map[string]string) (*nats.Conn, error) {
 	options := []nats.Option{
 		nats.Token(settings["token"]),
 		nats.UserInfo(settings["user"], settings["password"]),
-		nats.Timeout(patience),
+		nats.Timeout(timeout),
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(50 * time.Millisecond),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
@@ -79,7 +79,7 @@ func obey(client *nats.Conn, verb, subject, argument, trace string) (err error) 
 		}
 		err = client.PublishMsg(message)
 	case "request":
-		reply, failure := client.Request(subject, payload(argument), patience)
+		reply, failure := client.Request(subject, payload(argument), timeout)
 		if failure == nats.ErrNoResponders {
 			fmt.Println("reply no-responders")
 		} else if failure != nil {
@@ -108,7 +108,7 @@ func main() {
 	for lines.Scan() {
 		words := append(strings.Fields(lines.Text()), "", "")
 		check(obey(client, words[0], words[1], words[2], words[3]))
-		check(client.FlushTimeout(patience))
+		check(client.FlushTimeout(timeout))
 		fmt.Println("done")
 	}
 }
