@@ -47,7 +47,11 @@ cdef struct Offload:
 cdef void watch_interest(Offload* offload, Sublist* sublist) noexcept nogil
 cdef void unwatch_interest(Offload* offload) noexcept nogil
 cdef void report_change(
-    Offload* offload, const Sublist* sublist, const Subscription* changed, bint exists
+    Offload* offload,
+    const Sublist* sublist,
+    uint32_t zone,
+    const Subscription* changed,
+    bint exists,
 ) noexcept nogil
 cdef void raise_fence(Offload* offload, uint32_t zone, Mailbox* queue) noexcept nogil
 cdef uint32_t take_counter_slot(Offload* offload) noexcept nogil

@@ -7,9 +7,7 @@ from subduct.core.router.event_queue cimport (
     EVENT_FENCE_RAISED, EVENT_INTEREST_OVERFLOWED, EVENT_INTEREST_RESET, EVENT_SUBSCRIBED,
     EVENT_UNSUBSCRIBED, Event, event_for, post_event
 )
-from subduct.core.sublist.sublist cimport (
-    ZONES, ZONE_START, sublist_visit, subscription_zone, zone_of
-)
+from subduct.core.sublist.sublist cimport ZONES, ZONE_START, sublist_visit, zone_of
 from subduct.core.sublist.subscription cimport subject_of
 
 cdef enum:
@@ -45,25 +43,30 @@ cdef void report_subscribed(void* queue, const Subscription* subscription) noexc
 
 
 cdef void report_change(
-    Offload* offload, const Sublist* sublist, const Subscription* changed, bint exists
+    Offload* offload,
+    const Sublist* sublist,
+    uint32_t zone,
+    const Subscription* changed,
+    bint exists,
 ) noexcept nogil:
     if not offload.is_watched:
         return
     cdef Mailbox* queue = &offload.interest_events
-    cdef Event removal = event_for(EVENT_UNSUBSCRIBED, changed.client)
+    cdef Event removal
     cdef size_t room = MAX_EVENT_BYTES + EVENT_BYTES_PER_SUBSCRIPTION * sublist.count
     if not offload.has_overflowed and mailbox_waiting(queue) > room:
         offload.has_overflowed = True
         post_event(queue, event_for(EVENT_INTEREST_OVERFLOWED, 0), NO_TEXT)
     if offload.has_overflowed:
-        raise_until_next_watch(offload, subscription_zone(changed))
+        raise_until_next_watch(offload, zone)
         return
     if exists:
         report_subscribed(queue, changed)
     else:
+        removal = event_for(EVENT_UNSUBSCRIBED, changed.client)
         removal.serial = changed.serial
         post_event(queue, removal, NO_TEXT)
-    raise_fence(offload, subscription_zone(changed), queue)
+    raise_fence(offload, zone, queue)
 
 
 cdef void watch_interest(Offload* offload, Sublist* sublist) noexcept nogil:

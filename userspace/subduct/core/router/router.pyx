@@ -16,7 +16,9 @@ from subduct.core.router.offload cimport (
     take_counter_slot, traffic_counter, unwatch_interest, watch_interest
 )
 from subduct.core.router.route_interest cimport update_route_interest
-from subduct.core.sublist.sublist cimport sublist_free, sublist_init, sublist_insert, sublist_remove
+from subduct.core.sublist.sublist cimport (
+    sublist_free, sublist_init, sublist_insert, sublist_remove, subscription_zone
+)
 
 import secrets
 
@@ -28,17 +30,17 @@ cdef void router_insert(RouterState* router, Sublist* sublist, Subscription* add
     begin_writing(&router.lock)
     if added.offloadable:
         added.counter_slot = take_counter_slot(&router.offload)
-    sublist_insert(sublist, added)
+    cdef uint32_t zone = sublist_insert(sublist, added)
     update_route_interest(&router.route_interest, added, 1)
-    report_change(&router.offload, sublist, added, True)
+    report_change(&router.offload, sublist, zone, added, True)
     end_writing(&router.lock)
 
 
 cdef void router_remove(RouterState* router, Sublist* sublist, Subscription* ended) noexcept nogil:
     begin_writing(&router.lock)
-    sublist_remove(sublist, ended)
+    cdef uint32_t zone = sublist_remove(sublist, ended)
     update_route_interest(&router.route_interest, ended, -1)
-    report_change(&router.offload, sublist, ended, False)
+    report_change(&router.offload, sublist, zone, ended, False)
     return_counter_slot(&router.offload, ended.counter_slot)
     end_writing(&router.lock)
 
@@ -48,7 +50,7 @@ cdef void router_set_limit(
 ) noexcept nogil:
     begin_writing(&router.lock)
     subscription.limit = limit
-    report_change(&router.offload, sublist, subscription, True)
+    report_change(&router.offload, sublist, subscription_zone(subscription), subscription, True)
     end_writing(&router.lock)
 
 
@@ -57,7 +59,7 @@ cdef void router_set_checks(
 ) noexcept nogil:
     begin_writing(&router.lock)
     subscription.needs_checks = needs_checks
-    report_change(&router.offload, sublist, subscription, True)
+    report_change(&router.offload, sublist, subscription_zone(subscription), subscription, True)
     end_writing(&router.lock)
 
 

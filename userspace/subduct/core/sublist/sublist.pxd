@@ -68,8 +68,8 @@ ctypedef void (*Visitor)(void* context, const Subscription* subscription) noexce
 
 cdef void sublist_init(Sublist* sublist, Lock* lock, Switches switches) except *
 cdef void sublist_free(Sublist* sublist) noexcept nogil
-cdef void sublist_insert(Sublist* sublist, Subscription* subscription) noexcept nogil
-cdef void sublist_remove(Sublist* sublist, Subscription* subscription) noexcept nogil
+cdef uint32_t sublist_insert(Sublist* sublist, Subscription* subscription) noexcept nogil
+cdef uint32_t sublist_remove(Sublist* sublist, Subscription* subscription) noexcept nogil
 cdef void sublist_visit(Sublist* sublist, Visitor visit, void* context) noexcept nogil
 cdef uint32_t subscription_zone(const Subscription* subscription) noexcept nogil
 cdef void view_open(SublistView* view, Sublist* shared) noexcept nogil

@@ -51,24 +51,27 @@ cdef uint32_t subscription_zone(const Subscription* subscription) noexcept nogil
     return zone_of(hash)
 
 
-cdef inline void invalidate(Sublist* sublist, const Subscription* changed) noexcept nogil:
-    atomic_add(&sublist.zone_generations[subscription_zone(changed)], 1)
+cdef inline uint32_t invalidate(Sublist* sublist, const Subscription* changed) noexcept nogil:
+    """Returns the zone, as insert and remove do, for the sake of any cache outside the sublist."""
+    cdef uint32_t zone = subscription_zone(changed)
+    atomic_add(&sublist.zone_generations[zone], 1)
     atomic_add64(&sublist.generation, 1)
+    return zone
 
 
-cdef void sublist_insert(Sublist* sublist, Subscription* subscription) noexcept nogil:
+cdef uint32_t sublist_insert(Sublist* sublist, Subscription* subscription) noexcept nogil:
     """The subject must be valid. The sublist borrows the caller's reference until the removal."""
     sublist.count += 1
     sublist.last_serial += 1
     subscription.serial = sublist.last_serial
     trie_insert(&sublist.trie, subscription)
-    invalidate(sublist, subscription)
+    return invalidate(sublist, subscription)
 
 
-cdef void sublist_remove(Sublist* sublist, Subscription* subscription) noexcept nogil:
+cdef uint32_t sublist_remove(Sublist* sublist, Subscription* subscription) noexcept nogil:
     sublist.count -= 1
     trie_remove(&sublist.trie, subscription)
-    invalidate(sublist, subscription)
+    return invalidate(sublist, subscription)
 
 
 cdef void sublist_visit(Sublist* sublist, Visitor visit, void* context) noexcept nogil:
