@@ -19,7 +19,7 @@ from subduct_experiments.system.process import module_command
 if TYPE_CHECKING:
     from subduct_experiments.plan.runs import Plan
 
-LAB_MODULES = ("hdrh", "pyarrow", "rich")
+LAB_MODULES = ("hdrh", "numpy", "pyarrow", "rich")
 
 
 def bench(argv: list[str]) -> int:

@@ -7,7 +7,8 @@ import importlib
 
 from subduct_experiments.drivers.driver import Driver
 from subduct_experiments.errors import Missing
-from subduct_experiments.plan.variant import BROKERS, Variant
+from subduct_experiments.plan.brokers import BROKERS
+from subduct_experiments.plan.variant import Variant
 
 
 def load_driver(broker: str) -> type[Driver]:

@@ -18,7 +18,7 @@ from subduct_experiments.generator.transports.endpoint import (
     Sender,
 )
 from subduct_experiments.generator.transports.transport import Clients, Transport
-from subduct_experiments.plan.variant import BROKERS
+from subduct_experiments.plan.brokers import BROKERS
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -1,9 +1,10 @@
 """Refuses a workload whose keys conflict with one another, with a variant or with the hosts."""
 
 from subduct import frame
+from subduct_experiments.plan.brokers import BROKERS
 from subduct_experiments.plan.hosts import Hosts
 from subduct_experiments.plan.table import Table
-from subduct_experiments.plan.variant import BROKERS, Variant
+from subduct_experiments.plan.variant import Variant
 from subduct_experiments.plan.workload import SHAPES, UNLIMITED, Workload
 
 FORWARDING_MODES = ("xdp", "tc", "full")

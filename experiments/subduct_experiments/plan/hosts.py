@@ -23,6 +23,9 @@ class Machine:
     address: str = ""
     interface: str | None = None
     port: int = 4222
+    xdp: str = "auto"
+    """As the flag of `subduct serve`."""
+    keep_awake: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class Hosts:
     clients: tuple[Machine, ...] = ()
     bridged: int = 0
     """The number of client namespaces on the bridge, or 0 if there is no bridge."""
+    link: str = "veth"
+    xdp: str = "generic"
+    keep_awake: bool = False
 
     @property
     def groups(self) -> int:

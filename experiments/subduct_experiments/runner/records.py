@@ -53,6 +53,9 @@ def settings(plan: Plan, run: Run) -> dict[str, Any]:
         "tls": variant.tls,
         "permissions": variant.permissions if variant.is_started else None,
         "nodes": variant.nodes if variant.is_started else None,
+        "link": plan.hosts.link,
+        "xdp": plan.hosts.xdp,
+        "keep_awake": plan.hosts.keep_awake,
     }
 
 

@@ -30,6 +30,7 @@ def _per_run(*numbers: str) -> list[pa.Field]:
 
 
 _COUNTS = pa.schema(_columns(pa.string(), "run_id", "name") + _columns(pa.int64(), "count"))
+_FLOW = _columns(pa.string(), "run_id", "flow")
 SCHEMAS = {
     "runs": pa.schema(
         _columns(pa.string(), "run_id", "bench_id")
@@ -62,6 +63,18 @@ SCHEMAS = {
         + _columns(pa.int64(), "context_switches", "broker_memory_bytes")
         + _columns(pa.bool_(), "tls", "permissions")
         + _columns(pa.int64(), "nodes")
+        + _columns(pa.string(), "link", "xdp")
+        + _columns(pa.bool_(), "keep_awake")
+        + _columns(pa.string(), "arrivals", "popularity", "interest", "payload_mix", "replies")
+        + _columns(pa.int64(), "burst", "prefixes", "header_bytes", "mesh")
+        + _columns(pa.float64(), "skew", "unwanted")
+        + _columns(pa.int64(), "unwanted_sent")
+        + _columns(pa.bool_(), "separate_hosts")
+        + _columns(pa.int64(), "bystander_rate", "connect_rate", "connect_burst")
+        + _columns(pa.string(), "trace")
+        + _columns(pa.float64(), "speed")
+        + _columns(pa.string(), "bpf", "executable", "switch_to")
+        + _columns(pa.int64(), "switch_began_ns", "switch_ended_ns", "broker_host_cpu_ns")
         + _columns(pa.map_(pa.string(), pa.string()), "environment")
     ),
     "latency": pa.schema(_per_run("value_ns", "count")),
@@ -73,6 +86,16 @@ SCHEMAS = {
     ),
     "syscalls": _COUNTS,
     "counters": _COUNTS,
+    "flows": pa.schema(
+        _FLOW
+        + _columns(pa.int64(), "sent", "received", "lost", "lag_p99_ns")
+        + _columns(pa.bool_(), "generator_bound")
+    ),
+    "flow_latency": pa.schema(_FLOW + _columns(pa.int64(), "value_ns", "count")),
+    "programs": pa.schema(
+        _columns(pa.string(), "run_id", "name")
+        + _columns(pa.int64(), "run_count", "run_time_ns", "sent", "received")
+    ),
 }
 
 

@@ -13,7 +13,7 @@ from harness.daemon import SUBDUCT
 from harness.ports import quiet_port
 from harness.waiting import eventually
 from subduct_experiments.lab import Lab
-from subduct_experiments.plan.variant import BROKERS
+from subduct_experiments.plan.brokers import BROKERS
 
 pytestmark = pytest.mark.kernel
 

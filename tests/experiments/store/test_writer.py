@@ -24,6 +24,9 @@ ROWS = {
     "steps": [(0, 100, 1000, 0, "passed")],
     "syscalls": [("read", 3)],
     "counters": [("reads", 3)],
+    "flows": [("bystander", 3, 2, 1, 100, False)],
+    "flow_latency": [("bystander", 1000, 2)],
+    "programs": [("subduct_tc", 3, 900, 3, 6)],
 }
 
 
