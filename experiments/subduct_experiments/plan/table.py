@@ -4,7 +4,9 @@ import difflib
 import itertools
 import json
 import math
+import os
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from subduct.errors import SubductError
@@ -30,8 +32,9 @@ def _quote(value: object) -> str:
 class Table:
     """A getter that has no default raises PlanError if its key is missing."""
 
-    def __init__(self, values: dict[str, Any], path: str = "") -> None:
-        self._values, self._path = values, path
+    def __init__(self, values: dict[str, Any], path: str = "", folder: Path = Path()) -> None:
+        """``path`` starts the names of its keys in errors, and ``folder`` holds the plan's file."""
+        self._values, self._path, self._folder = values, path, folder
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
@@ -59,7 +62,7 @@ class Table:
             raise self.error(swept[0], f"the lists make over {MAX_SWEEP:,} cases: sweep less")
         for values in itertools.product(*lists):
             chosen = dict(zip(swept, values, strict=True))
-            yield chosen, Table(self._values | chosen, self._path)
+            yield chosen, self._child(self._values | chosen, "")
 
     def text(self, key: str, default: str | None = None) -> str:
         value = self._get(key, default)
@@ -68,6 +71,12 @@ class Table:
         if not isinstance(value, str):
             raise self.error(key, f"expected text in quotes, not {_quote(value)}")
         return value
+
+    def path(self, key: str) -> Path:
+        """Returns an absolute path. A relative one starts at the plan's folder."""
+        if "\0" in (text := self.text(key)):
+            raise self.error(key, "a path cannot hold a NUL")
+        return Path(os.path.abspath(self._folder / os.path.expanduser(text)))  # noqa: PTH100, PTH111
 
     def flag(self, key: str, *, default: bool = False) -> bool:
         value = self._get(key, default)
@@ -121,7 +130,7 @@ class Table:
         value = self._get(key, {})
         if not isinstance(value, dict):
             raise self.error(key, f"expected a [{self._path}{key}] table, not {_quote(value)}")
-        return Table(value, f"{self._path}{key}.")
+        return self._child(value, f"{key}.")
 
     def has_tables(self, key: str) -> bool:
         return isinstance(self._values.get(key), dict | list)
@@ -130,13 +139,16 @@ class Table:
         values = self._values[key] if isinstance(self._values[key], list) else [self._values[key]]
         if not values or not all(isinstance(value, dict) for value in values):
             raise self.error(key, 'expected a list of tables, such as [{ ssh = "root@host" }]')
-        return [Table(value, f"{self._path}{key}[{at}].") for at, value in enumerate(values)]
+        return [self._child(value, f"{key}[{at}].") for at, value in enumerate(values)]
 
     def named_tables(self, key: str) -> dict[str, "Table"]:
         if not self._values.get(key) or not isinstance(self._values[key], dict):
             raise self.error(key, f"expected at least one [{key}.NAME] table")
         parent = self.table(key)
         return {name: parent.table(name) for name in parent._values}
+
+    def _child(self, values: dict[str, Any], path: str) -> "Table":
+        return Table(values, self._path + path, self._folder)
 
     def _get(self, key: str, default: object = None) -> object:
         value = self._values.get(key, default)

@@ -111,8 +111,10 @@ class Load(PhasedLoad):
         self._check_confirmed()
 
     def outcome(self) -> Outcome:
-        """Sums up the latest phase."""
+        """Sums up the latest phase. The outcome takes over its files, and the recording ends."""
         clients, schedule, pacer = self._clients, self._clients.schedule, self._pacer
+        seconds, samples, self._seconds, self._samples = self._seconds, self._samples, [], []
+        schedule.recorder.seconds = schedule.recorder.samples = None
         sent, paced = schedule.end - schedule.first, self.workload.rate is not None
         received = sum(counter.received for counter in clients.deliveries)
         counters = clients.deliveries + ([clients.requests] if clients.requests else [])
@@ -143,8 +145,8 @@ class Load(PhasedLoad):
             lag=pacer.lag.buckets(),
             changes=template_changes + (self._churn.changes if self._churn else 0),
             generator_idle_ns=None if paced or pacer.shares_cpu else self._idle_ns,
-            seconds=self._seconds,
-            samples=self._samples,
+            seconds=seconds,
+            samples=samples,
         )
 
     def _template_changes(self) -> int:
