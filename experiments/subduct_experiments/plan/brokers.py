@@ -15,14 +15,23 @@ class Broker:
     """The scheme of the URL by which a plan can name a running server."""
     has_server: bool = True
     has_queue_groups: bool = True
+    has_subjects: bool = True
+    """False for a relay, which copies every message to every subscriber."""
+    has_busy_poll: bool = False
 
 
 NATS_CLIENTS = ("compiled", "python")
 BROKERS = {
-    "subduct": Broker("subduct.SubductDriver", ("tcp", "datagram"), NATS_CLIENTS, "nats"),
+    "subduct": Broker(
+        "subduct.SubductDriver", ("tcp", "datagram"), NATS_CLIENTS, "nats", has_busy_poll=True
+    ),
     "nats-server": Broker("nats_server.NatsServerDriver", clients=NATS_CLIENTS, scheme="nats"),
     "relay": Broker(
-        "baselines.RelayDriver", ("datagram", "tcp"), ("compiled",), has_queue_groups=False
+        "baselines.RelayDriver",
+        ("datagram", "tcp"),
+        ("compiled",),
+        has_queue_groups=False,
+        has_subjects=False,
     ),
     "none": Broker(
         "baselines.NoBrokerDriver",

@@ -70,7 +70,7 @@ def _check_hosts(table: Table, workload: Workload, hosts: Hosts) -> None:
 def _conflict_with_hosts(workload: Workload, variant: Variant, hosts: Hosts) -> str | None:
     if workload.loss is not None and not variant.is_started:
         return "does not cross the testbed's bridge, where packets are dropped"
-    if variant.broker == "relay" and hosts.groups > 1:
+    if not BROKERS[variant.broker].has_subjects and hosts.groups > 1:
         return "has no subjects to keep the groups of clients apart"
     if variant.permissions and hosts.groups > 1:
         return "has permissions, which name the subjects of only one group of clients"
@@ -126,7 +126,7 @@ def _conflict_with_features(workload: Workload, variant: Variant) -> str | None:
         return "has no NATS subjects, and so no background subscriptions"
     if workload.same_connection and not (speaks_nats and variant.client == "compiled"):
         return "cannot subscribe on the publisher's connection"
-    if variant.broker == "relay" and workload.kind == "round_trip":
+    if not BROKERS[variant.broker].has_subjects and workload.kind == "round_trip":
         return "has no subjects to tell a reply from a request"
     if variant.broker == "none":
         if workload.publishers > 1 or workload.change_every:

@@ -96,12 +96,13 @@ def _variant(name: str, table: Table) -> Variant:
         table.forbid("pinned", f"{broker} has no server to pin: remove it")
     if broker != "subduct":
         for key in SUBDUCT_KEYS:
-            table.forbid(key, f"only Subduct has this setting, and the broker is {broker}")
+            if key != "busy_poll" or not features.has_busy_poll:
+                table.forbid(key, f"only Subduct has this setting, and the broker is {broker}")
     if "url" in table:
         for key in ("pinned", *SUBDUCT_KEYS, *CONFIG_KEYS):
             table.forbid(key, "a server that is given by URL keeps its own settings: remove it")
         return dataclasses.replace(variant, url=_url(table, broker))
-    variant = _with_config(variant, table)
+    variant = dataclasses.replace(_with_config(variant, table), busy_poll=table.flag("busy_poll"))
     return _with_settings(variant, table) if broker == "subduct" else variant
 
 
@@ -147,7 +148,6 @@ def _with_settings(variant: Variant, table: Table) -> Variant:
         offload=offload,
         io=table.choice("io", ("auto", "uring", "epoll"), "auto"),
         workers=table.integer("workers", 1, 64, default=1),
-        busy_poll=table.flag("busy_poll"),
         tuning=_tuning(table),
     )
 
