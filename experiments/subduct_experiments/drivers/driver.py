@@ -24,6 +24,8 @@ class ServerLocation:
     folder: Path
     node: int = 0
     """The server's number in its cluster."""
+    xdp: str = "auto"
+    """How XDP is to attach to the interface, as the flag of `subduct serve`."""
 
 
 def find_program(name: str, cure: str) -> str:

@@ -39,7 +39,7 @@ class SubductDriver(NatsServerDriver):
             *(*module_command("subduct"), "serve", *self._shared_flags()),
             *("--io", variant.io, "--workers", str(variant.workers)),
             *("--control", str(location.folder / "control")),
-            *(["--iface", location.interface] if location.interface else []),
+            *(["--iface", location.interface, "--xdp", location.xdp] if location.interface else []),
             *(["--busy-poll"] if variant.busy_poll else []),
             *(["--with", on] if on else []),
             *(["--without", off] if off else []),

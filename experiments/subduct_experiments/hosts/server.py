@@ -86,7 +86,9 @@ def started_server(
         for node in range(variant.nodes):
             temporary = tempfile.TemporaryDirectory(prefix="", dir=temp_root)
             folder, port = Path(stack.enter_context(temporary)), machine.port + node
-            location = ServerLocation(machine.address, port, machine.interface, folder, node)
+            location = ServerLocation(
+                machine.address, port, machine.interface, folder, node, machine.xdp
+            )
             driver = load_driver(variant.broker)(variant, location)
             process = BrokerProcess(driver.command(), cpus, folder, driver.environment())
             stack.callback(process.close)
