@@ -27,6 +27,9 @@ class Tables(NamedTuple):
     samples: DataFrame
     steps: DataFrame
     counters: DataFrame
+    flows: DataFrame
+    flow_latency: DataFrame
+    programs: DataFrame
     notices: list[str]
     """Which files were left out, or counted once, and why."""
 
