@@ -18,6 +18,7 @@ from subduct_spark.pipeline import Analysis, analyse
 from subduct_spark.plots import Plot
 from subduct_spark.read import Tables, read_store
 from subduct_spark.report.conclusions import conclusions
+from subduct_spark.report.links import link_caveats
 from subduct_spark.report.tables import Table
 from subduct_spark.session import start_spark
 
@@ -47,6 +48,7 @@ def open_bench(default: str, bench_id: str | None = None, baseline: str | None =
     if bench is None:
         raise AnalysisError(f"the store has no bench {bench_id}, but only {', '.join(ids)}")
     _display_text(f"{titles.bench_title(bench)}. {titles.bench_size(bench)}.", *tables.notices)
+    _display_text(*link_caveats(bench))
     if others := [each for each in ids if each != bench.bench_id]:
         _display_text(f"To see another bench, give its bench_id: {', '.join(others)}.")
     own = (frame.where(f.col("bench_id") == bench.bench_id) for frame in analysis)

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as f
 
 from subduct_spark import transforms as t
 from subduct_spark.errors import AnalysisError
@@ -26,6 +27,7 @@ class Analysis(NamedTuple):
     estimates: DataFrame
     ratios: DataFrame
     crossovers: DataFrame
+    programs: DataFrame
 
 
 def analyse(tables: Tables, baseline: str | None = None) -> Analysis:
@@ -37,9 +39,16 @@ def analyse(tables: Tables, baseline: str | None = None) -> Analysis:
     histograms = t.both_histograms(tables.latency, tables.corrected)
     # Planning takes most of a small store's time, and one plan keeps only one core busy.
     with ThreadPoolExecutor(1) as pool:
-        runs = pool.submit(lambda: _checkpoint(t.run_figures(labelled, histograms)))
+        apart = tables.flows, tables.flow_latency, tables.programs
+        separate = pool.submit(lambda: _checkpoint(t.separate_figures(*apart, measured)))
+
+        def completed(figures: DataFrame, key: str) -> DataFrame:
+            own = f.broadcast(separate.result().withColumnRenamed("id", key))
+            return _checkpoint(figures.join(own, key, "left"))
+
+        runs = pool.submit(lambda: completed(t.run_figures(labelled, histograms), "run_id"))
         percentiles = _checkpoint(t.case_percentiles(histograms, measured))
-        cases = _checkpoint(t.summary(measured, percentiles))
+        cases = completed(t.summary(measured, percentiles), "case_id")
         estimates = _checkpoint(t.estimates(cases, runs.result()))
     ratios = _checkpoint(t.ratios(estimates, baseline))
     return Analysis(
@@ -56,6 +65,7 @@ def analyse(tables: Tables, baseline: str | None = None) -> Analysis:
         estimates=estimates,
         ratios=ratios,
         crossovers=t.crossovers(ratios),
+        programs=t.with_labels(t.program_times(tables.programs, measured), cases),
     )
 
 

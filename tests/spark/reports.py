@@ -37,6 +37,7 @@ def case(variant, **changes):
         "nodes": 1,
         "timeline": [],
         "ranges": {},
+        "programs": [],
     }
     values |= {"client": "compiled", "fallback_counts": {}, "corrected_curve": []}
     values |= {"p50_ns": 51_230, "p99_ns": 1_234_000, "p999_ns": 12_340_000}

@@ -30,7 +30,7 @@ FLAT_OUT = {"workload": "throughput", "kind": "flat_out", "payload_bytes": 16, "
 _COLUMNS = list(TABLES["runs"])
 # The first files of the format lacked these.
 LATER_COLUMNS = _COLUMNS[_COLUMNS.index("generator_idle_ns") : _COLUMNS.index("environment")]
-ALWAYS_TIMED = ("fixed_rate", "round_trip", "closed_loop", "search", "time_to_kernel")
+ALWAYS_TIMED = ("fixed_rate", "replay", "round_trip", "closed_loop", "search", "time_to_kernel")
 MEASURED = [
     *("duration_ns", "generator_bound", "sent", "received", "lost", "duplicated", "reordered"),
     *("syscalls", "kernel_deliveries"),
@@ -114,7 +114,8 @@ class StoreWriter:
         if "sent" not in run:
             run["sent"] = run["received"] // run["fanout"]
         if "lost" not in run:
-            run["lost"] = run["sent"] * run["fanout"] - run["received"]
+            wanted = run["sent"] - run.get("unwanted_sent", 0)
+            run["lost"] = wanted * run["fanout"] - run["received"]
         if run["syscalls"]:
             self.write("syscalls", run_id, [{"name": "io_uring_enter", "count": run["syscalls"]}])
         self.write("runs", run_id, [run])

@@ -148,7 +148,7 @@ def exit_status(results: Results, fail_on_regression: bool) -> int:
         # A script must not take "nothing was tested" for "nothing is worse".
         raise AnalysisError(
             "no figure could be tested against the old store, for the reasons given; "
-            "run one plan on one machine for both, with two repeats or more"
+            "run one plan on one machine and link for both, with two repeats or more"
         )
     return 0
 

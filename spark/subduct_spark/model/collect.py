@@ -86,9 +86,9 @@ def _loads(tables: Mapping[str, pa.Table]) -> dict[str, list[Load]]:
 
 def _cases(tables: Mapping[str, pa.Table]) -> dict[str, Case]:
     points = _grouped(tables["percentiles"], "case_id", "corrected")
-    timeline, syscalls, fallbacks, estimates = (
+    timeline, syscalls, fallbacks, estimates, programs = (
         _grouped(tables[name], "case_id")
-        for name in ("timeline", "syscalls", "fallbacks", "estimates")
+        for name in ("timeline", "syscalls", "fallbacks", "estimates", "programs")
     )
 
     def case(row: _Row, case_id: str) -> Case:
@@ -103,6 +103,7 @@ def _cases(tables: Mapping[str, pa.Table]) -> dict[str, Case]:
             timeline=[
                 Second(*(each[key] for key in Second._fields)) for each in timeline[case_id,]
             ],
+            programs=[_build(results.Program, each) for each in programs[case_id,]],
             ranges={each["metric"]: (each["least"], each["most"]) for each in repeated},
         )
 

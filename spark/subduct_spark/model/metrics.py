@@ -22,6 +22,24 @@ def _rate(name: str, title: str, noun: str) -> Metric:
     return Metric(name, title, "above 1x, the variant is faster", noun, fmt.scaled)
 
 
+def _cost(name: str, title: str, noun: str) -> Metric:
+    return Metric(name, title, "below 1x, the variant is cheaper", noun, fmt.scaled)
+
+
+HOST_CPU = "broker_host_cpu_ns_per_delivery"
+FLOW_NAMES = {"bystander": "the bystander", "connect": "new connections"}
+FLOW_METRICS = {
+    f"{flow}_{percentile}_ns": _latency(
+        f"{flow} {percentile}", f"{title} latency of {name} in µs", f"{word} latency of {name}"
+    )
+    for flow, name in FLOW_NAMES.items()
+    for percentile, title, word in (("p50", "Median", "median"), ("p99", "p99", "p99"))
+}
+COST_METRICS = {
+    HOST_CPU: _cost("CPU", "Time of the broker's CPUs per delivery in ns", "CPU per delivery"),
+    "bpf_ns_per_run": _cost("BPF per run", "BPF time per program run in ns", "BPF time per run"),
+    "bpf_ns_per_delivery": _cost("BPF", "BPF time per delivery in ns", "BPF time per delivery"),
+}
 METRICS = {
     "p50_ns": _latency("p50", "Median latency in µs", "median latency"),
     "p99_ns": _latency("p99", "p99 latency in µs", "p99 latency"),
@@ -61,11 +79,14 @@ METRICS = {
         "share delivered",
         fmt.percent,
     ),
+    **COST_METRICS,
+    **FLOW_METRICS,
 }
 # What a workload of each kind is there to measure.
 MAIN_METRICS = {
     "flat_out": ("deliveries_per_s",),
     "fixed_rate": ("p50_ns", "p99_ns"),
+    "replay": ("p50_ns", "p99_ns"),
     "round_trip": ("p50_ns", "p99_ns"),
     "closed_loop": ("corrected_p50_ns", "corrected_p99_ns"),
     "search": ("found_per_s",),
@@ -78,4 +99,5 @@ MAIN_METRICS = {
 def with_kind(title: str, kind: str) -> str:
     """Adds the kind of workload to a title, where several kinds share a metric."""
     words = {"round_trip": "round trips", "closed_loop": "closed loop", "imported": "imported"}
+    words["replay"] = "replayed"
     return f"{title}, {words[kind]}" if kind in words else title

@@ -18,6 +18,7 @@ _STYLES = {
     "tcp relay": ModeStyle("#555555", "X"),
     "tcp": ModeStyle("#cc79a7", "P"),
     "relay": ModeStyle("#555555", "*"),
+    "af-xdp-relay": ModeStyle("#332288", "3"),
     "off": ModeStyle("#d55e00", "o"),
     "filter": ModeStyle("#e69f00", "v"),
     "xdp": ModeStyle("#56b4e9", "^"),
@@ -31,6 +32,7 @@ _STYLES = {
     "nng": ModeStyle("#999933", "H"),
     "nsq": ModeStyle("#88ccee", "8"),
     "kafka": ModeStyle("#aa4499", "+"),
+    "zenoh": ModeStyle("#44aa99", "4"),
     "none": ModeStyle("#ddcc77", "h"),
     "none in memory": ModeStyle("#bbbbbb", "2"),
     "other": ModeStyle("#663333", "1"),
@@ -53,7 +55,10 @@ def _mode(case: Case) -> str:
     elif (case.broker, case.transport) == ("none", "memory"):
         mode = "none in memory"
     elif case.broker != "subduct":
-        mode = case.broker
+        # A plug-in can have any name, even that of an offload mode.
+        mode = None if case.broker in ("tcp", "off", "filter", "xdp", "tc", "full") else case.broker
+    elif case.switch_to:
+        mode = None
     else:
         mode = "tcp" if case.transport in ("tcp", "none") else case.offload
     return mode if mode in _STYLES else "other"

@@ -26,6 +26,18 @@ class Second(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Program:
+    """The kernel's statistics for one BPF program, over a case's repeats."""
+
+    name: str
+    run_count: int
+    ns_per_run: float | None
+    least_ns_per_run: float | None
+    most_ns_per_run: float | None
+    ns_per_delivery: float | None
+
+
+@dataclass(frozen=True)
 class Case:
     """One variant under one load, pooled over its repeats."""
 
@@ -46,6 +58,10 @@ class Case:
     tls: bool
     permissions: bool
     nodes: int
+    bpf: str | None
+    executable: str | None
+    switch_to: str | None
+    link_setup: str | None
     topology: str | None
     broker_version: str | None
     client_library: str | None
@@ -79,6 +95,17 @@ class Case:
     messages_in_per_syscall: float | None
     machine_cpu_ns_per_delivery: float | None
     broker_cpu_ns_per_delivery: float | None
+    broker_host_cpu_ns_per_delivery: float | None
+    broker_cpu_ns_per_sent: float | None
+    broker_host_cpu_ns_per_sent: float | None
+    sent_per_s: float | None
+    bpf_ns_per_run: float | None
+    bpf_ns_per_delivery: float | None
+    mean_switch_ns: float | None
+    max_switch_ns: int | None
+    switch_first_second: int | None
+    switch_last_second: int | None
+    whole_seconds: int | None
     messages_per_read: float | None
     messages_per_write: float | None
     l1_share: float | None
@@ -102,6 +129,21 @@ class Case:
     corrected_p99_ns: int | None
     corrected_p999_ns: int | None
     corrected_max_ns: int | None
+    bystander_sent: int | None
+    bystander_loss: float | None
+    bystander_generator_bound: bool | None
+    bystander_p50_ns: int | None
+    bystander_p99_ns: int | None
+    bystander_p50_few_samples: bool | None
+    bystander_p99_few_samples: bool | None
+    connect_sent: int | None
+    connect_loss: float | None
+    connect_generator_bound: bool | None
+    connect_p50_ns: int | None
+    connect_p99_ns: int | None
+    connect_p50_few_samples: bool | None
+    connect_p99_few_samples: bool | None
+    programs: list[Program]
     curve: list[Point]
     corrected_curve: list[Point]
     syscall_counts: dict[str, int]
@@ -112,8 +154,8 @@ class Case:
 
     def few_samples(self, metric: str) -> bool:
         """Whether the metric is a percentile with too few samples beyond it."""
-        flags = {"p50_ns": self.p50_few_samples, "p99_ns": self.p99_few_samples}
-        return bool(flags.get(metric.removeprefix("corrected_")))
+        percentile = metric.removeprefix("corrected_").removesuffix("_ns")
+        return bool(getattr(self, f"{percentile}_few_samples", False))
 
     @property
     def features(self) -> list[str]:
@@ -160,6 +202,11 @@ class Load(Workload):
         return any(case.unwindowed for case in self.cases)
 
     @property
+    def answered(self) -> bool:
+        """Its latency is from a request to its reply."""
+        return self.kind == "round_trip" or self.replies == "answered"
+
+    @property
     def clients(self) -> list[str]:
         return list(dict.fromkeys(case.client for case in self.cases))
 
@@ -167,15 +214,16 @@ class Load(Workload):
         return next(case for case in self.cases if case.case_id == case_id)
 
     def ratio(self, case: Case, metric: str, baseline_role: str) -> Ratio | None:
-        """Only for roles with a single baseline: nats-server, the relay and Subduct's default."""
-        for ratio in self.ratios:
-            matches = (ratio.case_id, ratio.metric) == (case.case_id, metric)
-            if matches and self.case(ratio.baseline_case_id).role == baseline_role:
-                return ratio
-        return None
+        """Only for roles with a single baseline: nats-server and the relay."""
+        found = self._baselines(case, metric)
+        return next((ratio for other, ratio in found if other.role == baseline_role), None)
 
     def ratio_to_default(self, case: Case, metric: str) -> Ratio | None:
-        return self.ratio(case, metric, case.role) if case.role in ABLATION_ROLES else None
+        return next((r for other, r in self._baselines(case, metric) if other.is_default), None)
+
+    def _baselines(self, case: Case, metric: str) -> list[tuple[Case, Ratio]]:
+        own = (r for r in self.ratios if (r.case_id, r.metric) == (case.case_id, metric))
+        return [(self.case(ratio.baseline_case_id), ratio) for ratio in own]
 
     def ablation(self, metric: str) -> list[tuple[Case, Ratio]]:
         """Each of Subduct's variants that has a ratio to the default variant, with that ratio."""
@@ -269,6 +317,8 @@ class Change:
     old_topology: str | None
     code: str | None
     old_code: str | None
+    link: str | None
+    old_link: str | None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Names the benches, loads, cases and runs in tables, plots and sentences."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,6 +9,27 @@ from subduct_spark.model.formatting import count, plural, printable, series
 from subduct_spark.model.results import Bench, Case, ExcludedRun, Load, Skip
 from subduct_spark.store.schema import Workload
 
+# The keys that make traffic other than one steady stream. Each is null at its default.
+_TRAFFIC_FORMATS: dict[str, Callable[[Any], str]] = {
+    "trace": lambda trace: f"trace {trace}",
+    "speed": lambda speed: f"{speed:g}x speed",
+    "payload_mix": lambda mix: f"size mix {mix}",
+    "header_bytes": lambda size: f"{size:,} B of headers",
+    "arrivals": lambda arrivals: f"{arrivals.capitalize()} arrivals",
+    "burst": lambda amount: f"bursts of {amount:,}",
+    "popularity": lambda name: f"{'Zipf' if name == 'zipf' else name} popularity",
+    "skew": lambda skew: f"skew {skew:g}",
+    "prefixes": lambda amount: f"{amount:,} prefix{'' if amount == 1 else 'es'}",
+    "interest": lambda interest: f"{interest} subscriptions",
+    "unwanted": lambda share: f"{share * 100:g}% unwanted",
+    "replies": lambda replies: f"{replies} requests",
+    "mesh": lambda amount: f"a mesh of {amount:,}",
+    "separate_hosts": lambda _: "separate hosts",
+    "bystander_rate": lambda rate: f"a bystander at {rate:,}/s",
+    "connect_rate": lambda rate: f"{plural(rate, 'new connection')}/s",
+    "connect_burst": lambda amount: f"connecting {amount:,} at once",
+}
+TRAFFIC_KEYS = tuple(_TRAFFIC_FORMATS)
 # The wording of each field of `Workload`, but its name and its kind.
 _SETTING_FORMATS: dict[str, Callable[[Any], str]] = {
     "payload_bytes": lambda size: f"{size:,} B",
@@ -30,13 +51,14 @@ _SETTING_FORMATS: dict[str, Callable[[Any], str]] = {
     "percentile": lambda percentile: f"p{percentile:g}",
     "max_latency_ns": lambda bound: f"within {bound / 1e6:g} ms",
     "warmup_ns": lambda time: f"{time / 1e9:g} s of warm-up",
+    **_TRAFFIC_FORMATS,
 }
 # A title shows each of these settings unless it is null or has the value here.
 _OMITTED_VALUES = {
     **dict.fromkeys(("publishers", "groups", "subjects"), 1),
     **dict.fromkeys(("queue_members", "messages", "subject_bytes", "change_every"), 0),
     **dict.fromkeys(("idle_subscriptions", "change_rate"), 0),
-    **dict.fromkeys(("fallback_share", "packet_loss")),
+    **dict.fromkeys(("fallback_share", "packet_loss", *TRAFFIC_KEYS)),
 }
 
 
@@ -61,7 +83,20 @@ def load_title(load: Load, *swept: str) -> str:
     where = f", fan-out {load.fanout}" if load.fanout else ", publish only"
     shown = "fanout" not in swept and load.kind != "round_trip"
     size = "imported" if load.payload_bytes is None else f"{load.payload_bytes:,} B"
-    return f"{printable(load.workload)}{where if shown else ''}: {size} {how}".rstrip()
+    size += " on average" if load.payload_mix or load.kind == "replay" else ""
+    return printable(f"{load.workload}{where if shown else ''}: {size} {how}").rstrip()
+
+
+def link_name(loads: Iterable[Load]) -> str | None:
+    """Variants that crossed no link of the laboratory's are named only if all are such."""
+    used = {case.link_setup for load in loads for case in load.cases if case.link_setup}
+    crossed = {name for name in used if not name.startswith(("none", "outside"))}
+    return printable(" and ".join(sorted(crossed or used))) or None
+
+
+def with_link(title: str, loads: Iterable[Load]) -> str:
+    link = link_name(loads)
+    return f"{title} (link: {link})" if link else title
 
 
 def workload_titles(loads: list[Load]) -> str:
@@ -80,6 +115,8 @@ def _pace(load: Load, rate_is_swept: bool) -> str:
             return "through the core alone"
         case "round_trip":
             return f"round trips {paced}"
+        case "replay":
+            return f"replayed {paced}"
         case "closed_loop":
             return f"in a closed loop {paced}"
         case "search":
@@ -90,7 +127,11 @@ def _pace(load: Load, rate_is_swept: bool) -> str:
 
 def load_name(load: Workload, among: Sequence[Workload]) -> str:
     """The workload's name, and the settings that distinguish the load from others of that name."""
-    return printable(", ".join([load.workload, *_formatted(load, _swept(load, among))]))
+    shown = _swept(load, among)
+    # Its latency is there and back, unlike that of the loads beside it.
+    if load.replies == "answered" and "replies" not in shown:
+        shown.append("replies")
+    return printable(", ".join([load.workload, *_formatted(load, shown)]))
 
 
 def _swept(load: Workload, among: Sequence[Workload]) -> list[str]:
@@ -113,7 +154,8 @@ def setting(name: str, value: Any) -> str:
 
 def bench_title(bench: Bench) -> str:
     started = datetime.fromtimestamp(bench.started_at_ms / 1000, UTC)
-    return f"{printable(bench.plan_name or 'Unnamed plan')}, {started:%Y-%m-%d %H:%M} UTC"
+    title = f"{printable(bench.plan_name or 'Unnamed plan')}, {started:%Y-%m-%d %H:%M} UTC"
+    return with_link(title, bench.loads)
 
 
 def bench_size(bench: Bench) -> str:
@@ -164,6 +206,9 @@ def non_default_settings(case: Case) -> list[str]:
         f"{case.workers} workers" if (case.workers or 1) > 1 else None,
         "unpinned" if case.pinned is False else None,
         case.tuning,
+        case.bpf and f"BPF from {case.bpf}",
+        case.executable and f"run as {case.executable}",
+        case.switch_to and f"switching to {case.switch_to} in mid-run",
     ]
     return [part for part in parts if part] + case.features
 

@@ -54,10 +54,14 @@ class Plot(NamedTuple):
         return file.getvalue()
 
 
-def new_figure(title: str, height_inches: float, panels: int = 1, **grid: Any) -> Figure:
+def new_figure(
+    title: str, load: Load, height_inches: float, panels: int = 1, **grid: Any
+) -> Figure:
+    """A figure may be shown without the report, so its title names the link of the load."""
     figure = Figure(figsize=(_WIDTH_INCHES, height_inches), layout="constrained")
     figure.subplots(ncols=panels, **grid)
-    wrapped = textwrap.fill(title, _MAX_TITLE_LENGTH, max_lines=3, placeholder="…")
+    wrapped = textwrap.fill(title, _MAX_TITLE_LENGTH, max_lines=4, placeholder="…")
+    wrapped += f"\nLink: {link}" if (link := titles.link_name([load])) else ""
     figure.suptitle(_escape_mathtext(wrapped), x=0.01, ha="left", fontsize=10, fontweight="bold")
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)

@@ -13,10 +13,7 @@ from subduct_spark.model.results import Bench, Case, Load, Point, Second
 from subduct_spark.plots import drawing
 from subduct_spark.plots.drawing import Plot, Style
 
-_LATENCY_LABELS = {
-    "time_to_kernel": "From SUB until live in the kernel",
-    "round_trip": "Round trip",
-}
+_LATENCY_LABELS = {"time_to_kernel": "From SUB until live in the kernel"}
 _THIN_DOTTED: Style = {"linestyle": ":", "linewidth": 1}
 _MIN_SECONDS = 3
 
@@ -25,7 +22,7 @@ def latency_by_percentile(bench: Bench) -> Iterator[Plot]:
     for load in bench.loads:
         cases = [case for case in drawing.drawn_cases([load]) if case.curve]
         if cases and load.kind != "closed_loop":
-            figure = drawing.new_figure(titles.load_title(load), 3.7)
+            figure = drawing.new_figure(titles.load_title(load), load, 3.7)
             _draw_curves(figure.axes[0], cases, [case.curve for case in cases])
             yield _finish_plot(figure, "percentiles", load, bench, cases)
 
@@ -34,7 +31,7 @@ def omission(bench: Bench) -> Iterator[Plot]:
     """A closed loop's curves as measured and corrected, on one scale."""
     for load in bench.loads:
         if cases := [case for case in drawing.drawn_cases([load]) if case.corrected_curve]:
-            figure = drawing.new_figure(titles.load_title(load), 3.7, 2, sharey=True)
+            figure = drawing.new_figure(titles.load_title(load), load, 3.7, 2, sharey=True)
             plain, corrected = figure.axes
             _draw_curves(plain, cases, [case.curve for case in cases])
             _draw_curves(corrected, cases, [case.corrected_curve for case in cases])
@@ -49,7 +46,7 @@ def latency_over_time(bench: Bench) -> Iterator[Plot]:
         if not cases:
             continue
         title = titles.load_title(load)
-        figure = drawing.new_figure(title, 3.1, 2, sharey=True)
+        figure = drawing.new_figure(title, load, 3.1, 2, sharey=True)
         styles, names = drawing.styles(cases), drawing.names([load], marked=True)
         for axes, name in zip(figure.axes, ("p50", "p99"), strict=True):
             for case in cases:
@@ -89,7 +86,8 @@ def _finish_plot(figure: Figure, name: str, load: Load, bench: Bench, cases: lis
 
 
 def _label_latency(axes: Axes, load: Load) -> None:
-    axes.set_ylabel(f"{_LATENCY_LABELS.get(load.kind, 'Latency')} (µs)")
+    label = "Round trip" if load.answered else _LATENCY_LABELS.get(load.kind, "Latency")
+    axes.set_ylabel(f"{label} (µs)")
     drawing.log_axis(axes, "y")
 
 

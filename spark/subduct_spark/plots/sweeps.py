@@ -58,7 +58,7 @@ def _sweep_plots(bench: Bench, axis: str, name: str) -> Iterator[Plot]:
         if len(loads) < 2 or not any(getattr(c, metrics[0]) for x in loads for c in x.cases):
             continue
         title = titles.load_title(loads[0], axis)
-        figure = drawing.new_figure(title, 3.4, len(metrics))
+        figure = drawing.new_figure(title, loads[0], 3.4, len(metrics))
         styles = drawing.styles(drawing.drawn_cases(loads))
         for axes, metric in zip(figure.axes, metrics, strict=True):
             for setup_id, style in styles.items():
@@ -100,7 +100,7 @@ def _syscall_plot(loads: list[Load], cases: list[Case], metric: str) -> Plot:
     title = titles.load_title(loads[0], *swept)
     any_without_syscalls = any(case.syscalls == 0 for load in loads for case in load.cases)
     widths = (7, 1) if any_without_syscalls else (1,)
-    figure = drawing.new_figure(title, 3.4, len(widths), sharey=True, width_ratios=widths)
+    figure = drawing.new_figure(title, loads[0], 3.4, len(widths), sharey=True, width_ratios=widths)
     counted, *zero_panels = figure.axes
     # A line through two settings at once would zigzag.
     line: Style = {"linewidth": 1} if len(swept) == 1 else {"linestyle": ""}

@@ -39,7 +39,7 @@ def _ablation_plot(load: Load, metric: str, bench: Bench) -> Plot:
     rows = [(ratio.ratio, case, ratio) for case, ratio in load.ablation(metric) if ratio.ratio]
     rows = sorted((row for row in rows if row[0] > 0), key=lambda row: row[0])
     title = titles.load_title(load)
-    figure = drawing.new_figure(title, 1.2 + 0.25 * len(rows))
+    figure = drawing.new_figure(title, load, 1.2 + 0.25 * len(rows))
     (axes,) = figure.axes
     axes.axvline(1, color=drawing.DARK_GREY, linewidth=1)
     for row, (value, case, ratio) in enumerate(rows):
@@ -60,7 +60,7 @@ def _peer_plot(load: Load, cases: list[Case], metrics: tuple[str, ...], bench: B
     rates = metrics[0].endswith("_per_s")
     cases = sorted(cases, key=lambda case: getattr(case, metrics[0]), reverse=rates)
     title = titles.load_title(load)
-    figure = drawing.new_figure(title, 1.2 + 0.25 * len(cases), len(metrics), sharey=True)
+    figure = drawing.new_figure(title, load, 1.2 + 0.25 * len(cases), len(metrics), sharey=True)
     for axes, metric in zip(figure.axes, metrics, strict=True):
         for row, case in enumerate(cases):
             colour, marker = mode_style(case)

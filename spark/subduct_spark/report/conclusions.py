@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
-from subduct_spark.model.metrics import MAIN_METRICS, METRICS, with_kind
+from subduct_spark.model.metrics import FLOW_METRICS, HOST_CPU, MAIN_METRICS, METRICS, with_kind
 from subduct_spark.model.results import Bench, Load, Ratio
 from subduct_spark.report.comparisons.crossovers import crossover_findings
-from subduct_spark.report.findings import Finding, best_ratio
+from subduct_spark.report.details import switch_outcome
+from subduct_spark.report.findings import Finding, best_ratio, with_link
 from subduct_spark.report.notes import routed_in_kernel
 from subduct_spark.report.summary import summarise
 
@@ -16,6 +17,7 @@ from subduct_spark.report.summary import summarise
 _ROLE_PAIRS = {
     ("offload", "sleeping control"): "Kernel against sleeping userspace",
     ("offload", "busy-polling control"): "Kernel against busy-polling userspace",
+    ("offload", "bypass relay"): "Kernel against an AF_XDP relay",
     ("tcp", "nats-server"): "Subduct's TCP against nats-server",
 }
 _UNSETTLED = "unsettled"
@@ -26,7 +28,6 @@ _NO_DIFFERENCE = "no difference shown"
 def conclusions(bench: Bench) -> list[Finding]:
     summary = summarise(bench)
     found = [
-        *summary.findings,
         *_role_comparisons(bench, summary.finding_loads),
         *crossover_findings(bench),
         *_syscalls(summary.finding_loads),
@@ -36,9 +37,51 @@ def conclusions(bench: Bench) -> list[Finding]:
         *_omission(bench),
         *_time_to_kernel(bench),
     ]
-    return found or [
+    return summary.findings + detail_findings(bench) + with_link(found, bench) or [
         Finding("No comparison", "no variant here has a baseline; --baseline names one.")
     ]
+
+
+def detail_findings(bench: Bench) -> list[Finding]:
+    """The verdicts on CPU time, on the ratios of `targeted_ratios`, and on switches of mode."""
+    found = []
+    for roles, topic in _ROLE_PAIRS.items():
+        if best := [r for load in bench.loads if (r := best_ratio(load, *roles, HOST_CPU))]:
+            text = f"in CPU per delivery, {_verdict_counts(best)}."
+            found.append(Finding(f"{topic}, at a fixed rate", text))
+    grouped: dict[str, dict[str, list[Ratio]]] = defaultdict(lambda: defaultdict(list))
+    for load in bench.loads:
+        names = titles.case_names(load, marked=False)
+        for question, ratio in targeted_ratios(load):
+            topic = f"{question}, {names[ratio.case_id]} against {names[ratio.baseline_case_id]}"
+            grouped[topic][ratio.metric].append(ratio)
+        for case in (case for case in load.cases if case.switch_to):
+            topic = f"The switch of {names[case.case_id]} ({titles.load_name(load, bench.loads)})"
+            found.append(Finding(topic, f"it {switch_outcome(case)}."))
+    for topic, ratios in sorted(grouped.items()):
+        clauses = [
+            f"in {metric.noun}, {_verdict_counts(ratios[name])}"
+            for name, metric in METRICS.items()
+            if name in ratios
+        ]
+        found.append(Finding(topic, "; ".join(clauses) + "."))
+    return with_link(found, bench)
+
+
+def targeted_ratios(load: Load) -> Iterator[tuple[str, Ratio]]:
+    """The ratios that a plan asks for by a flow, by unwanted traffic or by code of its own."""
+    for ratio in load.ratios:
+        case, baseline = load.case(ratio.case_id), load.case(ratio.baseline_case_id)
+        if ratio.metric == "messages_per_syscall":
+            continue
+        if case.role == baseline.role and case.bpf != baseline.bpf and not baseline.is_default:
+            yield "BPF source", ratio
+        elif case.role == baseline.role and case.executable != baseline.executable:
+            yield "Executable", ratio
+        elif ratio.metric in FLOW_METRICS:
+            yield "Beside the load", ratio
+        elif load.unwanted and case.offload == "filter" and baseline.role.endswith("control"):
+            yield "Unwanted traffic", ratio
 
 
 def _main_metrics(bench: Bench) -> Iterator[tuple[list[Load], str, str]]:

@@ -1,12 +1,12 @@
 """Puts the headline ratios into sentences, for the summary."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
 from subduct_spark.model.metrics import METRICS
-from subduct_spark.model.results import Load, Ratio
+from subduct_spark.model.results import Bench, Load, Ratio
 from subduct_spark.report.notes import routed_in_kernel
 from subduct_spark.transforms.estimates import MAX_LOSS
 
@@ -22,6 +22,7 @@ _QUESTIONS = {
     "Kernel against sleeping userspace": ("offload", "sleeping control", _MEDIAN),
     "Kernel against busy-polling userspace": ("offload", "busy-polling control", _MEDIAN),
     "Kernel against sleeping userspace, flat out": ("offload", "sleeping control", _RATE),
+    "Kernel against an AF_XDP relay": ("offload", "bypass relay", _MEDIAN),
     "Userspace against a bare relay": ("sleeping control", "relay", _MEDIAN),
     "Subduct's TCP against nats-server": ("tcp", "nats-server", _MEDIAN),
     "Subduct's TCP against nats-server, flat out": ("tcp", "nats-server", _RATE),
@@ -35,6 +36,12 @@ def findings(loads: list[Load]) -> list[Finding]:
         if ratios := [(load, ratio) for load in loads if (ratio := best_ratio(load, *question))]:
             found.append(Finding(topic, "".join(_clauses(ratios)) + "."))
     return found
+
+
+def with_link(found: Iterable[Finding], bench: Bench) -> list[Finding]:
+    """A finding gets quoted alone, so each names its link."""
+    link = titles.link_name(bench.loads)
+    return [Finding(topic, f"{text} Link: {link}." if link else text) for topic, text in found]
 
 
 def best_ratio(load: Load, role: str, baseline_role: str, metric: str) -> Ratio | None:
@@ -57,7 +64,7 @@ def best_ratio(load: Load, role: str, baseline_role: str, metric: str) -> Ratio 
     # Nor do those with TLS, permissions or a cluster compete with those without.
     candidates = [r for r in candidates if not cases[r.case_id].features] or candidates
     candidates = [r for r in candidates if cases[r.case_id].is_default] or candidates
-    sign = 1 if metric.endswith(("_ns", "_bytes")) else -1
+    sign = 1 if "_ns" in metric or metric.endswith("_bytes") else -1
     return min(
         candidates,
         key=lambda r: (r.lossy, sign * (r.value or 0), sign * (r.baseline_value or 0), r.case_id),

@@ -9,6 +9,7 @@ from subduct_spark.report.tables import Row, Table
 _REFERENCES = {
     ("relay", "datagram"): "A bare UDP relay with no subjects, as a yardstick",
     ("relay", "tcp"): "A bare TCP relay with no routing, as the limit",
+    ("af-xdp-relay", "datagram"): "A bare AF_XDP relay, as the kernel-bypass yardstick",
     ("none", "tcp"): "No broker: the clients joined by TCP, as the floor",
     ("none", "memory"): "No broker and no socket: the generator's own floor",
 }
@@ -20,6 +21,7 @@ _NAMES = {
     "zeromq": "ZeroMQ",
     "nsq": "NSQ",
     "kafka": "Kafka",
+    "zenoh": "Zenoh",
 }
 _BROKERLESS = ("zeromq", "nng")
 _TRANSPORTS = {"tcp": "TCP", "datagram": "datagrams"}
@@ -66,4 +68,5 @@ def _broker_description(case: Case) -> str:
         return "Subduct's core, with no sockets"
     if case.transport == "datagram":
         return f"Subduct, {transport}, {_MODES.get(case.offload or '', f'offload {case.offload}')}"
-    return f"Subduct, {transport}"
+    idle = case.offload not in (None, "off")
+    return f"Subduct, {transport}" + (f", beside idle {case.offload} programs" if idle else "")

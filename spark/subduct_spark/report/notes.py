@@ -173,6 +173,13 @@ def unequal_conditions(loads: list[Load]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def untimed(loads: list[Load]) -> list[str]:
+    cases = (case for x in loads if x.separate_hosts and x.kind != "flat_out" for case in x.cases)
+    if any(case.received and case.p50_ns is None and case.found_per_s is None for case in cases):
+        return ["Between separate hosts that share no clock, latency is not measured."]
+    return []
+
+
 def _variants(cases: Iterable[Case]) -> str:
     return fmt.printable(fmt.series(dict.fromkeys(case.variant for case in cases)))
 

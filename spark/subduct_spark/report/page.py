@@ -13,7 +13,7 @@ from subduct_spark import plots
 from subduct_spark.model import titles
 from subduct_spark.model.formatting import printable
 from subduct_spark.model.results import Results
-from subduct_spark.report import notes, published, tables
+from subduct_spark.report import details, links, notes, published, tables
 from subduct_spark.report.comparisons import ablation, changes, crossovers, peers
 from subduct_spark.report.conclusions import conclusions
 from subduct_spark.report.key import key_table
@@ -49,7 +49,10 @@ def render_page(results: Results) -> Page:
         lstrip_blocks=True,
     )
     # The templates call these modules and functions by their own names.
-    modules = (ablation, changes, crossovers, notes, peers, plots, published, tables, titles)
+    modules = (
+        *(ablation, changes, crossovers, details, links, notes),
+        *(peers, plots, published, tables, titles),
+    )
     templates.globals |= {module.__name__.rpartition(".")[2]: module for module in modules}
     functions = (conclusions, images_of, key_table, summarise)
     templates.globals |= {function.__name__: function for function in functions}

@@ -1,16 +1,18 @@
 """Compares this bench's results for other brokers with those that others have published."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
 from subduct_spark.model.results import Bench, Case, Load
 from subduct_spark.report.findings import best_ratio
+from subduct_spark.report.links import link_caveats
 from subduct_spark.report.tables import NO_COLOUR, Row, Table, case_row
 
 CAVEAT = (
-    "The machines differ, and so do the years, versions, clients and networks. Compare the order "
+    "The machines differ, and so do the years, versions, clients and links. Compare the order "
     "of magnitude, and the order of the brokers; never divide one column by another."
 )
 _OTHER_LOAD = "† Not the published load, but the nearest that this bench has."
@@ -117,7 +119,11 @@ _SOURCES = [
 def published_tables(bench: Bench) -> list[Table]:
     """A table for each source that has a figure for a broker and a kind of load of this bench."""
     tables = [_table(source, bench) for source in _SOURCES] + [_bpf_broker(bench)]
-    return [table for table in tables if table.rows]
+    return [
+        replace(table, title=titles.with_link(table.title, bench.loads))
+        for table in tables
+        if table.rows
+    ]
 
 
 def _table(source: _Source, bench: Bench) -> Table:
@@ -132,7 +138,8 @@ def _rows(result: _Result, loads: list[Load], source: _Source) -> Iterator[Row]:
     def mismatches(load: Load) -> int:
         here = {name: getattr(load, name) for name in result.settings}
         here["publishers"] = load.publishers or 1
-        return sum(here[name] != value for name, value in result.settings.items())
+        composed = sum(getattr(load, name) is not None for name in titles.TRAFFIC_KEYS)
+        return composed + sum(here[name] != value for name, value in result.settings.items())
 
     having = [load for load in loads if any(case.broker == result.broker for case in load.cases)]
     load = min(having, key=mismatches, default=None)
@@ -151,11 +158,14 @@ def _rows(result: _Result, loads: list[Load], source: _Source) -> Iterator[Row]:
 
 def _bpf_broker(bench: Bench) -> Table:
     rows = []
-    for metric, what, figure, power in (
-        ("p50_ns", "latency, times lower", "2x to 10x", -1),
-        ("deliveries_per_s", "throughput, times higher", "up to 3x", 1),
+    # Dropping unwanted messages is another gain than the one that was published.
+    loads = [load for load in bench.loads if not load.unwanted]
+    for metric, control, what, figure, power in (
+        ("p50_ns", "sleeping", "latency, times lower", "2x to 10x", -1),
+        ("p50_ns", "busy-polling", "the same, against busy-polling", fmt.ABSENT, -1),
+        ("deliveries_per_s", "sleeping", "throughput, times higher", "up to 3x", 1),
     ):
-        best = [best_ratio(load, "offload", "sleeping control", metric) for load in bench.loads]
+        best = [best_ratio(load, "offload", f"{control} control", metric) for load in loads]
         if gains := [ratio.ratio**power for ratio in best if ratio and ratio.ratio]:
             shown = sum(ratio.verdict == "better" for ratio in best if ratio)
             cells = [what, figure, fmt.ratio_range(gains), f"{shown} of {len(gains)}"]
@@ -165,4 +175,4 @@ def _bpf_broker(bench: Bench) -> Table:
         "Ours are of the median, for the fastest kernel mode against sleeping userspace"
     )
     headings = ["figure", "published", "here", "loads that\nshow a gain"]
-    return Table("BPF-Broker (eBPF '25)", conditions, headings, rows)
+    return Table("BPF-Broker (eBPF '25)", conditions, headings, rows, notes=link_caveats(bench))

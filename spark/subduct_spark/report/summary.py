@@ -6,7 +6,7 @@ variant, with the more numerous of the two as the rows.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from subduct_spark.model import formatting as fmt
@@ -17,7 +17,8 @@ from subduct_spark.model.results import Bench, Case, Load
 from subduct_spark.report import notes, tables
 from subduct_spark.report.comparisons.ablation import ablation_notes, ablation_summary
 from subduct_spark.report.comparisons.peers import peer_summary
-from subduct_spark.report.findings import Finding, findings
+from subduct_spark.report.findings import Finding, findings, with_link
+from subduct_spark.report.links import link_caveats
 from subduct_spark.report.tables import TERMINAL_WIDTH, Row, Table, case_row
 from subduct_spark.transforms.estimates import MAX_LOSS
 
@@ -52,6 +53,18 @@ class Summary:
 
 def summarise(bench: Bench) -> Summary:
     """Summarises the datagram variants if the bench has any, and otherwise the speed over TCP."""
+    summary = _summarise(bench)
+    link = titles.link_name(bench.loads)
+    named = [replace(table, subtitle=table.subtitle or f"Link: {link}") for table in summary.tables]
+    return replace(
+        summary,
+        tables=named if link else summary.tables,
+        notes=summary.notes + link_caveats(bench),
+        findings=with_link(summary.findings, bench),
+    )
+
+
+def _summarise(bench: Bench) -> Summary:
     parts = peer_summary(bench.loads) + ablation_summary(bench.loads)
     datagrams = any(case.transport == "datagram" for load in bench.loads for case in load.cases)
     if datagrams or not parts:
@@ -105,6 +118,7 @@ def _summarise_main_workloads(bench: Bench) -> Summary:
     A kind that has further loads gets pivot tables of them all.
     """
     timed = _main_workload(bench, "fixed_rate") or _main_workload(bench, "round_trip")
+    timed = timed or _main_workload(bench, "replay")
     flat_out = _main_workload(bench, "flat_out")
     shown = timed or flat_out or _main_workload(bench, "time_to_kernel")
     found = findings(timed + flat_out)
@@ -119,6 +133,7 @@ def _summarise_main_workloads(bench: Bench) -> Summary:
         footnotes.append(notes.PUBLISH_ONLY)
     footnotes += notes.fallback_notes(timed + flat_out + pivoted)
     footnotes += notes.mixed_clients(shown) + notes.unequal_windows(shown)
+    footnotes += notes.untimed(shown + pivoted)
     footnotes += notes.missing_ratios(bench.loads) + _excluded_run_notes(bench)
     if found and flat_out and timed:
         workload = titles.load_title(flat_out[0], "fanout")

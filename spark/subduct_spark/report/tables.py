@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
-from subduct_spark.model.metrics import MAIN_METRICS, METRICS
+from subduct_spark.model.metrics import COST_METRICS, FLOW_METRICS, MAIN_METRICS, METRICS
 from subduct_spark.model.modes import mode_style
 from subduct_spark.model.results import Bench, Case, Load, Ratio
 from subduct_spark.report import notes
@@ -77,7 +77,6 @@ _SENDER_AND_RECEIVER: Columns = {
     "receiver\nper second": lambda case: fmt.scaled(case.receiver_per_s),
 }
 _RATE: Columns = {"deliveries\nper second": lambda case: fmt.scaled(case.deliveries_per_s)}
-_ROUND_TRIPS: Columns = {"round trips\nper second": _RATE["deliveries\nper second"]}
 _COST: Columns = {
     "per CPU-\nsecond": lambda case: fmt.scaled(case.deliveries_per_cpu_s),
     "with\nwaiting": lambda case: fmt.scaled(case.deliveries_per_cpu_s_with_waiting),
@@ -93,6 +92,7 @@ _PROBING: Columns = {
     "probes\nfor each": lambda case: fmt.number(case.probes_per_subscription),
 }
 _CHURN: Columns = {"changes\nper second": lambda case: fmt.number(case.changes_per_s)}
+_OFFERED: Columns = {"offered\nper second": lambda case: fmt.scaled(case.sent_per_s)}
 _MEMORY: Columns = {
     "added\nMB": lambda case: fmt.megabytes(case.memory_added_bytes),
     "in all\nMB": lambda case: fmt.megabytes(case.memory_total_bytes),
@@ -103,7 +103,8 @@ _MEMORY: Columns = {
 _WORKERS: Columns = {"workers": lambda case: fmt.count(case.workers)}
 _HEADLINES = {
     "fixed_rate": _PERCENTILES | _RATE | _ROUTING,
-    "round_trip": _PERCENTILES | _ROUND_TRIPS | _ROUTING,
+    "replay": _PERCENTILES | _RATE | _ROUTING,
+    "round_trip": _PERCENTILES | _RATE | _ROUTING,
     "search": _FOUND_RATE | _KERNEL_SHARE,
     "flat_out": _RATE | _COST | _ROUTING,
     "time_to_kernel": _PERCENTILES | _PROBING,
@@ -114,6 +115,7 @@ _HEADLINES = {
 _BRIEF_PERCENTILES: Columns = {"p50 µs": _PERCENTILES["p50\nµs"], "p99 µs": _PERCENTILES["p99\nµs"]}
 SUMMARY_COLUMNS: dict[str, Columns] = {
     "fixed_rate": _BRIEF_PERCENTILES | _PER_SYSCALL,
+    "replay": _BRIEF_PERCENTILES | _PER_SYSCALL,
     "round_trip": _BRIEF_PERCENTILES | _PER_SYSCALL,
     "flat_out": {"deliveries/s": _RATE["deliveries\nper second"]} | _PER_SYSCALL,
     "time_to_kernel": _BRIEF_PERCENTILES,
@@ -157,6 +159,9 @@ def _cost_columns(load: Load) -> Columns:
 
 def _headline_columns(load: Load) -> Columns:
     columns = _kind_columns(load) | (_CHURN if load.change_rate else {})
+    columns |= _OFFERED if load.unwanted and load.kind != "search" else {}
+    if load.answered:
+        columns = {name.replace("deliveries", "round trips"): c for name, c in columns.items()}
     if all(case.transport != "datagram" for case in load.cases):
         columns.pop("kernel\nshare", None)
     if not load.fanout:
@@ -203,7 +208,7 @@ def case_row(case: Case, *cells: str) -> Row:
     return Row(mode_style(case).colour, list(cells))
 
 
-def _case_table(title: str, subtitle: str, load: Load, columns: Columns) -> Table:
+def case_table(title: str, subtitle: str, load: Load, columns: Columns) -> Table:
     """A row for each case of the load, without the columns that would be empty."""
     names = titles.case_names(load)
     rows = [
@@ -224,14 +229,25 @@ def split_columns(widths: Mapping[_Column, int], room: int) -> list[list[_Column
 
 
 def headline_table(load: Load) -> Table:
-    subtitle = _SUBTITLES.get(load.kind, "") + _repeats(load)
-    table = _case_table(titles.load_title(load), subtitle, load, _headline_columns(load))
-    return replace(table, notes=notes.unequal_windows([load]) + notes.unequal_conditions([load]))
+    timed = "round_trip" if load.answered and load.kind != "flat_out" else load.kind
+    subtitle = titles.with_link(_SUBTITLES.get(timed, "") + _repeats(load), [load])
+    table = case_table(titles.load_title(load), subtitle, load, _headline_columns(load))
+    found = notes.unequal_windows([load]) + notes.unequal_conditions([load])
+    return replace(table, notes=found + notes.untimed([load]))
 
 
 def ratio_tables(load: Load) -> list[Table]:
     """One for each metric in which the load has ratios. The ablation has tables of its own."""
-    ratios = [ratio for ratio in load.ratios if not load.case(ratio.baseline_case_id).is_default]
+    ratios = [
+        ratio
+        for ratio in load.ratios
+        if not load.case(ratio.baseline_case_id).is_default
+        or ratio.metric in COST_METRICS | FLOW_METRICS
+    ]
+    return tables_of_ratios(load, ratios)
+
+
+def tables_of_ratios(load: Load, ratios: list[Ratio]) -> list[Table]:
     used = {ratio.metric for ratio in ratios}
     return [_ratio_table(load, ratios, metric) for metric in METRICS if metric in used]
 
@@ -254,7 +270,7 @@ def _ratio_table(load: Load, ratios: list[Ratio], metric: str) -> Table:
             names[ratio.case_id],
             names[ratio.baseline_case_id],
             f"{formatter(ratio.value)} / {formatter(ratio.baseline_value)}",
-            fmt.multiple(ratio),
+            fmt.multiple(ratio) + ("*" if metric in FLOW_METRICS and ratio.generator_bound else ""),
             fmt.interval(ratio, "none"),
         )
         for ratio in sorted(ratios, key=lambda r: (order[r.baseline_case_id], order[r.case_id]))
@@ -276,20 +292,21 @@ def _repeats(load: Load) -> str:
 def cost_tables(load: Load) -> list[Table]:
     """One table, or none if no broker's costs were recorded."""
     subtitle = (
+        "The broker's CPU time is its process's, without the kernel's receive work and BPF. "
         "Unless flat out, the machine's CPU time is mostly the generator's spinning. "
         "Memory is the mean at a run's end"
     )
-    table = _case_table("The broker's costs", subtitle, load, _cost_columns(load))
+    table = case_table("The broker's costs", subtitle, load, _cost_columns(load))
     return [table] if len(table.headings) > 1 else []
 
 
 def count_table(load: Load) -> Table:
-    return _case_table("Counts", "Summed over repeats", load, _COUNTS)
+    return case_table("Counts", "Summed over repeats", load, _COUNTS)
 
 
 def breakdown_table(load: Load) -> Table:
     """Syscalls and fallbacks by name. In the table of counts, their text would have no room."""
-    table = _case_table("What each broker did", "Summed over repeats", load, _BREAKDOWN)
+    table = case_table("What each broker did", "Summed over repeats", load, _BREAKDOWN)
     return replace(table, text_columns=len(table.headings))
 
 

@@ -15,7 +15,9 @@ from subduct_spark.report.comparisons import changes
 from subduct_spark.report.comparisons.ablation import ablation_notes, ablation_tables
 from subduct_spark.report.comparisons.crossovers import crossover_findings
 from subduct_spark.report.comparisons.peers import peer_tables
-from subduct_spark.report.findings import Finding
+from subduct_spark.report.conclusions import detail_findings, targeted_ratios
+from subduct_spark.report.details import detail_tables
+from subduct_spark.report.findings import Finding, with_link
 from subduct_spark.report.key import key_table
 from subduct_spark.report.notes import footnotes
 from subduct_spark.report.summary import summarise
@@ -46,8 +48,11 @@ def _print_bench(console: Console, bench: Bench) -> None:
         _print_table(console, tables.headline_table(load))
         for table in (*peer_tables(load), *ablation_tables(load), *tables.baseline_tables(load)):
             _print_table(console, table, title_style="italic")
+        targeted = tables.tables_of_ratios(load, [ratio for _, ratio in targeted_ratios(load)])
+        for table in (*detail_tables(load), *targeted):
+            _print_table(console, table, title_style="italic")
     _print_paragraphs(console, footnotes(bench, of_ratios=False) + ablation_notes(bench.loads))
-    _print_findings(console, crossover_findings(bench))
+    _print_findings(console, with_link(crossover_findings(bench), bench))
     bound = [titles.run_name(run, bench) for run in bench.bound_runs]
     failed = [titles.failure_line(run, bench) for run in bench.failures]
     for heading, lines in (
@@ -66,6 +71,7 @@ def _print_summary(console: Console, bench: Bench) -> None:
     for table in (key_table(bench), *summary.tables):
         _print_table(console, table)
     _print_paragraphs(console, summary.notes)
+    _print_findings(console, detail_findings(bench))
     _print_findings(console, summary.findings)
 
 

@@ -12,6 +12,7 @@ MARKER = json.dumps({"format": FORMAT, "version": VERSION})
 # Each kind of run, with the columns that it must have measured.
 KINDS = {
     "fixed_rate": ("sent", "received", "lost"),
+    "replay": ("sent", "received", "lost"),
     "round_trip": ("sent", "received", "lost"),
     "closed_loop": ("sent", "received", "lost"),
     "search": ("sent", "received", "lost", "found_rate"),
@@ -21,6 +22,8 @@ KINDS = {
     "core_only": ("sent", "received"),
     "imported": ("received",),
 }
+# The values of `flow`, each with the workload key that asks for it.
+FLOWS = {"bystander": "bystander_rate", "connect": "connect_rate"}
 
 TABLES: dict[str, dict[str, str]] = {
     "runs": {
@@ -206,6 +209,23 @@ class Workload:
     packet_loss: float | None = None
     max_latency_ns: int | None = None
     percentile: float | None = None
+    arrivals: str | None = None
+    burst: int | None = None
+    popularity: str | None = None
+    skew: float | None = None
+    prefixes: int | None = None
+    interest: str | None = None
+    unwanted: float | None = None
+    payload_mix: str | None = None
+    header_bytes: int | None = None
+    replies: str | None = None
+    mesh: int | None = None
+    separate_hosts: bool | None = None
+    bystander_rate: int | None = None
+    connect_rate: int | None = None
+    connect_burst: int | None = None
+    trace: str | None = None
+    speed: float | None = None
 
 
 def check_marker(content: bytes, path: str) -> None:

@@ -15,14 +15,17 @@ from pyspark.sql import functions as f
 
 from subduct_spark.errors import AnalysisError
 from subduct_spark.runtime.filesystem import HadoopPath
-from subduct_spark.store.schema import KINDS, KNOWN_ENTRIES, TABLES, check_marker
+from subduct_spark.store.schema import FLOWS, KINDS, KNOWN_ENTRIES, TABLES, check_marker
 
 # A sum skips nulls, so a null in one of these columns would silently distort a result.
 _REQUIRED = ("run_id", "bench_id", "started_at_ms", "workload", "variant", "repeat", "status")
 _REQUIRED_IF_OK = ("broker", "transport", "busy_poll", "kind", "batch", "fanout", "duration_ns")
-# A step of a search that was aborted has no value for these.
-_NULL_IF_ABORTED = ("latency_ns", "lost")
-_TIMED_KINDS = ("fixed_rate", "round_trip", "closed_loop", "search", "time_to_kernel", "imported")
+# A step of a search that was aborted has no figures, and a flow that sent nothing has no lag.
+_NULLABLE = {"steps": ("latency_ns", "lost"), "flows": ("lag_p99_ns",)}
+_TIMED_KINDS = (
+    *("fixed_rate", "replay", "round_trip", "closed_loop"),
+    *("search", "time_to_kernel", "imported"),
+)
 _MAX_LISTED_FILES = 3
 
 _CREATE_HINT = "make a store with `subduct bench PLAN --out DIR` or `make demo`"
@@ -121,6 +124,7 @@ class Validation(NamedTuple):
 def run_stats(runs: DataFrame) -> DataFrame:
     """Each run's required columns, and a digest of its whole row. `runs` has the column `file`."""
     required = {*_REQUIRED, *_REQUIRED_IF_OK, "payload_bytes", "syscalls"}.union(*KINDS.values())
+    required |= {"separate_hosts", *FLOWS.values()}
     digest = f.sha2(f.to_json(f.struct(*TABLES["runs"])), 256)
     return runs.select("file", *required, digest.alias("digest"))
 
@@ -134,6 +138,7 @@ def row_stats(rows: DataFrame) -> DataFrame:
     return rows.groupBy("file", "run_id").agg(
         f.expr("count(*) AS rows"),
         f.expr("sum(count) AS total"),
+        f.expr("sum(received) AS total_received"),
         f.expr("least(min(count), min(value_ns)) AS lowest"),
         f.expr(f"bit_xor(xxhash64({', '.join(columns)})) AS digest"),
         *(f.expr(f"count({name}) AS {name}") for name in columns),
@@ -186,8 +191,9 @@ def _check_run(part: RunPart) -> None:
 def _check_rows(part: RunPart) -> None:
     if part.stats.run_id is None:
         raise _missing_value(part, "run_id")
+    unchecked = ("run_id", *_NULLABLE.get(part.table, ()))
     for column in TABLES[part.table]:
-        if column not in ("run_id", *_NULL_IF_ABORTED) and part.stats[column] < part.stats.rows:
+        if column not in unchecked and part.stats[column] < part.stats.rows:
             raise _missing_value(part, column)
     if "value_ns" in TABLES[part.table] and part.stats.lowest < 0:
         raise AnalysisError(f"{part.path} has a negative latency or count; {REPLACE_HINT}")
@@ -211,8 +217,12 @@ def _check_identical(first: RunPart, *duplicates: RunPart) -> None:
 
 def _check_complete(store: StoreListing, part: RunPart, parts: _Parts) -> None:
     run = part.stats
+    flows = parts.get(("flows", run.run_id))
     has_rows = {
-        "latency": run.kind in _TIMED_KINDS and run.received,
+        # Hosts that share no clock cannot time a message from one to the other.
+        "latency": run.kind in _TIMED_KINDS and run.received and not run.separate_hosts,
+        "flows": run.received and any(run[key] for key in FLOWS.values()),
+        "flow_latency": flows and flows.stats.total_received and not run.separate_hosts,
         "corrected": run.kind == "closed_loop" and run.received,
         "syscalls": run.syscalls,
     }

@@ -6,6 +6,7 @@ Start with `runs`, which defines loads and cases. `subduct_spark.pipeline` calls
 from subduct_spark.transforms.changes import changes, latest, pair_up
 from subduct_spark.transforms.crossovers import crossovers
 from subduct_spark.transforms.estimates import estimates
+from subduct_spark.transforms.flows import program_times, separate_figures
 from subduct_spark.transforms.latency import (
     both_histograms,
     case_percentiles,
@@ -46,8 +47,10 @@ __all__ = [
     "merge_histograms",
     "pair_up",
     "percentiles",
+    "program_times",
     "ratios",
     "run_figures",
+    "separate_figures",
     "set_apart_runs",
     "summary",
     "syscalls_by_name",

@@ -6,23 +6,28 @@ from pyspark.sql import functions as f
 from subduct_spark.transforms.estimates import CONFIDENCE, interval_inputs, with_interval
 from subduct_spark.transforms.runs import WORKLOAD
 
-_VARIANT = ["workload_id", "variant"]
+_VARIANT = ["workload_id", "variant", "link_setup"]
 _JOIN_KEY = [*_VARIANT, "setup_id", "metric"]
 _ORIGIN = ("bench_id", "machine", "topology", "code")
+_ON_ANY_LINK = "OVER (PARTITION BY workload_id, variant, setup_id, metric)"
 
 
 def latest(estimates: DataFrame, labelled: DataFrame) -> DataFrame:
-    """Each variant's estimates under each load, from the newest bench that tried it.
+    """Each variant's estimates for each load and link, from the newest bench that tried it.
 
     Where every run of it failed there, it has one row, with no `metric`.
     """
+    # An imported run has no link, and a null would never match a join.
+    link = {"link_setup": f.expr("coalesce(link_setup, 'unknown')")}
+    code = {"code": f.expr("nullif(concat_ws(', ', code, 'own BPF ' || own_bpf_hash), '')")}
     newest = (
         labelled.where("status != 'skipped'")
+        .withColumns(link)
         .groupBy(*_VARIANT)
         .agg(f.expr("max(struct(started_at_ms, bench_id)).bench_id AS bench_id"))
     )
     # A faster broker can spin through more syscalls, so fewer messages for each is no regression.
-    compared = estimates.where("metric != 'messages_per_syscall'")
+    compared = estimates.where("metric != 'messages_per_syscall'").withColumns(link | code)
     return newest.join(compared, [*_VARIANT, "bench_id"], "left")
 
 
@@ -32,9 +37,17 @@ def pair_up(new: DataFrame, old: DataFrame, across_machines: bool = False) -> Da
     a = new.where("metric IS NOT NULL").alias("a")
     b = old.where("metric IS NOT NULL").join(failed, _VARIANT, "left").alias("b")
     same_machine = "a.machine <=> b.machine AND a.topology <=> b.topology"
+    # A side that lacks this link names another on which it has the figure, if there is one.
+    new_link, old_link = (
+        f"if({side}.case_id IS NOT NULL, link_setup, "
+        f"min(if({side}.case_id IS NULL, NULL, link_setup)) {_ON_ANY_LINK})"
+        for side in "ab"
+    )
     verdict = f"""CASE
+        WHEN a.case_id IS NULL AND b.failed THEN 'now fails'
+        WHEN {new_link} != {old_link} THEN 'unlike links'
         WHEN b.case_id IS NULL THEN 'only in new'
-        WHEN a.case_id IS NULL THEN if(b.failed, 'now fails', 'only in old')
+        WHEN a.case_id IS NULL THEN 'only in old'
         WHEN NOT ({across_machines} OR {same_machine}) THEN 'unlike machines'
         WHEN b.value > 0 AND a.value = 0 AND NOT a.lower_is_better THEN 'worse'
         WHEN a.log_mean IS NULL OR b.log_mean IS NULL THEN 'no interval'
@@ -48,6 +61,7 @@ def pair_up(new: DataFrame, old: DataFrame, across_machines: bool = False) -> Da
             *("variant", "metric", "a.lower_is_better", "a.value", "b.value AS old_value"),
             *(f"a.{name}" for name in _ORIGIN),
             *(f"b.{name} AS old_{name}" for name in _ORIGIN),
+            *(f"{new_link} AS link", f"{old_link} AS old_link"),
             "coalesce(a.generator_bound OR b.generator_bound, false) AS generator_bound",
             f"{verdict} AS verdict",
             *interval_inputs("a", "b"),

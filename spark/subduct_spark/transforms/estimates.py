@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 from scipy.special import stdtrit
 
+from subduct_spark.store.schema import FLOWS
 from subduct_spark.transforms.runs import CASE
 
 MAX_LOSS = 0.01
@@ -19,18 +20,25 @@ _MIN_VARIANCE = 0.001**2 / 12
 _T_TABLE_STEPS = 120
 
 
+_OPEN_LOOP = "kind IN ('fixed_rate', 'replay', 'round_trip', 'time_to_kernel', 'imported')"
+_CLOSED_LOOP = "kind = 'closed_loop'"
+# Between hosts that share no clock, nothing is timed.
+_TIMED = f"{_OPEN_LOOP} AND (separate_hosts IS NULL OR p50_ns IS NOT NULL)"
+
+
 class _Metric(NamedTuple):
     applies: str
     """The SQL condition for the cases that have this metric."""
     lower_is_better: bool
     few_samples: str = "false"
+    generator_bound: str = "generator_bound_runs > 0"
+    # A lost message has no latency, which flatters the median. Throughput accounts for loss.
+    loss: str = f"if({_OPEN_LOOP} OR {_CLOSED_LOOP}, loss, 0)"
 
 
-_OPEN_LOOP = "kind IN ('fixed_rate', 'round_trip', 'time_to_kernel', 'imported')"
-_CLOSED_LOOP = "kind = 'closed_loop'"
 _METRICS = {
-    "p50_ns": _Metric(_OPEN_LOOP, True, "p50_few_samples"),
-    "p99_ns": _Metric(_OPEN_LOOP, True, "p99_few_samples"),
+    "p50_ns": _Metric(_TIMED, True, "p50_few_samples"),
+    "p99_ns": _Metric(_TIMED, True, "p99_few_samples"),
     "corrected_p50_ns": _Metric(_CLOSED_LOOP, True, "p50_few_samples"),
     "corrected_p99_ns": _Metric(_CLOSED_LOOP, True, "p99_few_samples"),
     "deliveries_per_s": _Metric("kind IN ('flat_out', 'core_only')", False),
@@ -39,6 +47,23 @@ _METRICS = {
     "messages_per_syscall": _Metric("messages_per_syscall IS NOT NULL AND kind != 'search'", False),
     "memory_added_bytes": _Metric("kind = 'memory'", True),
     "delivered_share": _Metric("delivered_share IS NOT NULL", False),
+    "broker_host_cpu_ns_per_delivery": _Metric(
+        f"{_OPEN_LOOP} AND broker_host_cpu_ns_per_delivery IS NOT NULL", True
+    ),
+    # The repeats of a search, and its variants, end at different rates.
+    **{
+        name: _Metric(f"{name} IS NOT NULL AND kind != 'search'", True, "false", "false")
+        for name in ("bpf_ns_per_run", "bpf_ns_per_delivery")
+    },
+    **{
+        f"{flow}_{percentile}_ns": _Metric(
+            f"{flow}_{percentile}_ns IS NOT NULL AND kind != 'search'",
+            True,
+            *(f"{flow}_{percentile}_few_samples", f"{flow}_generator_bound", f"{flow}_loss"),
+        )
+        for flow in FLOWS
+        for percentile in ("p50", "p99")
+    },
 }
 
 
@@ -47,12 +72,14 @@ def estimates(cases: DataFrame, run_figures: DataFrame) -> DataFrame:
 
     `least` and `most` are the extremes among the repeats. `log_mean` and `log_variance` are of the
     repeats' logarithms, and are null unless there are two repeats or more, all above zero.
+    The metrics of `separate_figures` are included if the frames have their columns.
     """
-    figures = ", ".join(f"'{name}', double({name})" for name in _METRICS)
+    metrics = {name: metric for name, metric in _METRICS.items() if name in run_figures.columns}
+    figures = ", ".join(f"'{name}', double({name})" for name in metrics)
     known = "count(ln(figure)) = count(*) AND count(*) > 1"
     noise = (
         run_figures.where("set_apart IS NULL")
-        .selectExpr("case_id", f"stack({len(_METRICS)}, {figures}) AS (metric, figure)")
+        .selectExpr("case_id", f"stack({len(metrics)}, {figures}) AS (metric, figure)")
         .groupBy("case_id", "metric")
         .agg(
             f.expr("min(figure) AS least"),
@@ -63,15 +90,14 @@ def estimates(cases: DataFrame, run_figures: DataFrame) -> DataFrame:
     )
     rows = ", ".join(
         f"'{name}', double({name}), {metric.applies}, {metric.lower_is_better}, "
-        f"coalesce({metric.few_samples}, false)"
-        for name, metric in _METRICS.items()
+        f"coalesce({metric.few_samples}, false), coalesce({metric.generator_bound}, false), "
+        f"coalesce({metric.loss}, 0) > {MAX_LOSS}"
+        for name, metric in metrics.items()
     )
+    columns = "metric, value, applies, lower_is_better, few_samples, generator_bound, lossy"
     pooled = cases.selectExpr(
-        *(*CASE, "topology", "is_default", "runs"),
-        "generator_bound_runs > 0 AS generator_bound",
-        # A lost message has no latency, which flatters the median. Throughput accounts for loss.
-        f"({_OPEN_LOOP} OR {_CLOSED_LOOP}) AND coalesce(loss, 0) > {MAX_LOSS} AS lossy",
-        f"stack({len(_METRICS)}, {rows}) AS (metric, value, applies, lower_is_better, few_samples)",
+        *(*CASE, "topology", "link_setup", "own_bpf_hash", "is_default", "runs"),
+        f"stack({len(metrics)}, {rows}) AS ({columns})",
     )
     return pooled.where("applies").drop("applies").join(f.broadcast(noise), ["case_id", "metric"])
 

@@ -3,8 +3,9 @@
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 
+from subduct_spark.store.schema import FLOWS
 from subduct_spark.transforms.estimates import CONFIDENCE, interval_inputs, with_interval
-from subduct_spark.transforms.runs import LOAD
+from subduct_spark.transforms.runs import LOAD, SETUP
 
 # Each pair is the role of a case, and the role of its baseline.
 LIKE_WITH_LIKE = (
@@ -16,7 +17,8 @@ LIKE_WITH_LIKE = (
 _NATS_SERVER = ("tcp", "nats-server")
 _ABLATION = (("tcp", "tcp"), ("core", "core"))
 _TCP_PAIRS = (_NATS_SERVER, ("tcp", "peer"), ("tcp", "tcp relay"), *_ABLATION)
-_LATENCY_PAIRS = (*LIKE_WITH_LIKE, *_TCP_PAIRS)
+_BYPASS = (("offload", "bypass relay"), ("sleeping control", "bypass relay"))
+_LATENCY_PAIRS = (*LIKE_WITH_LIKE, *_BYPASS, *_TCP_PAIRS)
 _RATE_PAIRS = (*_LATENCY_PAIRS, ("offload", "nats-server"))
 _PAIRS = {
     "p50_ns": _LATENCY_PAIRS,
@@ -28,6 +30,8 @@ _PAIRS = {
     "deliveries_per_cpu_s": (("offload", "sleeping control"), ("sleeping control", "relay")),
     "messages_per_syscall": (_NATS_SERVER,),
     "memory_added_bytes": (_NATS_SERVER, *_ABLATION),
+    "broker_host_cpu_ns_per_delivery": _LATENCY_PAIRS,
+    **{f"{flow}_{p}_ns": _LATENCY_PAIRS for flow in FLOWS for p in ("p50", "p99")},
 }
 # Subduct's baseline is its default variant, and that of nats-server or the TCP relay is its best
 # variant. In every other role, each variant is a baseline.
@@ -54,10 +58,19 @@ _BY_ROLE = f"""
 # Datagrams have no default variant. A feature's cost is measured against the same mode without it.
 _SAME_WITHOUT_FEATURES = f"""
     a.transport = 'datagram' AND a.role = b.role AND a.metric != 'messages_per_syscall'
-    AND (a.offload, a.io, a.busy_poll, a.tuning, a.workers, a.pinned)
-        <=> (b.offload, b.io, b.busy_poll, b.tuning, b.workers, b.pinned)
+    AND (a.offload, a.io, a.busy_poll, a.tuning, a.workers, a.pinned, a.bpf, a.switch_to)
+        <=> (b.offload, b.io, b.busy_poll, b.tuning, b.workers, b.pinned, b.bpf, b.switch_to)
     AND NOT (b.tls OR b.permissions OR b.nodes > 1) AND NOT {_SAME_FEATURES}
 """
+# Each pair of variants that differ only in their BPF source, or only in their executable, is
+# compared once. One that names none is the baseline.
+_SAME_BUT_CODE = " OR ".join(
+    " AND ".join(
+        [f"a.{code} > coalesce(b.{code}, '')", "a.metric != 'messages_per_syscall'"]
+        + [f"a.{name} <=> b.{name}" for name in SETUP if name not in ("variant", code)]
+    )
+    for code in ("bpf", "executable")
+)
 _CAVEATS = ("generator_bound", "few_samples", "lossy")
 # A slow generator can only make a side look worse, and loss can only make its latency look better.
 _VERDICT = """CASE
@@ -82,14 +95,14 @@ def ratios(
             "chosen": f.col("variant").eqNullSafe(f.lit(baseline)),
         }
     )
-    usual = (
-        f"coalesce(a.kind != 'time_to_kernel' AND ({_BY_ROLE} OR {_SAME_WITHOUT_FEATURES}), false)"
-    )
+    by_settings = f"a.kind != 'time_to_kernel' AND ({_BY_ROLE} OR {_SAME_WITHOUT_FEATURES})"
+    usual = f"coalesce({by_settings} OR {_SAME_BUT_CODE}, false)"
     pairs = (
         sides.alias("a")
         .join(f.broadcast(sides.alias("b")), f.expr(_COMPARABLE))
         .selectExpr(
-            *(f"a.{name}" for name in ("load_id", *LOAD, "batch", "case_id", "setup_id")),
+            *(f"a.{name}" for name in ("load_id", *LOAD, "batch", "link_setup")),
+            *("a.case_id", "a.setup_id"),
             *("a.variant", "a.role", "b.variant AS baseline", "b.role AS baseline_role"),
             *("b.case_id AS baseline_case_id", "b.setup_id AS baseline_setup_id"),
             *(f"{usual} AS usual", "b.chosen"),

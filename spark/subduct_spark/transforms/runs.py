@@ -17,6 +17,7 @@ LOAD = ("bench_id", *WORKLOAD)
 SETUP = (
     *("variant", "broker", "transport", "offload", "io", "busy_poll", "batch", "tuning"),
     *("workers", "pinned", "client", "by_url", "tls", "permissions", "nodes"),
+    *("bpf", "executable", "switch_to"),
 )
 CASE = ("case_id", "load_id", "workload_id", "setup_id", *LOAD, *SETUP, "role", "machine", "code")
 # These columns tell a reader which case a row belongs to.
@@ -24,7 +25,26 @@ LABELS = ("case_id", "bench_id", "workload", "variant", "payload_bytes", "rate",
 
 _DEFAULTS = {"client": "'compiled'", "tls": "false", "permissions": "false", "nodes": "1L"}
 # A null `pinned` means that the bench started no broker, unless the file predates `client`.
-_BY_URL = "client IS NOT NULL AND pinned IS NULL AND broker NOT IN ('none', 'zeromq', 'nng')"
+_NOT_STARTED = "client IS NOT NULL AND pinned IS NULL"
+_BY_URL = f"""
+    {_NOT_STARTED} AND broker NOT IN ('none', 'zeromq', 'nng')
+    AND NOT environment['topology'] <=> 'loopback'
+"""
+# Only a bench on real machines describes its client hosts.
+_LINK = """coalesce(link, CASE
+    WHEN kind = 'imported' THEN NULL
+    WHEN environment['client_host_1'] IS NOT NULL THEN 'network'
+    ELSE 'veth'
+END)"""
+_DEFAULT_XDP = "CASE WHEN link = 'network' THEN 'auto' WHEN link IS NOT NULL THEN 'generic' END"
+_PLANNED_LINK = f"link || coalesce(', ' || nullif(xdp, {_DEFAULT_XDP}) || ' XDP', '')"
+_AWAKE = "if(keep_awake, ', CPUs kept awake', '')"
+# What a run's messages crossed, in words. Runs that differ in it are never compared across benches.
+_LINK_SETUP = f"""CASE
+    WHEN kind = 'core_only' THEN 'none'
+    WHEN link != 'network' AND {_NOT_STARTED} THEN 'outside the testbed'
+    ELSE {_PLANNED_LINK}
+END || {_AWAKE}"""
 _MACHINE = """nullif(concat_ws(', ',
     environment['cpu'], environment['cpus'] || ' CPUs', 'Linux ' || environment['kernel'],
     array_sort(transform(
@@ -32,12 +52,15 @@ _MACHINE = """nullif(concat_ws(', ',
         each -> 'clients on ' || each.value
     ))
 ), '')"""
-# A run against a server given by URL has no BPF hash, so it takes that of its build's other runs.
-_CODE = """nullif(concat_ws(', ',
+# A run against a server given by URL has no BPF hash, and one with `bpf` has its own source's.
+# Both take the hash of their build's other runs.
+_BUILT_IN_BPF = "if(bpf IS NULL, environment['bpf_hash'], NULL)"
+OWN_BPF = "if(bpf IS NULL, NULL, environment['bpf_hash'])"
+_CODE = f"""nullif(concat_ws(', ',
     'commit ' || environment['commit'],
     'BPF ' || coalesce(
-        environment['bpf_hash'],
-        max(environment['bpf_hash']) OVER (PARTITION BY bench_id, environment['build_hash'])
+        {_BUILT_IN_BPF},
+        max({_BUILT_IN_BPF}) OVER (PARTITION BY bench_id, environment['build_hash'])
     ),
     'build ' || environment['build_hash']
 ), '')"""
@@ -47,8 +70,10 @@ _ROLE = """CASE
     WHEN broker = 'nats-server' THEN 'nats-server'
     WHEN broker = 'relay' AND NOT busy_poll THEN if(transport = 'tcp', 'tcp relay', 'relay')
     WHEN broker = 'relay' THEN 'other'
+    WHEN broker = 'af-xdp-relay' THEN 'bypass relay'
     WHEN broker = 'none' THEN 'floor'
     WHEN broker != 'subduct' THEN 'peer'
+    WHEN switch_to IS NOT NULL THEN 'switch'
     WHEN transport = 'tcp' THEN 'tcp'
     WHEN transport = 'none' THEN 'core'
     WHEN transport != 'datagram' OR offload IS NULL THEN 'other'
@@ -69,7 +94,7 @@ END"""
 def label_runs(runs: DataFrame) -> DataFrame:
     """Every run, with its ids, `role`, `machine`, `code`, and why it is `set_apart` if it is.
 
-    A bench whose runs name several machines, or differing code, becomes a bench for each.
+    A bench whose runs name several machines or links, or differing code, becomes a bench for each.
     `workload_id` and `setup_id` are the same in any bench, and `load_id` and `case_id` are not.
     """
     bench_id = " || ".join(
@@ -77,10 +102,15 @@ def label_runs(runs: DataFrame) -> DataFrame:
             "bench_id",
             _if_it_varies("' on ' || coalesce(machine, 'an unknown machine')"),
             _if_it_varies("' with ' || coalesce(code, 'unknown code')"),
+            _if_it_varies(f"' over ' || {_PLANNED_LINK} || {_AWAKE}"),
+            _if_it_varies(f"' with own BPF ' || {OWN_BPF}", among="bench_id, code, bpf"),
         )
     )
     for columns in (
+        {"link": _LINK, "separate_hosts": "nullif(separate_hosts, false)"},
         {"by_url": _BY_URL, "machine": _MACHINE, "code": _CODE, "role": _ROLE}
+        | {"link_setup": _LINK_SETUP, "xdp": f"coalesce(xdp, {_DEFAULT_XDP})"}
+        | {"keep_awake": "coalesce(keep_awake, false)"}
         | {name: f"coalesce({name}, {value})" for name, value in _DEFAULTS.items()},
         {"bench_id": bench_id, "workload_id": digest(*WORKLOAD), "setup_id": digest(*SETUP)},
         {
@@ -93,13 +123,13 @@ def label_runs(runs: DataFrame) -> DataFrame:
     return runs
 
 
-def _if_it_varies(text: str) -> str:
+def _if_it_varies(text: str, among: str = "bench_id") -> str:
     """SQL that gives `text` if that differs among a bench's successful runs, and else ''."""
     lowest, highest = (
-        f"{extreme}(if(status = 'ok', {text}, NULL)) OVER (PARTITION BY bench_id)"
+        f"{extreme}(if(status = 'ok', {text}, NULL)) OVER (PARTITION BY {among})"
         for extreme in ("min", "max")
     )
-    return f"if({lowest} != {highest}, {text}, '')"
+    return f"if({lowest} != {highest}, coalesce({text}, ''), '')"
 
 
 def measured_runs(labelled: DataFrame) -> DataFrame:
@@ -120,6 +150,7 @@ def benches(labelled: DataFrame) -> DataFrame:
         f.min("started_at_ms").alias("started_at_ms"),
         f.min("machine").alias("machine"),
         f.expr("coalesce(min(if(status = 'ok', code, NULL)), min(code)) AS code"),
+        *(f.min(name).alias(name) for name in ("link", "xdp", "keep_awake")),
         f.min("plan_name").alias("plan_name"),
         f.min("plan_text").alias("plan_text"),
         f.count("*").alias("runs"),

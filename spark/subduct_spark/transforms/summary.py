@@ -4,7 +4,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as f
 
 from subduct_spark.transforms.latency import percentiles
-from subduct_spark.transforms.runs import CASE, LABELS
+from subduct_spark.transforms.runs import CASE, LABELS, OWN_BPF
 
 NOTABLE_STEAL_SHARE = 0.05
 
@@ -15,9 +15,11 @@ _WORK_NS = "if(machine_cpu_ns > generator_idle_ns, machine_cpu_ns - generator_id
 # With no subscriber, the broker's work is the messages that it took in.
 _RECEIVED_OR_SENT = "if(fanout = 0, sent, received)"
 # A round trip crosses the broker twice, and `received` counts only the replies.
-_DELIVERED = "if(kind = 'round_trip', 2 * received, received)"
-_DELIVERED_OR_SENT = f"if(fanout = 0, sent, {_DELIVERED})"
-_MESSAGES_IN = "if(kind = 'round_trip', sent + received, sent)"
+_ANSWERED = "kind = 'round_trip' OR replies = 'answered'"
+_DELIVERED = f"if({_ANSWERED}, 2 * received, received)"
+DELIVERED_OR_SENT = f"if(fanout = 0, sent, {_DELIVERED})"
+_MESSAGES_IN = f"if({_ANSWERED}, sent + received, sent)"
+_EXPECTED = "(sent - coalesce(unwanted_sent, 0)) * fanout"
 _UNWINDOWED = "startswith(environment['window'], 'none')"
 _FALLBACK_PREFIX = "kernel.fallbacks."
 _LOOKUPS = "l1_hits + l2_hits + trie_walks"
@@ -33,13 +35,16 @@ _PER_RUN = {
     "deliveries_per_s": (f"{_RECEIVED_OR_SENT} * 1e9", "duration_ns"),
     "deliveries_per_cpu_s": (f"{_RECEIVED_OR_SENT} * 1e9", _WORK_NS),
     "found_per_s": ("found_rate", "1"),
-    "messages_per_syscall": (_DELIVERED_OR_SENT, "syscalls"),
+    "messages_per_syscall": (DELIVERED_OR_SENT, "syscalls"),
     "memory_added_bytes": ("memory_held_bytes - memory_before_bytes", "1"),
-    "delivered_share": ("sent * fanout - lost", "sent * fanout"),
+    "delivered_share": (f"{_EXPECTED} - lost", _EXPECTED),
+    "broker_host_cpu_ns_per_delivery": ("broker_host_cpu_ns", DELIVERED_OR_SENT),
 }
 _POOLED = {
     "runs": "count(*)",
     "topology": "max(environment['topology'])",
+    **{name: f"max({name})" for name in ("link", "xdp", "keep_awake", "link_setup")},
+    "own_bpf_hash": f"max({OWN_BPF})",
     "broker_version": "max(environment['broker_version'])",
     "client_library": "max(environment['client'])",
     "unwindowed": f"count_if({_UNWINDOWED}) > 0",
@@ -49,9 +54,17 @@ _POOLED = {
     "stolen_runs": f"count_if(steal_ns > {NOTABLE_STEAL_SHARE} * duration_ns)",
     **{name: _ratio_of_sums(*parts) for name, parts in _PER_RUN.items()},
     "machine_cpu_ns_per_delivery": _ratio_of_sums(
-        "machine_cpu_ns - coalesce(generator_idle_ns, 0)", _DELIVERED_OR_SENT
+        "machine_cpu_ns - coalesce(generator_idle_ns, 0)", DELIVERED_OR_SENT
     ),
-    "broker_cpu_ns_per_delivery": _ratio_of_sums("broker_cpu_ns", _DELIVERED_OR_SENT),
+    "broker_cpu_ns_per_delivery": _ratio_of_sums("broker_cpu_ns", DELIVERED_OR_SENT),
+    "sent_per_s": _ratio_of_sums("sent * 1e9", "duration_ns"),
+    "broker_cpu_ns_per_sent": _ratio_of_sums("broker_cpu_ns", "sent"),
+    "broker_host_cpu_ns_per_sent": _ratio_of_sums("broker_host_cpu_ns", "sent"),
+    "mean_switch_ns": "avg(switch_ended_ns - switch_began_ns)",
+    "max_switch_ns": "max(switch_ended_ns - switch_began_ns)",
+    "switch_first_second": "min(switch_began_ns) DIV 1000000000",
+    "switch_last_second": "max(switch_ended_ns) DIV 1000000000",
+    "whole_seconds": "min(duration_ns) DIV 1000000000",
     "deliveries_per_cpu_s_with_waiting": _ratio_of_sums(
         f"{_RECEIVED_OR_SENT} * 1e9", f"{_WORK_NS} + generator_idle_ns"
     ),
@@ -63,7 +76,7 @@ _POOLED = {
     ),
     "min_found_per_s": "double(min(found_rate))",
     "max_found_per_s": "double(max(found_rate))",
-    "switches_per_delivery": _ratio_of_sums("context_switches", _DELIVERED_OR_SENT),
+    "switches_per_delivery": _ratio_of_sums("context_switches", DELIVERED_OR_SENT),
     "mean_broker_memory_bytes": "avg(broker_memory_bytes)",
     "changes_per_s": "try_divide(sum(changes) * 1e9, sum(duration_ns))",
     "probes_per_subscription": "try_divide(sum(probes), sum(sent))",
@@ -81,17 +94,19 @@ _POOLED = {
     "kernel_share": (
         f"try_divide(sum(kernel_deliveries), greatest(sum({_DELIVERED}), sum(kernel_deliveries)))"
     ),
-    "loss": "try_divide(sum(lost), sum(sent * fanout))",
+    "loss": f"try_divide(sum(lost), sum({_EXPECTED}))",
 }
 # These mean nothing for a run that counts subscriptions.
 _DELIVERY_METRICS = (
     *("deliveries_per_s", "messages_per_syscall", "messages_in_per_syscall", "messages_per_read"),
     *("messages_per_write", "kernel_share", "loss", "delivered_share", "switches_per_delivery"),
     *("machine_cpu_ns_per_delivery", "broker_cpu_ns_per_delivery"),
+    "broker_host_cpu_ns_per_delivery",
 )
 _UNTUNED = """(
     coalesce(tuning, '') = '' AND coalesce(workers, 1) = 1 AND NOT busy_poll
     AND coalesce(pinned, true) AND NOT by_url AND NOT tls AND NOT permissions AND nodes = 1
+    AND bpf IS NULL AND executable IS NULL
 )"""
 # epoll is the default only where io_uring is not to be had, and so where no variant used it.
 _IS_DEFAULT = f"""

@@ -29,6 +29,10 @@ def test_marker_is_the_documented_one():
 @pytest.mark.parametrize("key", [field.name for field in fields(Workload) if field.name != "kind"])
 def test_each_workload_key_is_a_column_and_tells_two_loads_apart_by_name(key):
     plain = Workload("w", "fixed_rate", 256, 3000, 1, 0)
-    values = ("a", "b") if TABLES["runs"][key] == "string" else (2, 3)
+    values = {"string": ("a", "b"), "boolean": (None, True)}.get(TABLES["runs"][key], (2, 3))
     loads = [replace(plain, **{key: value}) for value in values]
     assert len({titles.load_name(load, loads) for load in loads}) == 2
+
+
+def test_every_documented_table_is_known():
+    assert set(re.findall(r"^## (\w+)$", DOCUMENT, re.MULTILINE)) == set(TABLES)

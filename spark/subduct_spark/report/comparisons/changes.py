@@ -15,7 +15,7 @@ _UNCOMPARED = {
     "only in new": "Not compared, as the old store lacks them or has them with other settings",
     "only in old": "Not compared, as the new store lacks them or has them with other settings",
 }
-_ONE_SIDED = ("only in new", "only in old", "now fails")
+_ONE_SIDED = ("only in new", "only in old", "now fails", "unlike links")
 
 
 def title(comparison: Comparison) -> str:
@@ -60,8 +60,21 @@ def notes(comparison: Comparison) -> list[str]:
         if (names := _names(comparison.having(verdict), comparison))
     ]
     paired = [change for change in comparison.changes if change.verdict not in _ONE_SIDED]
-    origins = dict.fromkeys([*_code_notes(paired), *_machine_notes(paired)])
+    origins = dict.fromkeys(
+        [*_link_notes(comparison), *_code_notes(paired), *_machine_notes(paired)]
+    )
     return [*found, *origins, *_cautions(comparison)]
+
+
+def _link_notes(comparison: Comparison) -> Iterator[str]:
+    for change in comparison.changes:
+        if change.verdict == "unlike links":
+            yield fmt.printable(
+                f"Not compared, as the links differ (new on {change.link}; old on "
+                f"{change.old_link}). Give both plans the same link, xdp and keep_awake."
+            )
+        elif change.tested and change.link != "unknown":
+            yield fmt.printable(f"Compared on the link: {change.link}.")
 
 
 def _code_notes(changes: list[Change]) -> Iterator[str]:
@@ -111,4 +124,6 @@ def _names(changes: list[Change], comparison: Comparison) -> list[str]:
 def _name(change: Change, comparison: Comparison) -> str:
     load = titles.load_name(change.settings, [each.settings for each in comparison.changes])
     batch = f", batch {change.batch}" if change.batch > 1 else ""
-    return f"{load}, {fmt.printable(change.variant)}{batch}"
+    links = {each.link for each in comparison.changes if each.tested}
+    link = f", link {change.link or change.old_link}" if len(links) > 1 else ""
+    return f"{load}, {fmt.printable(change.variant + batch + link)}"

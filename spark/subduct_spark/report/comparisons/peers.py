@@ -11,7 +11,8 @@ from subduct_spark.report.tables import Table, case_row
 
 _NATS, _RELAY = "nats-server", "tcp relay"
 _PER_SYSCALL = "messages_per_syscall"
-_SUMMARY_KINDS = ("flat_out", "fixed_rate", "round_trip", "closed_loop", "search", "memory")
+_TIMED_KINDS = ("fixed_rate", "replay", "round_trip", "closed_loop")
+_SUMMARY_KINDS = ("flat_out", *_TIMED_KINDS, "search", "memory")
 
 
 def peer_tables(load: Load) -> list[Table]:
@@ -105,7 +106,7 @@ def _baseline_name(load: Load, ratio: Ratio) -> str:
 def _represents_subduct(case: Case, load: Load) -> bool:
     """The default; one given by URL; one that only adds features or, for latency, busy-polls."""
     busy_polling = case.role == "tcp" and titles.non_default_settings(case) == ["busy-polling"]
-    timed = load.kind in ("fixed_rate", "round_trip", "closed_loop")
+    timed = load.kind in _TIMED_KINDS
     featured = bool(case.features) and titles.non_default_settings(case) == case.features
     listed = case.role == "tcp" and (case.by_url or featured)
     return case.is_default or listed or (busy_polling and timed)

@@ -1,0 +1,27 @@
+"""Says what each link is, and so what a figure that was measured on it holds for."""
+
+from subduct_spark.model.results import Bench
+
+_CAVEATS = {
+    "nic": "The link nic is a veth on which each host receives on its own CPU, as behind a NIC's "
+    "interrupt. So the XDP and TC programs run on the broker's CPU, which has to be woken. There "
+    "is no wire, driver or DMA, and the broker shares the machine with its clients.",
+    "veth": "The link veth is the same-host case that containers have, and a best case for "
+    "offload. The XDP and TC programs run inside the publisher's system call, so no CPU is woken, "
+    "their time is billed to the publisher, and they slow it when it sends flat out. A veth is "
+    "not a NIC, and these figures do not predict a real network.",
+    "network": "The link network joins real machines. Its figures include their NICs, drivers and "
+    "switches, and hold for that hardware.",
+}
+
+
+def link_caveats(*benches: Bench) -> list[str]:
+    """One for each link that these benches were measured on."""
+    used = {
+        case.link_setup.partition(",")[0]
+        for bench in benches
+        for load in bench.loads
+        for case in load.cases
+        if case.link_setup
+    }
+    return [caveat for link, caveat in _CAVEATS.items() if link in used]
