@@ -1,11 +1,11 @@
 from pathlib import Path
 
 from subduct_kernel.layout import Capacity, Fallback, c_macros
-from subduct_kernel.loader.programs import read_source
+from subduct_kernel.loader.source import Source
 
 
 def test_the_c_source_takes_the_shared_constants_from_python():
-    source, macros = read_source("subduct.c"), c_macros(Capacity())
+    source, macros = Source.shipped().text(), c_macros(Capacity())
     assert [name for name in macros if name not in source or f"#define {name} " in source] == []
     in_c = list(enumerate(["FALLBACK_NONE", *macros["FALLBACK_REASONS"].split(",")]))
     assert in_c[1:] == [(why.value, f"FALLBACK_{why.name}") for why in Fallback]

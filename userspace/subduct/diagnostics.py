@@ -80,7 +80,7 @@ def offload(interfaces: Sequence[str]) -> Iterator[Finding]:
 def _programs() -> Iterator[Finding]:
     try:
         programs = Programs(0, new_secret(), Capacity(entries=1, receivers=1))
-        _ = programs.xdp, programs.native_xdp, programs.tc, programs.stub
+        programs.load_all()
         yield Finding("programs", "ok", "they compile, and pass the verifier")
         tcx = has_tcx(programs)
         yield Finding("TC hook", "ok", "TCX" if tcx else "clsact, since TCX needs Linux 6.6")

@@ -5,7 +5,7 @@ import pwd
 
 
 class SubductError(Exception):
-    """A failure whose one-line message names the cause and, where there is one, the cure."""
+    """A failure whose first line names the cause and, where there is one, the cure."""
 
 
 def user_name(uid: int) -> str:

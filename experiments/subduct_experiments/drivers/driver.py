@@ -59,6 +59,11 @@ class Driver(abc.ABC):
         """Returns the server's or the library's version. Raises Missing if it is not installed."""
 
     @classmethod
+    def server_version(cls, variant: Variant) -> str:
+        """A driver overrides this if a variant can choose among several servers."""
+        return cls.version()
+
+    @classmethod
     def transport(cls, address: Address, run: Run) -> Transport:
         """A driver with several transports overrides this, and sets no ``transport_class``."""
         return cls.transport_class(address, run)

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from subduct import __version__
 from subduct.control import Control
+from subduct.errors import SubductError
 from subduct_experiments.drivers.nats_server import NatsServerDriver
 from subduct_experiments.errors import RunError
 from subduct_experiments.meters.costs import BrokerState
@@ -25,7 +27,7 @@ def _flattened(counters: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, 
 
 
 class SubductDriver(NatsServerDriver):
-    _was_loaded = False
+    _was_loaded = _sends_frames = False
 
     @classmethod
     def version(cls) -> str:
@@ -33,13 +35,18 @@ class SubductDriver(NatsServerDriver):
 
     def command(self) -> list[str]:
         variant, location = self.variant, self.location
+        if variant.bpf_source:  # A copy serves on any host, and is exactly what was hashed.
+            variant.bpf_source.write(self._bpf_folder)
         on = ",".join(name for name, state in variant.flipped.items() if state)
         off = ",".join(name for name, state in variant.flipped.items() if not state)
         return [
             *(*module_command("subduct"), "serve", *self._shared_flags()),
             *("--io", variant.io, "--workers", str(variant.workers)),
-            *("--control", str(location.folder / "control")),
+            *("--control", str(self.control_path)),
+            *(["--bpf-source", str(self._bpf_folder)] if variant.bpf_source else []),
             *(["--iface", location.interface, "--xdp", location.xdp] if location.interface else []),
+            # Beside TLS they are off by default, and the programs load only if they are offered.
+            *(["--datagrams"] if variant.tls else []),
             *(["--busy-poll"] if variant.busy_poll else []),
             *(["--with", on] if on else []),
             *(["--without", off] if off else []),
@@ -54,7 +61,10 @@ class SubductDriver(NatsServerDriver):
         for name, on in run.variant.tuning.switches.items():
             if status["tuning"][name] != on:
                 raise RunError(f"the broker has {name} {'off' if on else 'on'}, against the plan")
-        self._switch(run.variant.offload or "off")
+        if run.variant.switch_to:  # Its programs are loaded now, and not in mid-run.
+            self.set_offload(run.variant.switch_to)
+        self.set_offload(run.variant.offload or "off")
+        self._sends_frames = run.variant.transport == "datagram"
         is_paced = run.workload.kind in ("fixed_rate", "round_trip", "closed_loop")
         # Freeing the last run's memory would count as this run's work.
         if self._was_loaded and is_paced:
@@ -65,7 +75,8 @@ class SubductDriver(NatsServerDriver):
         status = self._wait_for(
             lambda status: status["settled"], timeout_s, "the kernel's table was not written"
         )
-        if status["mode"] != "off" and (entries := status["table"]["entries"]) < subjects:
+        needs_entries = status["mode"] != "off" and self._sends_frames
+        if needs_entries and (entries := status["table"]["entries"]) < subjects:
             raise RunError(f"the kernel's table has {entries:,} entries for {subjects:,} subjects")
 
     def state(self) -> BrokerState:
@@ -79,16 +90,31 @@ class SubductDriver(NatsServerDriver):
         return BrokerState(status["io"], counters, details)
 
     @property
-    def _control(self) -> Control:
-        return Control(self.location.folder / "control")
+    def control_path(self) -> Path:
+        return self.location.folder / "control"
 
-    def _switch(self, mode: str) -> None:
-        # An idle XDP program would still cost each packet something, and so spoil the control.
-        status = self._control.set_offload(mode, detach=True)
+    def set_offload(self, mode: str) -> None:
+        try:
+            # An idle XDP program would still cost each packet something, and so spoil the control.
+            status = self._control.set_offload(mode, detach=True)
+        except SubductError as error:
+            if source := self.variant.bpf_source:
+                raise RunError(
+                    str(error).replace(str(self._bpf_folder), str(source.folder))
+                ) from None
+            raise
         if status["mode"] != mode:
             raise RunError(f"asked for offload {mode}, but the broker is in {status['mode']}")
         if mode == "off" and any(each["xdp"] or each["tc"] for each in status["interfaces"]):
             raise RunError("offload is off, but a BPF program is still attached")
+
+    @property
+    def _control(self) -> Control:
+        return Control(self.control_path)
+
+    @property
+    def _bpf_folder(self) -> Path:
+        return self.location.folder / "bpf"
 
     def _wait_for(
         self, condition: Callable[[dict[str, Any]], bool], timeout_s: float, problem: str

@@ -1,19 +1,25 @@
 """The broker's side of a run."""
 
 import contextlib
+import dataclasses
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from subduct_experiments.drivers import load_driver
 from subduct_experiments.drivers.driver import Driver, ServerLocation
+from subduct_experiments.drivers.subduct import SubductDriver
+from subduct_experiments.errors import RunError
+from subduct_experiments.hosts.switch import TimedSwitch
 from subduct_experiments.meters.costs import BrokerState, Costs, Meters
+from subduct_experiments.meters.programs import ProgramStatistics
 from subduct_experiments.meters.syscalls import SyscallCounter
 from subduct_experiments.plan.hosts import Machine
 from subduct_experiments.plan.runs import Run
 from subduct_experiments.plan.variant import Variant
 from subduct_experiments.system.process import BrokerProcess
+from subduct_experiments.system.spinner import Spinner
 
 
 class Node(NamedTuple):
@@ -27,18 +33,39 @@ class Server:
     With no nodes, it stands for a broker that is given by URL, or for no broker.
     """
 
-    def __init__(self, nodes: Sequence[Node] = (), syscalls: SyscallCounter | None = None) -> None:
-        self.nodes, self._syscalls = nodes, syscalls
+    def __init__(
+        self,
+        nodes: Sequence[Node] = (),
+        syscalls: SyscallCounter | None = None,
+        cpus: Sequence[int] = (),
+        spinners: Mapping[int, Spinner] | None = None,
+    ) -> None:
+        self.nodes, self._syscalls, self._cpus = nodes, syscalls, cpus
+        self._spinners = spinners or {}
+        self._switch: TimedSwitch | None = None
+        self._statistics: ProgramStatistics | None = None
+
+    def resume(self) -> None:
+        """Waits until the broker runs, after its start or after ``suspend``."""
+        for node in self.nodes:
+            node.process.thaw()
+        for driver, process in self.nodes:
+            process.wait_until_ready(driver.ready_message, driver.start_timeout_s)
 
     def prepare(self, run: Run) -> None:
         """Gets the broker ready for the run's first connection."""
         if self._syscalls:
             self._syscalls.watch(*(node.process.pid for node in self.nodes))
+            pids = {cpu: spinner.pid for cpu, spinner in self._spinners.items()}
+            self._syscalls.cpu_clocks.watch(dict.fromkeys(self._cpus, 0) | pids)
         for node in self.nodes:
-            node.process.thaw()
-        for driver, process in self.nodes:
-            process.wait_until_ready(driver.ready_message, driver.start_timeout_s)
-            driver.prepare(run)
+            node.driver.prepare(run)
+        if mode := run.variant.switch_to:
+            at_ns = run.variant.switch_time_ns(run.workload.duration_ns)
+            self._switch = TimedSwitch(self._subduct.control_path, mode, at_ns, self._cpus)
+            self._switch.wait_until_ready()
+        for spinner in self._spinners.values():
+            spinner.thaw()
 
     def settle(self, subjects: int, timeout_s: float) -> None:
         """Waits until the broker has put its subscriptions, to that many subjects, in force."""
@@ -50,23 +77,60 @@ class Server:
         self._meters = Meters(processes, self._syscalls, self._states)
 
     def read_meters(self) -> None:
+        """The first reading marks the start of the run, from which a switch of mode is timed."""
         self._meters.read()
+        if self._switch:
+            self._switch.start()
 
     def costs(self) -> Costs:
-        return self._meters.costs()
+        if not self._switch:
+            return self._meters.costs()
+        began_ns, ended_ns = self._switch.times()
+        costs = self._meters.costs()
+        return dataclasses.replace(costs, switch_began_ns=began_ns, switch_ended_ns=ended_ns)
+
+    def set_offload(self, mode: str) -> None:
+        self._subduct.set_offload(mode)
+
+    def start_program_statistics(self) -> None:
+        self._statistics = ProgramStatistics(self.nodes[0].process.pid)
+
+    def program_statistics(self) -> list[tuple[str, int, int]]:
+        """Returns the name, run count and run time of each BPF program that has run."""
+        assert self._statistics
+        return list(self._statistics.read())
 
     def suspend(self) -> None:
         """Stops the broker's processes until its next run."""
+        if not all(spinner.is_running for spinner in self._spinners.values()):
+            raise RunError("the process that kept the broker's CPU awake has died")
+        self.end_run()
         for node in self.nodes:
             node.process.wait_until_idle()
             node.process.check_alive()
         for node in self.nodes:
             node.process.freeze()
 
+    def end_run(self) -> None:
+        """Stops all that served only the run."""
+        for each in self._switch, self._statistics:
+            if each:
+                each.close()
+        self._switch = self._statistics = None
+        for spinner in self._spinners.values():
+            spinner.freeze()
+
     def check_alive(self) -> None:
         """After a run has failed, raises RunError if the broker's death was the cause."""
         for node in self.nodes:
             node.process.check_alive(suspected=True)
+
+    @property
+    def _subduct(self) -> SubductDriver:
+        """Only a single node of Subduct can have offload."""
+        ((driver, _),) = self.nodes
+        assert isinstance(driver, SubductDriver)
+        return driver
 
     def _states(self) -> list[BrokerState]:
         return [node.driver.state() for node in self.nodes]
@@ -82,10 +146,17 @@ def started_server(
 ) -> Iterator[Server]:
     """Runs a process for each of the broker's nodes, in the caller's namespace."""
     with contextlib.ExitStack() as stack:
-        nodes = []
+
+        def new_folder() -> Path:
+            return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="", dir=temp_root)))
+
+        nodes, spinners = [], {}
+        for cpu in cpus if machine.keep_awake else ():
+            spinners[cpu] = stack.enter_context(contextlib.closing(Spinner(cpu, new_folder())))
+            spinners[cpu].wait_until_spinning()
+            spinners[cpu].freeze()
         for node in range(variant.nodes):
-            temporary = tempfile.TemporaryDirectory(prefix="", dir=temp_root)
-            folder, port = Path(stack.enter_context(temporary)), machine.port + node
+            folder, port = new_folder(), machine.port + node
             location = ServerLocation(
                 machine.address, port, machine.interface, folder, node, machine.xdp
             )
@@ -93,4 +164,6 @@ def started_server(
             process = BrokerProcess(driver.command(), cpus, folder, driver.environment())
             stack.callback(process.close)
             nodes.append(Node(driver, process))
-        yield Server(nodes, syscalls)
+        server = Server(nodes, syscalls, cpus, spinners)
+        stack.callback(server.end_run)
+        yield server

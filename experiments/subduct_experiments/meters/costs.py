@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from subduct_experiments.meters.cpus import CpuWork
 from subduct_experiments.meters.syscalls import SyscallCounter
 from subduct_experiments.system.process import BrokerProcess
 
@@ -34,9 +35,11 @@ class CpuTimes:
         idle, iowait, _, _, steal = (int(field) * tick_ns for field in lines[0].split()[4:9])
         return cls(cpus * now_ns - idle - iowait, steal)
 
-    def since(self, before: "CpuTimes") -> "CpuTimes":
+    def since(self, before: "CpuTimes", spin_ns: int = 0) -> "CpuTimes":
+        """``spin_ns`` is the time in which CPUs were only kept awake, which stands for idleness."""
         # Idle time comes in steps, which can outweigh a very short run.
-        return CpuTimes(max(0, self.busy_ns - before.busy_ns), self.steal_ns - before.steal_ns)
+        busy_ns = max(0, self.busy_ns - before.busy_ns - spin_ns)
+        return CpuTimes(busy_ns, self.steal_ns - before.steal_ns)
 
 
 @dataclass(frozen=True)
@@ -59,18 +62,25 @@ class Costs:
     counters: dict[str, int] = field(default_factory=dict)
     """How much each of the broker's own counters rose."""
     details: dict[str, str] = field(default_factory=dict)
+    broker_host_cpu_ns: int | None = None
+    """The busy time of the broker's CPUs, whoever's the work was."""
+    switch_began_ns: int | None = None
+    switch_ended_ns: int | None = None
+    programs: list[tuple[str, int, int, int, int]] = field(default_factory=list)
+    """The rows of the store's table of that name."""
 
 
 class Reading(NamedTuple):
     syscalls: bytes
     broker_cpu_ns: int
+    broker_host: CpuWork
     machine: CpuTimes
 
 
 class Meters:
     """Meters the machine and a broker's processes, one for each node, whose figures are summed.
 
-    ``syscalls`` must be watching the processes. Without it, only the machine is metered.
+    ``syscalls`` must be watching them and their CPUs. Without it, only the machine is metered.
     """
 
     def __init__(
@@ -89,15 +99,18 @@ class Meters:
     def read(self) -> None:
         syscalls = self._syscalls.read() if self._syscalls else b""
         cpu_ns = sum(process.cpu_ns() for process in self._processes)
-        self._readings.append(Reading(syscalls, cpu_ns, CpuTimes.read()))
+        host = self._syscalls.cpu_clocks.read() if self._syscalls else CpuWork(0, 0)
+        self._readings.append(Reading(syscalls, cpu_ns, host, CpuTimes.read()))
 
     def costs(self) -> Costs:
         """Returns the costs between the first reading and the latest."""
         before, after, states = self._readings[0], self._readings[-1], self._query()
         if not self._syscalls:
             return Costs(after.machine.since(before.machine))
+        spin_ns = after.broker_host.spin_ns - before.broker_host.spin_ns
         return Costs(
-            machine=after.machine.since(before.machine),
+            machine=after.machine.since(before.machine, spin_ns),
+            broker_host_cpu_ns=after.broker_host.busy_ns - before.broker_host.busy_ns,
             syscalls=self._syscalls.between(before.syscalls, after.syscalls),
             context_switches=self._syscalls.switches_between(before.syscalls, after.syscalls),
             broker_cpu_ns=after.broker_cpu_ns - before.broker_cpu_ns,

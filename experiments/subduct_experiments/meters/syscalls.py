@@ -8,6 +8,7 @@ import sysconfig
 from pathlib import Path
 
 from subduct.errors import SubductError
+from subduct_experiments.meters import cpus
 from subduct_kernel.errors import KernelError
 from subduct_kernel.loader.toolchain import compile_program
 
@@ -44,6 +45,7 @@ RAW_TRACEPOINT_PROBE(sys_enter)
 /* The current task is still the one that leaves the CPU. */
 RAW_TRACEPOINT_PROBE(sched_switch)
 {
+    charge_leaving_task();
     return count(1);
 }
 """
@@ -58,19 +60,24 @@ def _names() -> dict[int, str]:
 
 
 class SyscallCounter:
-    """The counts are mapped into this process, so a reading is one copy and disturbs nobody."""
+    """The counts are mapped into this process, so a reading is one copy and disturbs nobody.
+
+    It also holds the CPUs' clocks, which are compiled with it and share its probe of task switches.
+    """
 
     def __init__(self) -> None:
         pidns = Path("/proc/self/ns/pid").stat()
         flags = [
             f"-DSLOTS={SLOTS}",
+            f"-DMAX_CPUS={cpus.MAX_CPUS}",
             f"-DPIDNS_DEV={os.major(pidns.st_dev) << 20 | os.minor(pidns.st_dev)}ULL",
             f"-DPIDNS_INODE={pidns.st_ino}ULL",
         ]
         try:
-            self._program = compile_program(PROGRAM, flags)
+            self._program = compile_program(cpus.PROGRAM + PROGRAM, flags)
         except KernelError as error:
             raise SubductError(error) from None
+        self.cpu_clocks = cpus.CpuClocks(self._program)
         self._names = _names()
         self._cells = mmap.mmap(self._program[b"cells"].map_fd, 8 * (2 + SLOTS))
 
@@ -94,4 +101,5 @@ class SyscallCounter:
 
     def close(self) -> None:
         self._cells.close()
+        self.cpu_clocks.close()
         self._program.cleanup()

@@ -4,7 +4,7 @@ from subduct import frame
 from subduct_experiments.plan.brokers import BROKERS
 from subduct_experiments.plan.hosts import Hosts
 from subduct_experiments.plan.table import Table
-from subduct_experiments.plan.variant import Variant
+from subduct_experiments.plan.variant import Variant, offload_conflict
 from subduct_experiments.plan.workload import SHAPES, UNLIMITED, Workload
 
 FORWARDING_MODES = ("xdp", "tc", "full")
@@ -83,6 +83,8 @@ def _conflict_with_hosts(workload: Workload, variant: Variant, hosts: Hosts) -> 
 
 def _conflict(workload: Workload, variant: Variant) -> str | None:
     """Returns why the variant cannot run the workload, or None if it can."""
+    if reason := offload_conflict(variant, workload.kind, workload.duration_ns, workload.messages):
+        return reason
     if workload.shape and variant.offload not in FORWARDING_MODES:
         return f"never forwards in the kernel (offload {', '.join(FORWARDING_MODES)})"
     if workload.kind == "core_only" and (reason := _conflict_with_core(variant)):

@@ -2,21 +2,37 @@
 
 import dataclasses
 import os
+import re
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from subduct.core.tuning import SWITCHES, Tuning
 from subduct.errors import SubductError
+from subduct.trusted_paths import trusted
 from subduct_experiments.plan.brokers import BROKERS
 from subduct_experiments.plan.table import Table
+from subduct_kernel.errors import KernelError
+from subduct_kernel.loader.source import Source
 
-SUBDUCT_KEYS = ("offload", "io", "workers", "busy_poll", "with", "without", "flip")
+SUBDUCT_KEYS = (
+    *("offload", "io", "workers", "busy_poll", "with", "without", "flip"),
+    *("bpf", "switch_to", "switch_at"),
+)
 CONFIG_KEYS = ("tls", "permissions", "nodes")
 SWEPT_KEYS = (
     *("broker", "transport", "client", "offload", "io", "workers", "busy_poll", "pinned"),
-    *CONFIG_KEYS,
+    *(*CONFIG_KEYS, "bpf", "executable", "switch_to"),
 )
 OFFLOAD_MODES = ("off", "filter", "xdp", "tc", "full")
+KINDS_WITHOUT_SWITCH = ("memory", "core_only", "search", "time_to_kernel")
+
+
+class PlannedPath(NamedTuple):
+    text: str
+    """As the plan has it."""
+    path: str
 
 
 @dataclass(frozen=True)
@@ -35,6 +51,27 @@ class Variant:
     tls: bool = False
     permissions: bool = False
     nodes: int = 1
+    bpf: PlannedPath | None = None
+    bpf_source: Source | None = None
+    """What the folder ``bpf`` holds. The bench reads it anew before each run."""
+    executable: PlannedPath | None = None
+    switch_to: str | None = None
+    switch_at_ns: int | None = None
+
+    @property
+    def offloads(self) -> bool:
+        """Whether BPF programs are attached for all or a part of a run."""
+        return not {self.offload, self.switch_to} <= {None, "off"}
+
+    def switch_time_ns(self, duration_ns: int) -> int:
+        """A run that --quick has cut short of ``switch_at`` also switches half-way."""
+        at_ns = self.switch_at_ns
+        return at_ns if at_ns and at_ns < duration_ns else duration_ns // 2
+
+    def with_bpf_source(self) -> "Variant":
+        """Reads the folder ``bpf`` as it is now, and raises KernelError if it cannot."""
+        source = Source.read(Path(self.bpf.path), trusted) if self.bpf else None
+        return dataclasses.replace(self, bpf_source=source)
 
     @property
     def needs_config(self) -> bool:
@@ -73,7 +110,29 @@ def read_variants(name: str, table: Table) -> list[Variant]:
     return variants
 
 
+def offload_conflict(
+    variant: Variant, kind: str, duration_ns: int, messages: int | None
+) -> str | None:
+    """Returns why the variant's offload does not suit such a workload, or None if it does."""
+    if variant.switch_to:
+        if kind in KINDS_WITHOUT_SWITCH:
+            return f"switches its mode in mid-run, which a {kind} run cannot show"
+        if messages:
+            return "switches its mode at a set time, and `messages` may end the run before that"
+        if (at_ns := variant.switch_at_ns or 0) >= duration_ns:
+            return f"switches at {at_ns / 1e9:g} s, and the run ends at {duration_ns / 1e9:g} s"
+    if kind == "core_only" and (variant.offloads or variant.bpf):
+        return "has BPF programs, and a core_only run has no network for them"
+    if kind == "time_to_kernel" and variant.offloads and variant.transport == "tcp":
+        return "uses TCP, whose subscriptions the kernel never serves"
+    return None
+
+
 def _name_part(key: str, value: object) -> str:
+    if key in ("bpf", "executable"):
+        return "-".join(re.findall(r"\w(?:[\w.]*\w)?", str(value))) or key
+    if key == "switch_to":
+        return f"to-{value}"
     if isinstance(value, bool):
         return ("" if value else "no-") + key.replace("_", "-")
     return f"{value}-{key}" if key in ("workers", "nodes") else str(value)
@@ -98,12 +157,18 @@ def _variant(name: str, table: Table) -> Variant:
         for key in SUBDUCT_KEYS:
             if key != "busy_poll" or not features.has_busy_poll:
                 table.forbid(key, f"only Subduct has this setting, and the broker is {broker}")
+    if broker != "nats-server":
+        table.forbid("executable", f"only nats-server has this setting, and the broker is {broker}")
     if "url" in table:
-        for key in ("pinned", *SUBDUCT_KEYS, *CONFIG_KEYS):
+        for key in ("pinned", "executable", *SUBDUCT_KEYS, *CONFIG_KEYS):
             table.forbid(key, "a server that is given by URL keeps its own settings: remove it")
         return dataclasses.replace(variant, url=_url(table, broker))
     variant = dataclasses.replace(_with_config(variant, table), busy_poll=table.flag("busy_poll"))
-    return _with_settings(variant, table) if broker == "subduct" else variant
+    if "executable" in table:
+        text = table.text("executable")  # As in a shell, a bare name is looked up in PATH.
+        path = str(table.path("executable")) if "/" in text or "\0" in text else text
+        return dataclasses.replace(variant, executable=PlannedPath(text, path))
+    return _with_offload(_with_settings(variant, table), table) if broker == "subduct" else variant
 
 
 def _with_config(variant: Variant, table: Table) -> Variant:
@@ -139,13 +204,40 @@ def _url(table: Table, broker: str) -> str:
     return url
 
 
+def _with_offload(variant: Variant, table: Table) -> Variant:
+    variant = dataclasses.replace(variant, offload=table.choice("offload", OFFLOAD_MODES, "off"))
+    if "switch_to" in table:
+        variant = _with_switch(variant, table)
+    else:
+        table.forbid("switch_at", "no switch is asked for: add switch_to, or remove it")
+    if variant.offloads and variant.nodes > 1:
+        raise table.error("offload", "the two nodes would share one interface: set nodes = 1")
+    if "bpf" not in table:
+        return variant
+    if "offload" not in table and not variant.switch_to:
+        raise table.error("bpf", 'with offload off, no program runs: add offload = "full"')
+    folder = PlannedPath(table.text("bpf"), str(table.path("bpf")))
+    variant = dataclasses.replace(variant, bpf=folder)
+    try:
+        variant.with_bpf_source()
+    except KernelError as error:
+        raise table.error("bpf", str(error)) from None
+    return variant
+
+
+def _with_switch(variant: Variant, table: Table) -> Variant:
+    mode = table.choice("switch_to", OFFLOAD_MODES)
+    if variant.transport == "tcp":
+        raise table.error("switch_to", 'the kernel routes only frames: set transport = "datagram"')
+    if mode == variant.offload:
+        raise table.error("switch_to", f"offload is {mode} from the start: name another mode")
+    at_ns = table.duration_ns("switch_at", low_us=1000) if "switch_at" in table else None
+    return dataclasses.replace(variant, switch_to=mode, switch_at_ns=at_ns)
+
+
 def _with_settings(variant: Variant, table: Table) -> Variant:
-    offload = table.choice("offload", OFFLOAD_MODES, "off")
-    if offload != "off" and variant.transport == "tcp":
-        raise table.error("offload", 'the kernel routes only frames: set transport = "datagram"')
     return dataclasses.replace(
         variant,
-        offload=offload,
         io=table.choice("io", ("auto", "uring", "epoll"), "auto"),
         workers=table.integer("workers", 1, 64, default=1),
         tuning=_tuning(table),

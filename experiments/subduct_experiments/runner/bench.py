@@ -2,10 +2,12 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import secrets
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from subduct.errors import SubductError
@@ -18,13 +20,15 @@ from subduct_experiments.runner import records
 from subduct_experiments.runner.memory import raise_file_limit
 from subduct_experiments.runner.pinning import Pinning
 from subduct_experiments.runner.placement import DeploymentPool, LocalPlacement, RemotePlacement
-from subduct_experiments.runner.progress import Progress, headline
+from subduct_experiments.runner.progress import Progress, activity, headline, printing_activity
 from subduct_experiments.store.buckets import Buckets, percentile
 from subduct_experiments.store.writer import SCHEMAS, Store
 from subduct_experiments.system import provenance
 from subduct_experiments.system.interrupts import Interrupts
 from subduct_experiments.system.temp_folder import temp_folder
 from subduct_experiments.testbed.loss import find_nft
+from subduct_kernel.errors import KernelError
+from subduct_kernel.loader.source import Source
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,11 @@ def run_id(bench_id: str, number: int) -> str:
 class PlanRunner:
     """Checks a plan's hosts and brokers when it is made, and then executes single runs."""
 
-    def __init__(self, plan: Plan, pool: DeploymentPool, store: Store) -> None:
-        self._plan, self._pool, self._store = plan, pool, store
+    def __init__(
+        self, plan: Plan, pool: DeploymentPool, store: Store, sources: dict[Path, Source]
+    ) -> None:
+        """``sources`` has each folder of BPF source as the pool's brokers were given it."""
+        self._plan, self._pool, self._store, self._sources = plan, pool, store, sources
         self.pinning = pool.placement.pinning
         raise_file_limit(plan)
         if any(workload.loss for workload in plan.workloads):
@@ -69,13 +76,17 @@ class PlanRunner:
         An unfinished bench is resumed only if nothing does.
         """
         variant = next((each for each in self._versions if each.name == row["variant"]), None)
+        with contextlib.suppress(RunError):  # It then has no hash, and so differs.
+            variant = variant and self._with_bpf_source(variant)
         ours, theirs = self._environment(variant), dict(row["environment"])
         keys = {*ours, *provenance.GO_SETTINGS, *provenance.KEYS}
         if variant and row["status"] == "ok":
             if variant.url and variant.broker == "subduct":
                 return [f"the code behind the URL of {variant.name}"]
             if not variant.url:
-                ours["broker_version"] = str(self._versions[variant])
+                ours["broker_version"] = str(
+                    self._versions[dataclasses.replace(variant, bpf_source=None)]
+                )
                 keys.add("broker_version")
         return [key for key in keys if ours.get(key) != theirs.get(key)]
 
@@ -92,27 +103,43 @@ class PlanRunner:
         about_broker = {"broker_version": version}
         try:
             self._code = self._pool.current_code()
-            with self.pinning.as_generator() if self.pinning else contextlib.nullcontext():
+            run = dataclasses.replace(run, variant=self._with_bpf_source(run.variant))
+            pinned = self.pinning.as_generator() if self.pinning else contextlib.nullcontext()
+            with pinned, progress.showing_activity():
                 measured = self._pool.measure(run)
         except RunError as error:
             environment = self._environment(run.variant) | about_broker
             result = self._store_unmeasured(row, "failed", error, environment)
             progress.ended(number, run, f"FAILED: {error}")
             return result
-        columns = row | records.figures(run, measured)
+        columns = row | records.figures(self._plan, run, measured)
         columns["environment"] = (
             self._environment(run.variant) | about_broker | measured.environment
         )
         self._store.add(columns, records.tables(measured), records.exports(measured))
-        progress.ended(number, run, headline(run, measured))
+        progress.ended(number, run, headline(self._plan, run, measured))
         if not isinstance(measured.outcome, Outcome):
             return Result(columns)
         measured.outcome.close()
         return Result(columns, measured.outcome.latency)
 
+    def _with_bpf_source(self, variant: Variant) -> Variant:
+        """Reads the variant's own BPF source, and ends the brokers if that was edited."""
+        try:
+            variant = variant.with_bpf_source()
+        except KernelError as error:
+            raise RunError(error) from None
+        if source := variant.bpf_source:
+            if self._sources.get(source.folder, source) != source:
+                self._pool.close()
+            self._sources[source.folder] = source
+        return variant
+
     def _environment(self, variant: Variant | None) -> dict[str, str]:
         environment = self._hosts | self._code
-        if variant and variant.url:  # That server does not run this host's BPF programs.
+        if variant and variant.bpf_source:
+            environment["bpf_hash"] = provenance.bpf_hash(variant.bpf_source)
+        elif variant and (variant.url or variant.bpf):  # It does not run the shipped programs.
             del environment["bpf_hash"]
         return environment
 
@@ -133,6 +160,7 @@ class Bench(contextlib.ExitStack):
         self._temp_root = self.enter_context(temp_folder())
         self._syscalls = functools.cache(self._open_syscall_counter)
         self._pool: DeploymentPool | None = None
+        self._sources: dict[Path, Source] = {}
         self._is_writing = False
 
     def prepare(self, plan: Plan) -> PlanRunner:
@@ -146,7 +174,9 @@ class Bench(contextlib.ExitStack):
         if not self._pool or self._pool.placement != placement:
             self._close_pool()
             self._pool = DeploymentPool(placement, self._temp_root, self._interrupts)
-        runner = PlanRunner(plan, self._pool, self._store)
+        if plan.hosts.clients:
+            activity.info("Checking the hosts")
+        runner = PlanRunner(plan, self._pool, self._store, self._sources)
         if not self._is_writing:
             self.enter_context(self._store.writing())
             self._is_writing = True
@@ -154,7 +184,8 @@ class Bench(contextlib.ExitStack):
 
     def run(self, plan: Plan, *, fresh: bool = False) -> collections.Counter[str]:
         """Runs the plan, or resumes its last bench if that was cut short. Counts runs by status."""
-        runner, runs = self.prepare(plan), plan.runs()
+        with printing_activity():
+            runner, runs = self.prepare(plan), plan.runs()
         earlier = [] if fresh else self._store.latest_bench(plan.name, plan.text)
         is_finished = len(earlier) >= len(runs)
         differences = [] if is_finished else sorted(set().union(*map(runner.differences, earlier)))
@@ -176,6 +207,7 @@ class Bench(contextlib.ExitStack):
         return super().__exit__(*details)
 
     def _open_syscall_counter(self) -> SyscallCounter:
+        activity.info("Loading the meters")
         return self.enter_context(contextlib.closing(SyscallCounter()))
 
     def _close_pool(self) -> None:

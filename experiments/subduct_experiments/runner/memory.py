@@ -51,6 +51,7 @@ def measure_memory(run: Run, server: Server) -> Measurement:
     ((driver, process),) = server.nodes
     workload, address = run.workload, (driver.location.host, driver.location.port)
     startup_ns = _first_info_ns(address, process) - process.started_ns
+    server.resume()
     server.prepare(run)
     time.sleep(SETTLE_AFTER_START_S)
     before_bytes = process.resident_bytes()

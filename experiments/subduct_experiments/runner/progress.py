@@ -1,6 +1,8 @@
-"""What `subduct bench` prints: a line for each run and, on a terminal, a bar."""
+"""What `subduct bench` prints: a line for each run and slow step and, on a terminal, a bar."""
 
-from collections.abc import Sequence
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
 
 import rich.progress
 from rich.console import Console
@@ -12,19 +14,49 @@ from subduct_experiments.plan.runs import Plan, Run
 from subduct_experiments.plan.workload import UNLIMITED
 from subduct_experiments.runner.measurement import Footprint, Measurement
 from subduct_experiments.runner.pinning import Pinning
+from subduct_experiments.runner.records import broker_host_cpu_ns
 from subduct_experiments.store.buckets import percentile
 
 NOTABLE_STEAL_SHARE = 0.05
+LONG_RUN_NS = 5 * 10**9
+
+# What the bench is doing. An INFO gets a line, and a DEBUG shows only beside the bar.
+activity = logging.getLogger("subduct_experiments.activity")
+activity.setLevel(logging.DEBUG)
+activity.propagate = False
 
 
-def headline(run: Run, measured: Measurement) -> str:
+class _Handler(logging.Handler):
+    def __init__(self, show: Callable[[logging.LogRecord], None]) -> None:
+        super().__init__()
+        self._show = show
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._show(record)
+
+
+@contextlib.contextmanager
+def _showing_activity(show: Callable[[logging.LogRecord], None]) -> Iterator[None]:
+    activity.addHandler(handler := _Handler(show))
+    try:
+        yield
+    finally:
+        activity.removeHandler(handler)
+
+
+def printing_activity() -> contextlib.AbstractContextManager[None]:
+    """Serves for the steps that come before a plan's ``Progress``."""
+    return _showing_activity(lambda record: print(record.getMessage(), flush=True))
+
+
+def headline(plan: Plan, run: Run, measured: Measurement) -> str:
     outcome, costs = measured.outcome, measured.costs
     if isinstance(outcome, Footprint):
         return ", ".join(_memory(outcome, costs))
     found = (
         [f"{measured.found_rate:,}/s after {len(measured.steps)} steps"] if measured.steps else []
     )
-    return ", ".join(found + _traffic(run, outcome, costs))
+    return ", ".join(found + _traffic(run, outcome, costs, broker_host_cpu_ns(plan, run, costs)))
 
 
 def _memory(footprint: Footprint, costs: Costs) -> list[str]:
@@ -37,13 +69,15 @@ def _memory(footprint: Footprint, costs: Costs) -> list[str]:
     ]
 
 
-def _traffic(run: Run, outcome: Outcome, costs: Costs) -> list[str]:
+def _traffic(run: Run, outcome: Outcome, costs: Costs, host_cpu_ns: int | None) -> list[str]:
     if outcome.median_ns is not None:
         parts = [f"p50 {outcome.median_ns / 1e3:7.1f} us"]
     elif run.fanout:
         parts = [f"{outcome.received / outcome.duration_ns * 1e9:11,.0f} deliveries/s"]
     else:
         parts = [f"{outcome.sent / outcome.duration_ns * 1e9:11,.0f} messages/s"]
+    if host_cpu_ns is not None and run.workload.rate and outcome.received and not outcome.probes:
+        parts.append(f"{host_cpu_ns / outcome.received / 1e3:5.1f} us of CPU a delivery")
     if outcome.corrected:
         tails = (percentile(each, 99) or 0 for each in (outcome.latency, outcome.corrected))
         parts.append("p99 {:.1f} us, or {:.1f} corrected".format(*(ns / 1e3 for ns in tails)))
@@ -57,6 +91,8 @@ def _traffic(run: Run, outcome: Outcome, costs: Costs) -> list[str]:
         # Rounded down, so that 100% means all.
         hundredths = min(10_000, in_kernel * 10_000 // (outcome.received * legs))
         parts.append(f"{hundredths / 100:g}% in the kernel")
+    if costs.switch_began_ns is not None and costs.switch_ended_ns is not None:
+        parts.append(f"switched in {(costs.switch_ended_ns - costs.switch_began_ns) / 1e6:.1f} ms")
     if outcome.changes:
         parts.append(f"{outcome.changes / outcome.duration_ns * 1e9:,.0f} changes/s")
     faults = {"lost": outcome.lost, "duplicated": outcome.duplicated}
@@ -74,7 +110,7 @@ class Progress:
     def __init__(
         self, plan: Plan, left: Sequence[Run], pinning: Pinning | None, *, quiet: bool = False
     ) -> None:
-        self._labels = Labels(plan)
+        self._labels, self._label = Labels(plan), ""
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._console.quiet = quiet
         self._bar = rich.progress.Progress(
@@ -100,7 +136,20 @@ class Progress:
         )
 
     def starting(self, number: int, run: Run) -> None:
-        self._bar.update(self._task, description=self._labels.of(number, run), refresh=True)
+        self._label = self._labels.of(number, run)
+        self._bar.update(self._task, description=self._label, refresh=True)
+        if run.load_ns >= LONG_RUN_NS and not self._console.is_terminal:
+            self._console.print(f"Run {number} has about {run.load_ns / 1e9:,.0f} s of load")
+
+    def showing_activity(self) -> contextlib.AbstractContextManager[None]:
+        return _showing_activity(self._show)
+
+    def _show(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.INFO:
+            self._console.print(record.getMessage())
+        else:
+            description = f"{self._label}  {record.getMessage()}"
+            self._bar.update(self._task, description=description, refresh=True)
 
     def ended(self, number: int, run: Run, result: str) -> None:
         self._bar.advance(self._task, run.load_ns)

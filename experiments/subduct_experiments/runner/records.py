@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 from subduct_experiments.generator.recording.outcome import Outcome
+from subduct_experiments.meters.costs import Costs
 from subduct_experiments.plan.runs import Plan, Run
 from subduct_experiments.plan.workload import KEYS_BY_FIELD, Workload
 from subduct_experiments.runner.measurement import Footprint, Measurement
@@ -53,6 +54,9 @@ def settings(plan: Plan, run: Run) -> dict[str, Any]:
         "tls": variant.tls,
         "permissions": variant.permissions if variant.is_started else None,
         "nodes": variant.nodes if variant.is_started else None,
+        "bpf": variant.bpf.text if variant.bpf else None,
+        "executable": variant.executable.text if variant.executable else None,
+        "switch_to": variant.switch_to,
         "link": plan.hosts.link,
         "xdp": plan.hosts.xdp,
         "keep_awake": plan.hosts.keep_awake,
@@ -65,7 +69,12 @@ def unstored_settings(workload: Workload) -> list[object]:
     return [getattr(workload, field) for field in KEYS_BY_FIELD if field not in stored]
 
 
-def figures(run: Run, measurement: Measurement) -> dict[str, Any]:
+def broker_host_cpu_ns(plan: Plan, run: Run, costs: Costs) -> int | None:
+    """On a plain veth the sender's CPU does a part of the broker's work, as it may if unpinned."""
+    return costs.broker_host_cpu_ns if plan.hosts.link != "veth" and run.variant.pinned else None
+
+
+def figures(plan: Plan, run: Run, measurement: Measurement) -> dict[str, Any]:
     """Returns the columns that say what was measured."""
     outcome, costs = measurement.outcome, measurement.costs
     row: dict[str, Any] = {
@@ -74,9 +83,12 @@ def figures(run: Run, measurement: Measurement) -> dict[str, Any]:
         "syscalls": None if costs.syscalls is None else sum(costs.syscalls.values()),
         "context_switches": costs.context_switches,
         "broker_cpu_ns": costs.broker_cpu_ns,
+        "broker_host_cpu_ns": broker_host_cpu_ns(plan, run, costs),
         "broker_memory_bytes": costs.broker_memory_bytes,
         "machine_cpu_ns": costs.machine.busy_ns,
         "steal_ns": costs.machine.steal_ns,
+        "switch_began_ns": costs.switch_began_ns,
+        "switch_ended_ns": costs.switch_ended_ns,
         "found_rate": measurement.found_rate,
         **{name: costs.counters.get(name) for name in COUNTER_COLUMNS},
     }
@@ -97,6 +109,7 @@ def tables(measurement: Measurement) -> dict[str, Iterable[Sequence[Any]]]:
     rows: dict[str, Iterable[Sequence[Any]]] = {
         "syscalls": (costs.syscalls or {}).items(),
         "counters": [(name, count) for name, count in costs.counters.items() if count],
+        "programs": costs.programs,
         "steps": [(at, *dataclasses.astuple(step)) for at, step in enumerate(measurement.steps)],
     }
     if isinstance(outcome, Footprint):

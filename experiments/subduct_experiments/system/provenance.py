@@ -5,13 +5,14 @@ import hashlib
 import os
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import Path
 
 from subduct import __version__
 from subduct_experiments.commit import installed_commit
 from subduct_experiments.errors import RunError
+from subduct_kernel.loader.source import Source
 
 KEYS = ("commit", "bpf_hash", "build_hash")
 GO_SETTINGS = ("GOGC", "GOMAXPROCS", "GOMEMLIMIT", "GODEBUG")  # nats-server inherits them.
@@ -24,9 +25,17 @@ def describe() -> dict[str, str]:
     modules = [file for package in _PACKAGES for file in _files(package, ".py", ".so")]
     # The programs' folder lies inside subduct_kernel in a wheel, but not in a checkout.
     modules = [(name, path) for name, path in modules if not name.startswith("subduct_kernel/bpf/")]
-    code = {"bpf_hash": _hash(programs), "build_hash": _hash(programs + modules)}
+    code = {
+        "bpf_hash": _hash(map(_read, programs)),
+        "build_hash": _hash(map(_read, programs + modules)),
+    }
     commit = _commit_of_build(code["build_hash"])
     return code | {"commit": commit} if commit else code
+
+
+def bpf_hash(source: Source) -> str:
+    """An unedited copy of the shipped source has the same hash as that."""
+    return _hash((f"subduct_kernel.bpf/{name}", content) for name, content in source.files)
 
 
 def describe_host() -> dict[str, str]:
@@ -61,12 +70,16 @@ def _files(package: str, *suffixes: str) -> list[tuple[str, Path]]:
     return sorted((f"{package}/{path.relative_to(folder)}", path) for path in paths)
 
 
-def _hash(files: list[tuple[str, Path]]) -> str:
+def _read(file: tuple[str, Path]) -> tuple[str, bytes]:
+    name, path = file
+    try:
+        return name, path.read_bytes()
+    except OSError as error:
+        raise RunError(f"cannot read {path}, a part of Subduct: {error.strerror}") from None
+
+
+def _hash(files: Iterable[tuple[str, bytes]]) -> str:
     digest = hashlib.sha256()
-    for name, path in files:
-        try:
-            content = path.read_bytes()
-        except OSError as error:
-            raise RunError(f"cannot read {path}, a part of Subduct: {error.strerror}") from None
+    for name, content in files:
         digest.update(f"{name!a} {len(content)}\n".encode() + content)
     return digest.hexdigest()[:16]

@@ -1,26 +1,71 @@
 """Compiles and loads the BPF programs, and gives access to their settings, fence and counters."""
 
+import contextlib
 import ctypes
 import functools
 import mmap
-import re
 import socket
 import struct
-from collections.abc import Mapping
-from importlib import resources
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from subduct_kernel.errors import KernelError
 from subduct_kernel.layout import TC_DECIDE, TC_FAN_OUT, Capacity, Fallback, c_macros
-from subduct_kernel.loader.toolchain import compile_program, load_function, load_with_flags
+from subduct_kernel.loader.source import Source
+from subduct_kernel.loader.toolchain import (
+    compile_program,
+    has_function,
+    load_function,
+    load_with_flags,
+)
 
 PROGRAM_TYPE_TC, PROGRAM_TYPE_XDP = 3, 6
 BPF_F_XDP_HAS_FRAGS = 1 << 5
+FUNCTIONS = ("subduct_xdp", "subduct_tc", "subduct_fan_out", "subduct_stub")
+# The maps that the loader uses, each with the fields of its value that the loader reads or writes.
+MAPS = {
+    "settings": "served_high served_low port xdp_is_idle xdp_forwards tc_follows table_full",
+    "counters": "deliveries bytes_out messages_in bytes_in xdp_frames tc_frames split_frames "
+    "no_interest failed_clones fallbacks",
+    "sessions": "secret_high secret_low addresses role counter_slot hook_ifindex vlan port "
+    "is_ipv6 echo",
+    "receivers": "sid client counter_slot addresses egress_ifindex hook_ifindex vlan port macs "
+    "group_size group_index round_robin",
+    "entries": "tokens exact deeper",
+    "fence": "changed installed",
+    "subject_usage": "used_ns",
+    "traffic_counters": "messages bytes",
+    **dict.fromkeys(
+        ("permissions", "native_interfaces", "hot_subjects", "grace_period", "tc_programs"), ""
+    ),
+}
+# The core was compiled with these, and reads frames and writes to the fence by their layouts.
+SHARED_HEADERS = ("frame.h", "fence.h")
 
 
-def read_source(name: str) -> str:
-    """Pastes our own headers in, since bcc rewrites map calls only in the main file."""
-    text = resources.files("subduct_kernel.bpf").joinpath(name).read_text()
-    return re.sub(r'^#include "(.+)"$', lambda found: read_source(found[1]), text, flags=re.M)
+def _missing_parts(bpf: Any) -> Iterator[str]:
+    for name in FUNCTIONS:
+        if not has_function(bpf, name):
+            yield f"the function {name}"
+    for name, fields in MAPS.items():
+        try:
+            table = bpf[name.encode()]
+        except KeyError:
+            yield f"the map {name}"
+        else:
+            value = getattr(table, "sLeaf", table.Leaf)  # A per-CPU map's Leaf is an array.
+            lacking = (field for field in fields.split() if not hasattr(value, field))
+            yield from (f"the field {field} in the map {name}" for field in lacking)
+
+
+def _check_shared_headers(source: Source) -> None:
+    theirs, ours = dict(source.files), dict(Source.shipped().files)
+    for name in SHARED_HEADERS:
+        if theirs.get(name, ours[name]) != ours[name]:
+            raise KernelError(
+                f"{source.folder / name} differs from the one that the broker was built with: "
+                "take it from a new `subduct copy-bpf`"
+            )
 
 
 def mmap_array(table: Any) -> mmap.mmap:
@@ -36,9 +81,23 @@ def split_secret(secret: bytes) -> tuple[int, int]:
 class Programs:
     """Each program is a property, which loads it on first use and gives its descriptor."""
 
-    def __init__(self, port: int, served_mark: bytes, capacity: Capacity) -> None:
+    def __init__(
+        self, port: int, served_mark: bytes, capacity: Capacity, source: Source | None = None
+    ) -> None:
+        """A user's ``source`` is checked and loaded in full now, so no faulty one is kept."""
+        if source:
+            _check_shared_headers(source)
         flags = [f"-D{name}={value}" for name, value in c_macros(capacity).items()]
-        self.bpf = compile_program(read_source("subduct.c"), flags)
+        self.bpf = compile_program((source or Source.shipped()).text(), flags)
+        if source:
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback(self.bpf.cleanup)
+                if missing := ", ".join(_missing_parts(self.bpf)):
+                    raise KernelError(
+                        f"the BPF source in {source.folder} lacks what the loader needs: {missing}"
+                    )
+                self.load_all()
+                on_failure.pop_all()
         self.fence = mmap_array(self.bpf[b"fence"])
         self.traffic_counters = mmap_array(self.bpf[b"traffic_counters"])
         self._zones = self.bpf[b"fence"].Leaf.from_buffer(self.fence)
@@ -67,6 +126,9 @@ class Programs:
         """The clsact filter, which calls ``tc`` only for as long as this process lives."""
         self._set_tail_call(TC_DECIDE, self.tc)
         return load_function(self.bpf, "subduct_stub", PROGRAM_TYPE_TC)
+
+    def load_all(self) -> None:
+        _ = self.xdp, self.stub, self.native_xdp
 
     def _set_tail_call(self, slot: int, program: int) -> None:
         self.bpf[b"tc_programs"][ctypes.c_int(slot)] = ctypes.c_int(program)

@@ -12,7 +12,7 @@ import os
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,6 +26,8 @@ INSTALL_BCC = "run `apt install python3-bpfcc`, or install your distribution's b
 CAP_NET_ADMIN, CAP_SYS_ADMIN = 12, 21
 CLONE_FS = 0x200
 INSTRUCTION_BYTES = 8
+MAX_LOG_LINES = 60
+VERIFIER_LOG_BYTES = 16 << 20
 
 # bcc includes these files in every program. Ours need only the UAPI headers, so a handful of
 # shims takes the place of the kernel's own tree.
@@ -122,9 +124,27 @@ def _shim_kernel_headers() -> Iterator[None]:
                 os.environ["BCC_KERNEL_SOURCE"] = before
 
 
+def _compiler_error(cause: object, log: str) -> KernelError:
+    """The compiler's first complaint is the one that matters."""
+    lines = log.strip().splitlines()
+    first = next((at for at, line in enumerate(lines) if "error:" in line), None)
+    failure = KernelError(
+        f"cannot compile the BPF programs: {cause if first is None else lines[first]}"
+    )
+    failure.add_note("\n".join(lines[0 if first is None else first + 1 :][:MAX_LOG_LINES]))
+    return failure
+
+
+def _verifier_error(name: str, cause: object, log: str) -> KernelError:
+    """The verifier's log ends with the instruction that it refused, and why."""
+    failure = KernelError(f"cannot load {name}: {str(cause).rpartition(': ')[2]}")
+    failure.add_note("\n".join(log.strip().splitlines()[-MAX_LOG_LINES:]))
+    return failure
+
+
 @contextlib.contextmanager
-def _capture_bcc_error(what: str) -> Iterator[None]:
-    """Turns a failure of bcc, which writes to descriptor 2 and raises Exception, into one line."""
+def _capture_bcc_error(explain: Callable[[object, str], KernelError]) -> Iterator[None]:
+    """bcc writes to descriptor 2 and raises Exception. Its log becomes the KernelError's note."""
     with tempfile.TemporaryFile("w+", errors="replace") as capture:
         stderr = os.dup(2)
         os.dup2(capture.fileno(), 2)
@@ -132,11 +152,7 @@ def _capture_bcc_error(what: str) -> Iterator[None]:
             yield
         except Exception as error:
             capture.seek(0)
-            output = capture.read()
-            cause = next((line for line in output.splitlines() if "error:" in line), error)
-            failure = KernelError(f"cannot {what}: {cause}")
-            failure.add_note(output[-4000:])
-            raise failure from None
+            raise explain(error, capture.read()) from None
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)
@@ -155,13 +171,17 @@ def compile_program(source: str, flags: Sequence[str] = ()) -> Any:
         "-Werror=implicit-function-declaration",
         *flags,
     ]
-    with _shim_kernel_headers(), _capture_bcc_error("compile the BPF programs"):
+    with _shim_kernel_headers(), _capture_bcc_error(_compiler_error):
         return bcc.BPF(text=source.encode(), cflags=cflags)
+
+
+def has_function(program: Any, name: str) -> bool:
+    return bool(import_bcc().lib.bpf_function_start(program.module, name.encode()))
 
 
 def load_function(program: Any, name: str, program_type: int) -> int:
     """Passes one function through the verifier. Returns a descriptor that ``program`` owns."""
-    with _capture_bcc_error(f"load {name}"):
+    with _capture_bcc_error(functools.partial(_verifier_error, name)):
         return int(program.load_func(name.encode(), program_type).fd)
 
 
@@ -174,17 +194,25 @@ class _LoadOptions(ctypes.Structure):
         ("expected_attach_type", ctypes.c_int),
         ("btf", ctypes.c_uint32),
         ("flags", ctypes.c_uint32),
+        ("targets", ctypes.c_uint32 * 5),
+        ("debug_info", ctypes.c_uint64 * 5),
+        ("log_level", ctypes.c_uint32),
+        ("log_bytes", ctypes.c_uint32),
+        ("log", ctypes.c_void_p),
     )
 
 
 def load_with_flags(program: Any, name: str, program_type: int, flags: int) -> int:
     """bcc cannot pass flags, so libbpf loads its instructions. The caller owns the descriptor."""
     code = program.dump_func(name.encode())
-    options = _LoadOptions(ctypes.sizeof(_LoadOptions), flags=flags)
     count = ctypes.c_size_t(len(code) // INSTRUCTION_BYTES)
-    loaded: int = libbpf().bpf_prog_load(
-        program_type, name.encode(), b"Dual MIT/GPL", code, count, ctypes.byref(options)
-    )
-    if loaded < 0:
-        raise KernelError(f"cannot load {name}: {os.strerror(-loaded)}")
+    with mmap.mmap(-1, VERIFIER_LOG_BYTES, mmap.MAP_PRIVATE) as log:  # Filled only on failure.
+        options = _LoadOptions(ctypes.sizeof(_LoadOptions), flags=flags, log_bytes=len(log))
+        options.log = ctypes.addressof(ctypes.c_char.from_buffer(log))
+        loaded: int = libbpf().bpf_prog_load(
+            program_type, name.encode(), b"Dual MIT/GPL", code, count, ctypes.byref(options)
+        )
+        if loaded < 0:
+            text = log[: log.find(b"\0")].decode(errors="replace")
+            raise _verifier_error(name, os.strerror(-loaded), text)
     return loaded

@@ -90,7 +90,6 @@ def test_another_encoding_is_named(read):
         ('"nats-server"', '"nats-server", offload = "tc"', "variants.peer.offload: only Subduct"),
         ('-server"', '-server", transport = "datagram"', "peer.transport: nats-server speaks only"),
         ('"nats-server"', '"subduct"', "variants.peer.transport: missing"),
-        ('"datagram", offload', '"tcp", offload', "variants.full.offload: the kernel routes"),
         ('offload = "full"', 'busy_poll = "yes"', "variants.full.busy_poll: expected true"),
         ('{ broker = "nats-server" }', "3", "variants.peer: expected a [variants.peer] table"),
         ("[workloads.w]", "[[workloads]]", "workloads: expected at least one"),

@@ -93,7 +93,6 @@ MACHINES = 'hosts = { broker = { ssh = "a", address = "10.0.0.1" }, clients = [{
         (TCP, 'kind = "flat_out", payload_bytes = ["1KB", 1000]', "", "in two spellings"),
         (TCP, f"{FLAT}, size = 8", "", "did you mean 'payload_bytes'"),
         (TCP, f"{FLAT}, subjects = 2, change_every = 9, publishers = 2", "", "publishers = 1"),
-        (f'{TCP}, offload = ["off", "tc"]', PACED, "", "the kernel routes only frames"),
         (f'{TCP}, io = "epoll", flip = "each"', PACED, "", "flip: registered-files needs io_uring"),
         ('broker = "redis", client = "compiled"', PACED, "", "has no compiled client"),
         ('broker = "redis", url = "nats://h:1"', PACED, "", 'expected "redis://HOST:PORT"'),

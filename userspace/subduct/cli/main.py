@@ -16,6 +16,7 @@ BUILT_IN = {
     "top": "subduct.cli.top:top",
     "kick": "subduct.cli.kick:kick",
     "doctor": "subduct.cli.doctor:doctor",
+    "copy-bpf": "subduct.cli.copy_bpf:copy_bpf",
     "pub": "subduct.cli.messaging.arguments:pub",
     "sub": "subduct.cli.messaging.arguments:sub",
     "request": "subduct.cli.messaging.arguments:request",

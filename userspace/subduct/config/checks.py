@@ -7,6 +7,8 @@ from collections.abc import Callable
 from subduct.config.settings import Settings
 from subduct.errors import SubductError
 from subduct.hosts import is_wildcard
+from subduct.trusted_paths import trusted
+from subduct_kernel.errors import KernelError
 
 NOT_RELOADABLE: dict[str, Callable[[Settings], object]] = {
     "host": lambda s: s.host,
@@ -27,6 +29,7 @@ NOT_RELOADABLE: dict[str, Callable[[Settings], object]] = {
     "interfaces": lambda s: s.interfaces,
     "xdp": lambda s: s.xdp,
     "tc": lambda s: s.tc,
+    "bpf_source": lambda s: s.bpf_source,
     "max_fanout": lambda s: s.capacity,
     "control": lambda s: s.control,
     "run_as": lambda s: s.run_as,
@@ -44,6 +47,13 @@ def check_start(settings: Settings) -> None:
     """Refuses settings that are each valid, but that cannot go together. `-t` calls this too."""
     if settings.offload != "off" and not settings.interfaces:
         raise SubductError("offload needs an interface: serve with --iface IF")
+    if settings.bpf_source:
+        from subduct_kernel.loader.source import Source  # Most daemons never need it.
+
+        try:
+            Source.read(settings.bpf_source, trusted)
+        except KernelError as error:
+            raise SubductError(error) from None
     if settings.run_as:
         find_user(settings.run_as)
     named = {

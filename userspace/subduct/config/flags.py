@@ -148,6 +148,9 @@ GROUPS = {
         Flag("xdp", "subduct.xdp", "|".join(XDP_MODES), "auto takes native where it works"),
         Flag("tc", "subduct.tc", "|".join(TC_MODES), "auto takes TCX where the kernel has it"),
         Flag(
+            "bpf-source", "subduct.bpf_source", "DIR", "your own programs; see `subduct copy-bpf`"
+        ),
+        Flag(
             "max-fanout",
             "subduct.max_fanout",
             "N",

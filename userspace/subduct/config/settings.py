@@ -158,6 +158,8 @@ class Settings:
     interfaces: tuple[str, ...] = ()
     xdp: str = "auto"
     tc: str = "auto"
+    bpf_source: Path | None = None
+    """A folder to compile in place of the shipped programs."""
     capacity: Capacity = field(default_factory=Capacity)
     control: Path | None = None
     run_as: str = ""

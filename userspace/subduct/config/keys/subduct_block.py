@@ -18,7 +18,7 @@ from subduct_kernel.layout import MAX_FANOUT, MODES, Capacity
 
 KEYS = key_table(
     *("io", "workers", "busy_poll", "with", "without", "max_stall", "max_pending_total", "control"),
-    *("offload", "interfaces interface iface", "xdp", "tc", "max_fanout"),
+    *("offload", "interfaces interface iface", "xdp", "tc", "max_fanout", "bpf_source"),
     *("unix_socket unix", "datagrams", "run_as"),
     *("monitor_origins", "monitor_hosts", "monitor_jsonp"),
 )
@@ -46,6 +46,7 @@ def read_subduct_block(top: Block, base: Settings) -> Settings:
         interfaces=block.get("interfaces", _words, ()),
         xdp=block.get("xdp", values.choice(XDP_MODES), base.xdp),
         tc=block.get("tc", values.choice(TC_MODES), base.tc),
+        bpf_source=block.get("bpf_source", values.path, None),
         capacity=Capacity(fanout=fanout),
         control=block.get("control", values.path, None),
         run_as=block.text("run_as"),

@@ -43,6 +43,11 @@ def _fallback(subscription: events.Subscribed) -> Fallback | None:
     return Fallback.UNSUBSCRIBE_COUNT if subscription.limited else None
 
 
+def _with_log(error: Exception) -> SubductError:
+    """The compiler's or the verifier's log is the error's note."""
+    return SubductError("\n".join([str(error), *getattr(error, "__notes__", ())]))
+
+
 class Offloader:
     def __init__(self, settings: Settings, router: Router, client_port: ClientPort) -> None:
         self._settings, self._router, self._client_port = settings, router, client_port
@@ -57,17 +62,21 @@ class Offloader:
     def preload(self) -> None:
         """Loads the programs before ``start``, for a daemon that is about to give up root."""
         try:
-            programs = self._programs
-            _ = programs.xdp, programs.native_xdp, programs.stub
+            self._programs.load_all()
         except (KernelError, OSError) as error:
-            raise SubductError(str(error)) from None
+            raise _with_log(error) from None
 
     @functools.cached_property
     def _programs(self) -> "Programs":
         from subduct_kernel.loader.programs import Programs
+        from subduct_kernel.loader.source import Source
 
         trusted(Path(tempfile.gettempdir()))  # The compiler's headers go there.
-        return Programs(self._client_port.port, self._router.served_mark, self._settings.capacity)
+        settings = self._settings
+        source = (
+            Source.read(settings.bpf_source.absolute(), trusted) if settings.bpf_source else None
+        )
+        return Programs(self._client_port.port, self._router.served_mark, settings.capacity, source)
 
     def start(self, on_failure: OnFailure, count_frames_read: Callable[[], int]) -> None:
         self._unseen = UnseenFrames(self._client_port.udp, count_frames_read)
@@ -115,7 +124,7 @@ class Offloader:
             try:
                 answer.set_result(call())
             except (KernelError, OSError, ImportError) as error:
-                answer.set_exception(SubductError(str(error)))
+                answer.set_exception(_with_log(error))
 
         self._post(run)
         return answer

@@ -1,0 +1,130 @@
+"""Times how long chosen CPUs work, to the nanosecond, and how long they only spin to stay awake.
+
+/proc/stat has steps of 10 ms, and charges an interrupt to the task that it interrupts.
+"""
+
+import ctypes
+import mmap
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from subduct_kernel.loader.toolchain import libbpf
+
+PROGRAM_TYPE_RAW_TRACEPOINT = 17
+BPF_F_TEST_RUN_ON_CPU = 1
+MAX_CPUS = os.sysconf("SC_NPROCESSORS_CONF")
+
+_CLOCKS = """
+struct cpu_clock {
+    u64 busy_ns, spin_ns, last_ns;
+    u32 is_watched, spinner, in_softirq, in_irq;
+    u64 rest_of_cache_line[3];
+};
+
+BPF_F_TABLE("array", u32, struct cpu_clock, cpu_clocks, MAX_CPUS, BPF_F_MMAPABLE);
+
+/* Charges the time since this CPU's last event to what has run since then. */
+static __always_inline struct cpu_clock *charge(void)
+{
+    u32 cpu = bpf_get_smp_processor_id();
+    struct cpu_clock *clock = cpu_clocks.lookup(&cpu);
+    struct bpf_pidns_info task = {};
+
+    if (!clock || !clock->is_watched)
+        return 0;
+
+    u64 now_ns = bpf_ktime_get_ns(), elapsed_ns = now_ns - clock->last_ns;
+
+    clock->last_ns = now_ns;
+    if (clock->in_softirq || clock->in_irq)
+        clock->busy_ns += elapsed_ns;
+    else if (clock->spinner &&
+             !bpf_get_ns_current_pid_tgid(PIDNS_DEV, PIDNS_INODE, &task, sizeof(task)) &&
+             task.tgid == clock->spinner)
+        clock->spin_ns += elapsed_ns;
+    else if (bpf_get_current_pid_tgid()) /* The idle task's is 0. */
+        clock->busy_ns += elapsed_ns;
+    return clock;
+}
+
+static __always_inline void charge_leaving_task(void)
+{
+    struct cpu_clock *clock = charge();
+
+    if (clock)
+        clock->in_softirq = clock->in_irq = 0;
+}
+
+int update_clock(void *context)
+{
+    charge();
+    return 0;
+}
+"""
+_PROBE = """
+RAW_TRACEPOINT_PROBE(%s)
+{
+    struct cpu_clock *clock = charge();
+
+    if (clock)
+        clock->%s = %d;
+    return 0;
+}
+"""
+# On x86, the timer's interrupt and that of RPS do not pass through irq_handler.
+_X86_VECTORS = ("local_timer", "call_function_single") if os.uname().machine == "x86_64" else ()
+_FLAGS = {"softirq": "in_softirq"} | dict.fromkeys(("irq_handler", *_X86_VECTORS), "in_irq")
+PROGRAM = _CLOCKS + "".join(
+    _PROBE % (f"{event}_entry", flag, 1) + _PROBE % (f"{event}_exit", flag, 0)
+    for event, flag in _FLAGS.items()
+)
+
+
+class CpuWork(NamedTuple):
+    """Only differences between two readings mean anything."""
+
+    busy_ns: int
+    spin_ns: int
+
+
+class _RunOptions(ctypes.Structure):
+    """libbpf's ``bpf_test_run_opts``."""
+
+    _fields_ = (
+        ("size", ctypes.c_size_t),
+        ("data_context_and_results", ctypes.c_byte * 60),
+        ("flags", ctypes.c_uint32),
+        ("cpu", ctypes.c_uint32),
+    )
+
+
+class CpuClocks:
+    def __init__(self, program: Any) -> None:
+        """``program`` is compiled from ``PROGRAM``, and calls ``charge_leaving_task``."""
+        table = program[b"cpu_clocks"]
+        self._memory = mmap.mmap(table.map_fd, MAX_CPUS * ctypes.sizeof(table.Leaf))
+        self._clocks = (table.Leaf * MAX_CPUS).from_buffer(self._memory)
+        self._update = program.load_func(b"update_clock", PROGRAM_TYPE_RAW_TRACEPOINT).fd
+        self._cpus: list[int] = []
+
+    def watch(self, spinners: Mapping[int, int]) -> None:
+        """Times these CPUs from now on, and no other. Each has its spinner's pid, or 0."""
+        self._cpus = list(spinners)
+        for cpu, clock in enumerate(self._clocks):
+            clock.is_watched, clock.spinner = cpu in spinners, spinners.get(cpu, 0)
+
+    def read(self) -> CpuWork:
+        """Returns the CPUs' sum, after interrupting each to bring its clock up to date."""
+        busy_ns = spin_ns = 0
+        for cpu in self._cpus:
+            options = _RunOptions(ctypes.sizeof(_RunOptions), flags=BPF_F_TEST_RUN_ON_CPU, cpu=cpu)
+            if error := libbpf().bpf_prog_test_run_opts(self._update, ctypes.byref(options)):
+                raise OSError(-error, os.strerror(-error))
+            busy_ns += self._clocks[cpu].busy_ns
+            spin_ns += self._clocks[cpu].spin_ns
+        return CpuWork(busy_ns, spin_ns)
+
+    def close(self) -> None:
+        del self._clocks
+        self._memory.close()
