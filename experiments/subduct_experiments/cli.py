@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from subduct.errors import SubductError
+from subduct_experiments.plan.hosts import LINKS, Hosts
 from subduct_experiments.system.interrupts import Interrupted, Interrupts
 from subduct_experiments.system.process import module_command
 
@@ -39,14 +40,16 @@ def bench(argv: list[str]) -> int:
         if find_spec(module) is None:
             cure = "install Subduct with its extra `lab`, as `make setup` does"
             raise SubductError(f"{module} is not installed: {cure}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A plan's names may not fit the locale.
+    if not arguments.dry_run:
+        print(f"Reading the plan {arguments.plan}", flush=True)
 
     from subduct_experiments.plan.descriptions import describe_runs
     from subduct_experiments.plan.reader import find_plan, read_plan
     from subduct_experiments.runner.bench import Bench
     from subduct_experiments.store.writer import Store
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A plan's names may not fit the locale.
     plan = read_plan(find_plan(arguments.plan))
     plan = plan.shortened() if arguments.quick else plan
     store = Store(arguments.out) if arguments.out else None
@@ -56,6 +59,7 @@ def bench(argv: list[str]) -> int:
         print(f"subduct bench: warning: {warning}", file=sys.stderr)
     if arguments.dry_run or store is None:
         return 0
+    print("Checking the hosts and the brokers, and compiling the syscall counter", flush=True)
     interrupts = Interrupts()
     try:
         with interrupts.held(), Bench(store, interrupts) as running:
@@ -103,6 +107,12 @@ def testbed(argv: list[str]) -> int:
     up = actions.add_parser("up", help="build a broker host and client hosts")
     up.add_argument("--clients", type=int, default=2, metavar="N", help="client hosts (default: 2)")
     up.add_argument("--loss", default="0", metavar="SHARE", help="of packets on the bridge, as 1%%")
+    up.add_argument(
+        "--link",
+        choices=LINKS,
+        default=Hosts.link,
+        help="nic: each host receives on its own CPU; veth: on the sender's (default: %(default)s)",
+    )
     for action in (up, actions.add_parser("down", help="remove what `up` made")):
         action.add_argument(
             "--name", default="subduct", help="starts each namespace's name (default: subduct)"
@@ -113,7 +123,7 @@ def testbed(argv: list[str]) -> int:
     try:
         with Interrupts().held():
             if arguments.action == "up":
-                _testbed_up(arguments.name, arguments.clients, arguments.loss)
+                _testbed_up(arguments.name, arguments.clients, arguments.loss, arguments.link)
             else:
                 _testbed_down(arguments.name)
     except Interrupted as interrupt:
@@ -121,20 +131,25 @@ def testbed(argv: list[str]) -> int:
     return 0
 
 
-def _testbed_up(name: str, clients: int, loss: str) -> None:
+def _testbed_up(name: str, clients: int, loss: str, link_name: str) -> None:
     from subduct_experiments.plan import units
+    from subduct_experiments.runner.pinning import Pinning
     from subduct_experiments.testbed import named
+    from subduct_experiments.testbed.link import PLAIN_VETH
     from subduct_experiments.testbed.topology import INTERFACE, MAX_CLIENTS, PREFIX_BITS
 
     if not 1 <= clients <= MAX_CLIENTS:
         raise SubductError(f"--clients takes 1 to {MAX_CLIENTS}, not {clients}")
     if (share := units.SHARE.read(loss)) is None or share > 1:
         raise SubductError(f"--loss takes {units.SHARE.noun}, not {loss!r}")
-    addresses = named.up(name, clients, float(share))
+    link = Pinning.for_named_testbed().nic_link(clients) if link_name == "nic" else PLAIN_VETH
+    addresses = named.up(name, clients, float(share), link)
     hosts, width = list(addresses), max(map(len, addresses))
-    print(f"{'namespace':{width}}  interface  address")
+    cpus = dict(zip(hosts, (*link.broker_cpus, *link.client_cpus), strict=False))
+    print(f"{'namespace':{width}}  interface  {'address':14}  receives on")
     for host, address in addresses.items():
-        print(f"{host:{width}}  {INTERFACE:9}  {address}/{PREFIX_BITS}")
+        where = f"CPU {cpus[host]}" if cpus else "the sender's CPU"
+        print(f"{host:{width}}  {INTERFACE:9}  {f'{address}/{PREFIX_BITS}':14}  {where}")
     broker, subscriber, publisher = hosts[0], hosts[1], hosts[-1]
     client = f"--datagram -s nats://{addresses[broker]}:4222"
     # `ip netns exec` under sudo has another PATH.
@@ -146,7 +161,8 @@ def _testbed_up(name: str, clients: int, loss: str) -> None:
         (publisher, f"pub demo.greeting hello {client}"),
         (broker, "offload status"),
     ):
-        print(f"  ip netns exec {host} {subduct} {command}")
+        pin = f"taskset -c {cpus[host]} " if cpus else ""
+        print(f"  ip netns exec {host} {pin}{subduct} {command}")
 
 
 def _testbed_down(name: str) -> None:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from subduct.errors import SubductError
+from subduct_experiments.plan.hosts import read_hosts
 from subduct_experiments.plan.reader import VERSION, parse_plan, read_plan
-from subduct_experiments.plan.table import PlanError
+from subduct_experiments.plan.table import PlanError, Table
 from subduct_experiments.runner.bench import Bench, Result, new_bench_id
 from subduct_experiments.runner.progress import Progress
 from subduct_experiments.runner.records import unstored_settings
@@ -24,9 +25,21 @@ class Lab:
     """Adds runs to the result store ``out``. Its brokers live until it is closed.
 
     Use it from one thread, which outlives it. Bad settings raise ``subduct.errors.SubductError``.
+    ``link``, ``xdp`` and ``keep_awake`` are those keys of a plan. A plan file's own come first.
     """
 
-    def __init__(self, out: str | os.PathLike[str], name: str = "script") -> None:
+    def __init__(
+        self,
+        out: str | os.PathLike[str],
+        name: str = "script",
+        *,
+        link: str | None = None,
+        xdp: str | None = None,
+        keep_awake: bool | None = None,
+    ) -> None:
+        given = {"link": link, "xdp": xdp, "keep_awake": keep_awake}
+        self._link_keys = {key: value for key, value in given.items() if value is not None}
+        read_hosts(Table(self._link_keys))  # Refuses a bad value before anything is opened.
         self._bench = Bench(Store(Path(out)), Interrupts(catch=False))
         self._name, self._bench_id = name, new_bench_id()
         self._repeats = collections.Counter[object]()
@@ -38,7 +51,7 @@ class Lab:
     ) -> Mapping[str, int]:
         """Carries out a plan file, and counts its runs by their status."""
         self._check_open()
-        whole = read_plan(Path(plan))
+        whole = read_plan(Path(plan), self._link_keys)
         return self._bench.run(whole.shortened() if quick else whole, fresh=fresh)
 
     def measure(self, variant: Mapping[str, Any], workload: Mapping[str, Any]) -> Result:
@@ -52,6 +65,7 @@ class Lab:
             raise PlanError('measure takes two mappings, such as {"broker": "nats-server"}')
         values = {
             "version": VERSION,
+            **self._link_keys,
             "variants": _named(variant, variant.get("offload") or variant.get("broker")),
             "workloads": _named(workload, workload.get("kind")),
         }

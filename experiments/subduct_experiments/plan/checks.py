@@ -59,7 +59,7 @@ def _check_combination(table: Table, workload: Workload) -> None:
 
 
 def _check_hosts(table: Table, workload: Workload, hosts: Hosts) -> None:
-    if workload.kind in LOCAL_KINDS and hosts != Hosts():
+    if workload.kind in LOCAL_KINDS and (hosts.clients or hosts.bridged):
         raise table.error(
             "kind", f"a {workload.kind} run places its own hosts: move it to a plan without [hosts]"
         )

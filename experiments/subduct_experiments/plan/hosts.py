@@ -1,5 +1,6 @@
-"""The hosts of a plan, and how its [hosts] table is read."""
+"""The hosts of a plan, with the link between them, and how both are read."""
 
+import dataclasses
 import ipaddress
 import shlex
 from dataclasses import dataclass
@@ -12,6 +13,9 @@ Address = tuple[str, int]
 MAX_CPU = 8191
 MAX_GROUPS = 250
 MACHINE_KEYS = ("ssh", "python", "cpus")
+LINK_KEYS = ("link", "xdp", "keep_awake")
+LINKS = ("nic", "veth")
+XDP_MODES = ("generic", "native")
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class Hosts:
     clients: tuple[Machine, ...] = ()
     bridged: int = 0
     """The number of client namespaces on the bridge, or 0 if there is no bridge."""
-    link: str = "veth"
+    link: str = "nic"
+    """One of ``LINKS``, or "network" between real machines."""
     xdp: str = "generic"
     keep_awake: bool = False
 
@@ -45,7 +50,21 @@ class Hosts:
         return len(self.clients) or self.bridged or 1
 
 
-def read_hosts(table: Table) -> Hosts:
+def read_hosts(plan: Table) -> Hosts:
+    """Reads the [hosts] table, and the ``LINK_KEYS`` at the top of the plan."""
+    hosts, keep_awake = _hosts(plan.table("hosts")), plan.flag("keep_awake")
+    if hosts.clients:
+        plan.forbid("link", "real machines are joined by their own network: remove the key")
+        link, xdp = "network", plan.choice("xdp", ("auto", *XDP_MODES), Machine.xdp)
+    else:
+        link, xdp = plan.choice("link", LINKS, Hosts.link), plan.choice("xdp", XDP_MODES, Hosts.xdp)
+    broker = hosts.broker and dataclasses.replace(hosts.broker, xdp=xdp, keep_awake=keep_awake)
+    return dataclasses.replace(hosts, broker=broker, link=link, xdp=xdp, keep_awake=keep_awake)
+
+
+def _hosts(table: Table) -> Hosts:
+    for key in LINK_KEYS:
+        table.forbid(key, "move it to the top of the plan, above the first table")
     table.allow_only("broker", "clients")
     if "broker" not in table and not table.has_tables("clients"):
         if "clients" not in table:

@@ -1,14 +1,16 @@
 """Finds and reads a plan file, and refuses a plan that cannot run."""
 
 import dataclasses
+import json
 import re
 import tomllib
 import unicodedata
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from subduct_experiments.plan.checks import check_workload
-from subduct_experiments.plan.hosts import MAX_CPU, Hosts, read_hosts
+from subduct_experiments.plan.hosts import LINK_KEYS, MAX_CPU, Hosts, read_hosts
 from subduct_experiments.plan.runs import Plan
 from subduct_experiments.plan.table import PlanError, Table
 from subduct_experiments.plan.variant import Variant, read_variants
@@ -32,10 +34,17 @@ def find_plan(path: Path) -> Path:
     return plans[path]
 
 
-def read_plan(path: Path) -> Plan:
+def read_plan(path: Path, defaults: Mapping[str, object] | None = None) -> Plan:
+    """``defaults`` are keys for the top of a plan that lacks them.
+
+    They are added to its text, which is stored with each run and tells which bench to resume.
+    """
     try:
         text = path.read_text(encoding="utf-8-sig")
-        return parse_plan(tomllib.loads(text), text, path.stem)
+        values = tomllib.loads(text)
+        added = {key: value for key, value in (defaults or {}).items() if key not in values}
+        lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in added.items())
+        return parse_plan(added | values, lines + text, path.stem, path.parent)
     except OSError as error:
         raise PlanError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -55,14 +64,17 @@ def _hint(text: str, error: tomllib.TOMLDecodeError) -> str:
     return f': an amount with a unit needs quotes, as in "{bare[1]}"' if bare else ""
 
 
-def parse_plan(values: dict[str, Any], text: str, default_name: str) -> Plan:
-    table = Table(values)
+def parse_plan(values: dict[str, Any], text: str, default_name: str, folder: Path = Path()) -> Plan:
+    """Relative paths in the plan start at ``folder``."""
+    table = Table(values, folder=folder)
     if "version" not in table:
         raise table.error("version", f"missing; start the plan with `version = {VERSION}`")
     if table.integer("version", 1, 999) != VERSION:
         raise table.error("version", f"this release reads version {VERSION}: upgrade Subduct")
-    table.allow_only("version", "name", "repeats", "pinning", "hosts", "variants", "workloads")
-    by_name, hosts = _variants_by_name(table), read_hosts(table.table("hosts"))
+    table.allow_only(
+        "version", "name", "repeats", *LINK_KEYS, "pinning", "hosts", "variants", "workloads"
+    )
+    by_name, hosts = _variants_by_name(table), read_hosts(table)
     if hosts.clients:
         table.forbid("pinning", "these are other machines: give each of the hosts its cpus")
     workloads = tuple(

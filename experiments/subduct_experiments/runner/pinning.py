@@ -8,6 +8,7 @@ from pathlib import Path
 
 from subduct.errors import SubductError
 from subduct_experiments.plan.runs import Plan, Run
+from subduct_experiments.testbed.link import Link
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,15 @@ class Pinning:
             generator = _best_free_cpu(allowed, list(broker))
         return cls(generator, broker, tuple(allowed))
 
+    @classmethod
+    def for_named_testbed(cls) -> "Pinning":
+        """Chooses as for a plan that is silent."""
+        allowed = sorted(os.sched_getaffinity(0))
+        if len(allowed) < 2:
+            raise SubductError("a nic link needs two CPUs: use more, or --link veth")
+        broker = _best_free_cpu(allowed, [])
+        return cls(_best_free_cpu(allowed, [broker]), (broker,), tuple(allowed))
+
     def broker_cpus(self, run: Run) -> tuple[int, ...]:
         if run.workload.kind != "core_only":
             return self.broker if run.variant.pinned else self.allowed
@@ -53,6 +63,17 @@ class Pinning:
     def generator_cpus(self) -> tuple[int, ...]:
         """The CPUs over which several groups of clients are spread."""
         return self.generator, *(c for c in self.allowed if c not in (self.generator, *self.broker))
+
+    def nic_link(self, groups: int, *, pinned: bool = True, native_xdp: bool = False) -> Link:
+        """Each group receives on the CPU that it runs on, and the broker on its own.
+
+        An unpinned broker receives on every CPU that no group has. On a group's CPU, some flows
+        would be received inside the sender's call, as on a plain veth.
+        """
+        free = self.generator_cpus
+        clients = tuple(free[number % len(free)] for number in range(groups))
+        broker = self.broker if pinned else tuple(c for c in self.allowed if c not in clients)
+        return Link(broker, clients, native_xdp)
 
     def oversubscribed(self, plan: Plan) -> list[str]:
         """Names the variants with more workers than CPUs, which would seem to scale poorly."""

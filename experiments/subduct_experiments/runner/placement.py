@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from subduct_experiments.drivers import client_version, server_version
 from subduct_experiments.errors import Missing, RunError
+from subduct_experiments.generator.transports.nats import WINDOW_FRAMES
 from subduct_experiments.hosts.group import ClientGroup
 from subduct_experiments.hosts.remote import AgentConnection, RemoteGroups, RemoteServer
 from subduct_experiments.hosts.server import Server, started_server
@@ -24,7 +25,8 @@ from subduct_experiments.runner.pinning import Pinning
 from subduct_experiments.runner.search import search
 from subduct_experiments.system import provenance
 from subduct_experiments.system.interrupts import Interrupts
-from subduct_experiments.testbed.topology import INTERFACE, back_to_back, bridged
+from subduct_experiments.testbed.link import Link, backlog_packets
+from subduct_experiments.testbed.topology import INTERFACE, Testbed, back_to_back, bridged
 
 Versions = dict[Variant, str | Missing]
 
@@ -83,9 +85,13 @@ class LocalPlacement:
         variant, count = run.variant, self.hosts.groups
         with contextlib.ExitStack() as stack:
             if variant.is_started:
-                network = bridged(count) if self.hosts.bridged else back_to_back()
-                testbed = stack.enter_context(network)
-                host = Machine(address=testbed.broker.address, interface=INTERFACE)
+                testbed = stack.enter_context(self._network(variant))
+                host = Machine(
+                    address=testbed.broker.address,
+                    interface=INTERFACE,
+                    xdp=self.hosts.xdp,
+                    keep_awake=self.hosts.keep_awake,
+                )
                 cpus, syscalls = self.pinning.broker_cpus(run), self.syscalls()
                 with testbed.broker.namespace.entered():
                     started = started_server(variant, host, cpus, self.temp_root, syscalls)
@@ -107,6 +113,37 @@ class LocalPlacement:
             details["group_cpus"] = ", ".join(used)
             groups = RemoteGroups(agents)
             return Deployment(server, groups, address, testbed, details, stack.pop_all())
+
+    def fit_to_link(self, run: Run) -> Run:
+        """Narrows a default window of frames until all that is in flight fits a receive queue.
+
+        A nic link drops what a CPU's queue cannot hold, and nothing sends a frame again. Every
+        group's packets can be in one queue, since the bridge works on the broker's CPU.
+        """
+        workload, variant = run.workload, run.variant
+        is_steered = self.hosts.link == "nic" and variant.is_started
+        has_default = workload.kind == "flat_out" and not workload.window
+        if not (is_steered and has_default and variant.transport == "datagram"):
+            return run
+        frames = backlog_packets() // (self.hosts.groups * (_copies_per_frame(run) + 1))
+        if frames >= WINDOW_FRAMES:
+            return run
+        return run.with_workload(window=max(1, frames) * run.batch)
+
+    def _network(self, variant: Variant) -> contextlib.AbstractContextManager[Testbed]:
+        """The link depends on nothing that differs between the runs of one deployment."""
+        groups, is_native = self.hosts.groups, self.hosts.xdp == "native"
+        if self.hosts.link == "nic":
+            link = self.pinning.nic_link(groups, pinned=variant.pinned, native_xdp=is_native)
+        else:
+            link = Link(native_xdp=is_native)
+        is_bridged = self.hosts.bridged or link.needs_bridge
+        return bridged(groups, link) if is_bridged else back_to_back(link)
+
+
+def _copies_per_frame(run: Run) -> int:
+    """A queue group shares out the messages of a frame among its members."""
+    return run.fanout * min(run.batch, max(1, run.workload.queue_members))
 
 
 @dataclass(frozen=True)
@@ -156,6 +193,10 @@ class RemotePlacement:
             topology = f"{', '.join(agent.name for agent in agents)} to {address[0]}"
             details = {"topology": topology, "pinning": ", ".join(pinning)}
             return Deployment(server, RemoteGroups(agents), address, None, details, stack.pop_all())
+
+    def fit_to_link(self, run: Run) -> Run:
+        """Nothing is known about the queues of a real network."""
+        return run
 
 
 def _process_key(variant: Variant) -> Variant:
@@ -207,7 +248,7 @@ class DeploymentPool:
             self._open[key] = self.placement.open(run)
         try:
             with self._interrupts.held(False):
-                return self._open[key].measure(run)
+                return self._open[key].measure(self.placement.fit_to_link(run))
         except (RunError, KeyboardInterrupt):
             self._open.pop(key).close()
             raise

@@ -7,11 +7,12 @@ import re
 from pyroute2 import netns
 
 from subduct.errors import SubductError
+from subduct_experiments.testbed.link import PLAIN_VETH, Link
 from subduct_experiments.testbed.loss import set_loss
 from subduct_experiments.testbed.topology import Namespace, bridged, netlink
 
 
-def up(name: str, clients: int, loss: float = 0) -> dict[str, str]:
+def up(name: str, clients: int, loss: float = 0, link: Link = PLAIN_VETH) -> dict[str, str]:
     """Returns each host's address by the name of its namespace. The broker's comes first."""
     _require_root()
     if _members(name):
@@ -19,7 +20,7 @@ def up(name: str, clients: int, loss: float = 0) -> dict[str, str]:
     names = [f"{name}-broker", *(f"{name}-client{number + 1}" for number in range(clients))]
     if taken := {*names, f"{name}-switch"} & set(netns.listnetns()):
         raise SubductError(f"a namespace called {min(taken)} exists: choose another --name")
-    with bridged(clients) as testbed, contextlib.ExitStack() as undo:
+    with bridged(clients, link) as testbed, contextlib.ExitStack() as undo:
         assert testbed.switch
         if loss:
             set_loss(testbed.switch, loss)

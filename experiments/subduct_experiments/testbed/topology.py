@@ -12,6 +12,7 @@ from pyroute2 import IPRoute, NetlinkError
 
 from subduct.errors import SubductError
 from subduct_experiments.system import libc
+from subduct_experiments.testbed.link import PLAIN_VETH, Link, disable_tso, enable_gro, steer
 
 INTERFACE = "eth0"
 MTU_BYTES = 1500
@@ -88,33 +89,46 @@ def netlink(namespace: Namespace) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def back_to_back() -> Iterator[Testbed]:
+def back_to_back(link: Link = PLAIN_VETH) -> Iterator[Testbed]:
     """The shortest path between two hosts: one veth pair."""
+    assert not link.needs_bridge
     with contextlib.ExitStack() as stack:
         broker, client = (_host(stack, number) for number in (1, 2))
         with netlink(broker.namespace) as route:
             _add_veth(route, INTERFACE, client)
+        _steer_hosts(link, broker, [client])
+        if link.native_xdp:
+            _prepare_native_xdp(broker, client.namespace, INTERFACE, [client])
         _bring_up([broker, client])
         yield Testbed(broker, [client], None, f"two namespaces on one veth pair, MTU {MTU_BYTES}")
 
 
 @contextlib.contextmanager
-def bridged(clients: int) -> Iterator[Testbed]:
+def bridged(clients: int, link: Link = PLAIN_VETH) -> Iterator[Testbed]:
     with contextlib.ExitStack() as stack:
         switch = _namespace(stack)
         hosts = [_host(stack, number) for number in range(1, clients + 2)]
+        ports = [f"port{number}" for number in range(len(hosts))]
         with netlink(switch) as route:
             # Otherwise br_netfilter takes every bridged packet through the IP hooks.
             for setting in Path("/proc/sys/net/bridge").glob("bridge-nf-call-*"):
                 _try_to_set(setting, 0)
             route.link("add", ifname="br0", kind="bridge", state="up")
             (bridge,) = route.link_lookup(ifname="br0")
-            for number, host in enumerate(hosts):
-                _add_veth(route, f"port{number}", host)
-                route.link("set", ifname=f"port{number}", master=bridge, state="up")
+            for port, host in zip(ports, hosts, strict=True):
+                # One CPU at a time serves a NAPI ring. The hash that picks a CPU picks a ring too.
+                queues = len(link.broker_cpus) if link.needs_bridge and host is hosts[0] else 1
+                _add_veth(route, port, host, queues)
+                route.link("set", ifname=port, master=bridge, state="up")
+            if link.needs_bridge:
+                for port in ports[1:]:
+                    steer(port, link.broker_cpus)
+        _steer_hosts(link, hosts[0], hosts[1:])
+        if link.native_xdp:
+            _prepare_native_xdp(hosts[0], switch, ports[0], hosts[1:])
         _bring_up(hosts)
         with netlink(switch) as route:
-            for name in (*(f"port{number}" for number in range(len(hosts))), "br0"):
+            for name in *ports, "br0":
                 _wait_for_link(route, name)
         description = f"{len(hosts)} namespaces on a bridge, MTU {MTU_BYTES}"
         yield Testbed(hosts[0], hosts[1:], switch, description)
@@ -138,9 +152,37 @@ def _host(stack: contextlib.ExitStack, number: int) -> Host:
     return Host(_namespace(stack), f"10.77.0.{number}")
 
 
-def _add_veth(route: Any, name: str, peer_host: Host) -> None:
-    peer = {"ifname": INTERFACE, "net_ns_fd": peer_host.namespace.fd, "mtu": MTU_BYTES}
-    route.link("add", ifname=name, kind="veth", mtu=MTU_BYTES, peer=peer)
+def _add_veth(route: Any, name: str, peer_host: Host, queues: int = 1) -> None:
+    each_end = {"mtu": MTU_BYTES, "num_rx_queues": queues, "num_tx_queues": queues}
+    peer = {"ifname": INTERFACE, "net_ns_fd": peer_host.namespace.fd, **each_end}
+    route.link("add", ifname=name, kind="veth", peer=peer, **each_end)
+
+
+def _steer_hosts(link: Link, broker: Host, clients: list[Host]) -> None:
+    if not link.broker_cpus:
+        return
+    if not link.needs_bridge:  # Otherwise the bridge's ports have steered the broker's packets.
+        with broker.namespace.entered():
+            steer(INTERFACE, link.broker_cpus)
+    for client, cpu in zip(clients, link.client_cpus, strict=True):
+        with client.namespace.entered():
+            steer(INTERFACE, [cpu])
+
+
+def _prepare_native_xdp(broker: Host, far_side: Namespace, peer: str, clients: list[Host]) -> None:
+    """XDP_TX needs a NAPI ring on the peer of the broker's veth.
+
+    A native program also gives the broker's veth a ring, and turns the peer's TSO off. Both are
+    done here, so that the variants without a program have the same link.
+    """
+    with far_side.entered():
+        enable_gro(peer)
+        disable_tso(peer)
+    with broker.namespace.entered():
+        enable_gro(INTERFACE)
+    for client in clients:  # Segmenting at the peer would cost the broker, and overflow its ring.
+        with client.namespace.entered():
+            disable_tso(INTERFACE)
 
 
 def _bring_up(hosts: list[Host]) -> None:

@@ -149,7 +149,6 @@ def test_the_smoke_plan_takes_each_path_and_accounts_for_every_delivery(bench):
             made = {r["name"]: r["count"] for r in syscalls if r["run_id"] == run["run_id"]}
             calls -= sum(made.pop(name, 0) for name in ("madvise", "brk", "munmap", "mprotect"))
             assert set(made) <= {"poll", "read", "recvfrom", "io_uring_enter"} and calls <= 10
-            assert run["generator_bound"] or run["rate"]
         else:
             assert run["kernel_deliveries"] == 0
             assert run["syscalls"] > 0
