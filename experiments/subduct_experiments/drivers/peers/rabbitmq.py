@@ -1,4 +1,4 @@
-"""RabbitMQ, through pika: a direct exchange, and a transient queue for each subscriber or group."""
+"""RabbitMQ, through pika: a direct exchange, and a queue for each subscriber or group."""
 
 import secrets
 import socket
@@ -14,17 +14,16 @@ from subduct_experiments.drivers.driver import Driver, find_program
 from subduct_experiments.drivers.library import TIMEOUT_S, LibraryTransport, Receive, Send, pop_all
 from subduct_experiments.errors import Missing
 
-# The script of this name on Debian's PATH changes user, and stays as the server's parent.
-SCRIPT = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
 # Erlang would start an epmd that stays for ever. This one dies with the shell, which becomes the
 # server.
 LAUNCH = 'cd "$HOME" || exit; "$1" --pdeathsig KILL "$2" -address 127.0.0.1 & exec "$3" -noinput'
 HEARTBEAT_EVERY_S = 1.0
+UNUSED_QUEUE_MS = 60_000  # The server deletes a queue that never got its consumer after this long.
 
 
 class Pika(LibraryTransport):
     library = f"pika {version('pika')}"
-    settings = "transient, auto-ack, no confirms, no prefetch limit, TCP_NODELAY"
+    settings = "transient messages, auto-ack, no confirms, no prefetch limit, TCP_NODELAY"
 
     def set_up(self) -> None:
         super().set_up()
@@ -36,7 +35,14 @@ class Pika(LibraryTransport):
         connection, channel = self._connect()
         name, waiting = f"{self._exchange}.{queue or secrets.token_hex(4)}", list[bytes]()
         channel.exchange_declare(self._exchange, auto_delete=True)
-        channel.queue_declare(name, exclusive=not queue, auto_delete=True)
+        # RabbitMQ 4.3 takes only a queue that is exclusive or durable. The messages stay transient.
+        channel.queue_declare(
+            name,
+            durable=bool(queue),
+            exclusive=not queue,
+            auto_delete=True,
+            arguments={"x-expires": UNUSED_QUEUE_MS} if queue else None,
+        )
         channel.queue_bind(name, self._exchange, subject)
         channel.basic_consume(name, lambda *parts: waiting.append(parts[-1]), auto_ack=True)
 
@@ -73,11 +79,19 @@ class Pika(LibraryTransport):
                 connection.process_data_events(0)
 
 
+def _script() -> Path:
+    """Returns RabbitMQ's own start script, for the installation that is first on PATH.
+
+    Packages put a wrapper there, beside that script. Debian's changes user, and stays as the
+    server's parent.
+    """
+    found = Path(find_program("rabbitmq-server", "run `make peers`"))
+    return found.resolve().with_name(found.name).resolve()
+
+
 def _programs() -> list[str]:
-    if not SCRIPT.exists():
-        raise Missing("rabbitmq-server is not installed: run `make peers`")
-    setpriv = find_program("setpriv", "run `apt install util-linux`")
-    return [setpriv, find_program("epmd", "run `make peers`"), str(SCRIPT)]
+    script, setpriv = _script(), find_program("setpriv", "run `apt install util-linux`")
+    return [setpriv, find_program("epmd", "run `make peers`"), str(script)]
 
 
 class RabbitMqDriver(Driver):
@@ -88,7 +102,10 @@ class RabbitMqDriver(Driver):
     @classmethod
     def version(cls) -> str:
         _programs()
-        return SCRIPT.resolve().parents[1].name.removeprefix("rabbitmq_server-")
+        plugins = _script().parents[1] / "plugins"
+        for core in plugins.glob("rabbit-[0-9]*"):
+            return core.name.removeprefix("rabbit-").removesuffix(".ez")
+        raise Missing(f"RabbitMQ is not in {plugins}: put the folder of its own scripts on PATH")
 
     def command(self) -> list[str]:
         (self.location.folder / "rabbitmq.conf").write_text(
