@@ -1,16 +1,18 @@
-"""The two baselines: the relay, which does no routing, and ``broker = "none"``.
+"""The baselines: the relays, which do no routing, and ``broker = "none"``.
 
 With no broker the publishers write straight to the subscribers, so only the generator is timed.
 """
 
 import collections
 import contextlib
+import json
 import socket
 from collections.abc import Sequence
 
 from subduct import __version__
 from subduct_experiments.drivers.driver import Driver
 from subduct_experiments.drivers.library import LibraryTransport, Receive, Send
+from subduct_experiments.errors import RunError
 from subduct_experiments.generator.recording.deliveries import MessageCounter
 from subduct_experiments.generator.transports.endpoint import Receiver, Sender, TeeSender
 from subduct_experiments.generator.transports.nats import RelayTransport, TcpTransport
@@ -23,6 +25,7 @@ from subduct_experiments.generator.transports.stream import (
     StreamSender,
 )
 from subduct_experiments.generator.transports.transport import Transport
+from subduct_experiments.meters.costs import BrokerState
 from subduct_experiments.plan.hosts import Address
 from subduct_experiments.plan.runs import Run
 from subduct_experiments.system.process import module_command
@@ -135,3 +138,21 @@ class RelayDriver(BaselineDriver):
     def command(self) -> list[str]:
         address = self.location.host, str(self.location.port)
         return [*module_command("subduct_experiments.relay"), *address, self.variant.transport]
+
+
+class AfXdpRelayDriver(BaselineDriver):
+    transport_class = RelayTransport
+
+    def command(self) -> list[str]:
+        location = self.location
+        if not location.interface:
+            raise RunError("the AF_XDP relay needs an interface: set hosts.broker.interface")
+        return [
+            *module_command("subduct_experiments.relay.af_xdp"),
+            *(location.host, str(location.port), location.interface, "--xdp", location.xdp),
+            *("--details", str(location.folder / "details.json")),
+            *(["--busy-poll"] if self.variant.busy_poll else []),
+        ]
+
+    def state(self) -> BrokerState:
+        return BrokerState(details=json.loads((self.location.folder / "details.json").read_text()))

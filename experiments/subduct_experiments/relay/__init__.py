@@ -1,4 +1,5 @@
-"""The relay, which copies each message to every subscriber with no routing.
+"""The relays, which copy each message to every subscriber with no routing.
 
-It shows the limit that a broker could reach through the same sockets. Start at ``__main__``.
+They show the limit that a broker could reach through the same sockets (start at ``__main__``), and
+by going round the kernel's network stack (start at ``af_xdp``).
 """

@@ -12,8 +12,11 @@ import pytest
 from harness.daemon import SUBDUCT
 from harness.ports import quiet_port
 from harness.waiting import eventually
+from subduct_experiments.drivers import load_driver
+from subduct_experiments.drivers.driver import ServerLocation
 from subduct_experiments.lab import Lab
 from subduct_experiments.plan.brokers import BROKERS
+from subduct_experiments.system.process import BrokerProcess
 
 pytestmark = pytest.mark.kernel
 
@@ -29,7 +32,7 @@ PACKAGED = [
     pytest.param("nats-server", marks=pytest.mark.nats_server),
     *(
         pytest.param(broker, marks=pytest.mark.peer(broker))
-        for broker in ("redis", "rabbitmq", "activemq", "zeromq", "nng")
+        for broker in ("redis", "rabbitmq", "activemq", "zeromq", "nng", "zenoh")
     ),
 ]
 
@@ -102,6 +105,54 @@ def test_rabbitmq_and_its_epmd_die_with_a_killed_bench(tmp_path, descendants):
         finally:
             bench.kill()
     eventually(lambda: not descendants())
+
+
+@pytest.fixture
+def rabbitmq_url(tmp_path):
+    """A server that denies what 4.3 denies, if it is new enough to have that setting."""
+    driver = load_driver("rabbitmq")(
+        None, ServerLocation("127.0.0.1", quiet_port(), None, tmp_path)
+    )
+    if [int(part) for part in driver.version().split(".")[:2]] >= [3, 13]:
+        (tmp_path / "conf.d").mkdir()
+        denial = "deprecated_features.permit.transient_nonexcl_queues = false\n"
+        (tmp_path / "conf.d/deny.conf").write_text(denial)
+    server = BrokerProcess(
+        driver.command(), os.sched_getaffinity(0), tmp_path, driver.environment()
+    )
+    with contextlib.closing(server):
+        server.wait_until_ready(driver.ready_message, driver.start_timeout_s)
+        yield f"amqp://guest:guest@127.0.0.1:{driver.location.port}"
+
+
+@pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
+@pytest.mark.peer("rabbitmq")
+def test_rabbitmq_gets_only_queues_that_4_3_takes_and_keeps_none(
+    rabbitmq_url, tmp_path, monkeypatch
+):
+    import pika
+
+    declared, declare = {}, pika.channel.Channel.queue_declare
+
+    def watched(channel, queue, **settings):
+        declared[queue] = settings["durable"], settings["exclusive"]
+        return declare(channel, queue, **settings)
+
+    with monkeypatch.context() as patch, Lab(tmp_path / "out") as lab:
+        patch.setattr(pika.channel.Channel, "queue_declare", watched)
+        for workload in FANNED_OUT, GROUPS:
+            exact_round(lab, {"broker": "rabbitmq", "url": rabbitmq_url}, workload)
+    assert set(declared.values()) == {(False, True), (True, False)}
+
+    def is_gone(queue):
+        try:
+            connection.channel().queue_declare(queue, passive=True)
+        except pika.exceptions.ChannelClosedByBroker as refusal:
+            return refusal.reply_code == 404
+        return False
+
+    with pika.BlockingConnection(pika.URLParameters(rabbitmq_url)) as connection:
+        eventually(lambda: all(map(is_gone, declared)))
 
 
 @pytest.fixture
