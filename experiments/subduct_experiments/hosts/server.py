@@ -57,7 +57,8 @@ class Server:
         if self._syscalls:
             self._syscalls.watch(*(node.process.pid for node in self.nodes))
             pids = {cpu: spinner.pid for cpu, spinner in self._spinners.items()}
-            self._syscalls.cpu_clocks.watch(dict.fromkeys(self._cpus, 0) | pids)
+            own_cpus = self._cpus if run.variant.pinned else ()
+            self._syscalls.cpu_clocks.watch(dict.fromkeys(own_cpus, 0) | pids)
         for node in self.nodes:
             node.driver.prepare(run)
         if mode := run.variant.switch_to:

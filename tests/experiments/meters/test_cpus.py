@@ -1,0 +1,75 @@
+"""Each figure is held against the scheduler's own clock, so other load on the CPU does no harm."""
+
+import contextlib
+import os
+import sys
+import time
+
+import pytest
+
+from harness.waiting import eventually
+from subduct_experiments.meters.costs import BrokerState, CpuTimes, Meters
+from subduct_experiments.meters.syscalls import SyscallCounter
+from subduct_experiments.system.process import BrokerProcess
+
+pytestmark = pytest.mark.kernel
+
+CPU = max(os.sched_getaffinity(0))
+WORK_NS = 300_000_000
+SPINS = "print('ready', flush=True)\nwhile True: pass"
+# On loopback, the receiving half of a send is a softirq in the sender's own time.
+RAISES_SOFTIRQS = """
+import socket
+own = socket.socket(type=socket.SOCK_DGRAM)
+own.bind(("127.0.0.1", 0))
+own.connect(own.getsockname())
+print("ready", flush=True)
+while True: own.send(b"x")
+"""
+STEP_NS = 10**9 // os.sysconf("SC_CLK_TCK")
+
+
+@pytest.fixture(scope="module")
+def counter():
+    with contextlib.closing(SyscallCounter()) as made:
+        yield made
+
+
+def metered(counter, folder, program, *, is_spinner):
+    """Returns the costs, the time in which the program's CPU was not busy, and all the time."""
+    with contextlib.closing(BrokerProcess([sys.executable, "-c", program], [CPU], folder)) as child:
+        child.wait_until_ready(b"ready", 60)
+        counter.cpu_clocks.watch({CPU: child.pid if is_spinner else 0})
+        meters = Meters([child], counter, lambda: [BrokerState()])
+        meters.read()
+        start_ns, until_ns = time.monotonic_ns(), child.cpu_ns() + WORK_NS
+        eventually(lambda: child.cpu_ns() > until_ns, 60)
+        wall_ns = time.monotonic_ns() - start_ns
+        meters.read()
+        costs = meters.costs()
+    return costs, wall_ns - costs.broker_host_cpu_ns, wall_ns
+
+
+def test_a_task_that_never_leaves_its_cpu_keeps_it_busy(counter, tmp_path):
+    _, free_ns, _ = metered(counter, tmp_path, SPINS, is_spinner=False)
+    assert -WORK_NS / 2 < free_ns < WORK_NS / 100
+
+
+def test_a_spinners_time_is_busy_time_neither_of_its_cpu_nor_of_the_machine(counter, tmp_path):
+    costs, free_ns, wall_ns = metered(counter, tmp_path, SPINS, is_spinner=True)
+    own_ns = costs.broker_cpu_ns
+    assert own_ns / 2 < free_ns < 1.1 * own_ns + costs.machine.steal_ns + STEP_NS
+    assert costs.machine.busy_ns < os.cpu_count() * wall_ns - own_ns / 2
+
+
+def test_softirqs_that_interrupt_a_spinner_are_busy_time(counter, tmp_path):
+    costs, free_ns, _ = metered(counter, tmp_path, RAISES_SOFTIRQS, is_spinner=True)
+    assert 0 < free_ns < 0.9 * costs.broker_cpu_ns + costs.machine.steal_ns
+
+
+def test_idle_time_is_not_busy_time(counter):
+    counter.cpu_clocks.watch(dict.fromkeys(range(os.cpu_count()), 0))
+    kernels, own = CpuTimes.read(), counter.cpu_clocks.read()
+    time.sleep(0.3)
+    busy_ns = counter.cpu_clocks.read().busy_ns - own.busy_ns
+    assert 0 < busy_ns <= CpuTimes.read().since(kernels).busy_ns + 5 * STEP_NS
