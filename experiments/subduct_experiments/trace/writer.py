@@ -1,11 +1,14 @@
 """Writes the files of a trace."""
 
+import fcntl
 import os
+import weakref
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from subduct.errors import SubductError
@@ -28,13 +31,19 @@ class TraceWriter:
 
     def __init__(self, folder: Path, payloads: bool = False) -> None:
         """Refuses a folder that holds anything. With ``payloads``, only the user may read it."""
-        self.folder, self.files = folder, 0
+        self.folder, self.payloads = folder, payloads
+        self.files = self.rows = 0
         self._columns = schema.COLUMNS_WITH_PAYLOADS if payloads else schema.COLUMNS
         self._file_mode = 0o600 if payloads else 0o666
         try:
             folder.mkdir(0o700 if payloads else 0o777, parents=True, exist_ok=True)
+            lock = os.open(folder, os.O_DIRECTORY)
+            weakref.finalize(self, os.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if any(folder.iterdir()):
                 raise SubductError(f"{folder} is not empty: give --out a new or empty folder")
+        except BlockingIOError:
+            raise SubductError(f"another capture is writing to {folder}") from None
         except OSError as error:
             raise self._failure(error) from None
 
@@ -59,6 +68,7 @@ class TraceWriter:
         except OSError as error:
             raise self._failure(error) from None
         self.files += 1
+        self.rows += len(table)
 
     def _failure(self, error: OSError) -> SubductError:
         return SubductError(f"cannot write the trace in {self.folder}: {error.strerror or error}")
@@ -78,7 +88,10 @@ def _subject_columns(subjects: pa.Array) -> dict[str, pa.Array]:
     try:
         text, raw = subjects.cast(pa.string()), pa.nulls(len(subjects), pa.binary())
     except pa.ArrowInvalid:
-        pairs = [(each.decode(errors="backslashreplace"), each) for each in subjects.to_pylist()]
-        text = pa.array([escaped for escaped, _ in pairs], pa.string())
-        raw = pa.array([None if a.encode() == b else b for a, b in pairs], pa.binary())
+        encoded = subjects.dictionary_encode()
+        escaped = [
+            each.decode(errors="backslashreplace") for each in encoded.dictionary.to_pylist()
+        ]
+        text = pa.array(escaped, pa.string()).take(encoded.indices)
+        raw = pc.if_else(pc.equal(text.cast(pa.binary()), subjects), None, subjects)
     return {"subject": text, "raw_subject": raw}
