@@ -59,7 +59,6 @@ def bench(argv: list[str]) -> int:
         print(f"subduct bench: warning: {warning}", file=sys.stderr)
     if arguments.dry_run or store is None:
         return 0
-    print("Checking the hosts and the brokers, and compiling the syscall counter", flush=True)
     interrupts = Interrupts()
     try:
         with interrupts.held(), Bench(store, interrupts) as running:

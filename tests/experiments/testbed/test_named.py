@@ -1,4 +1,6 @@
 import contextlib
+import os
+import re
 import secrets
 import select
 import shlex
@@ -53,6 +55,26 @@ def test_up_gives_hosts_that_reach_each_other_and_down_removes_them(name):
             server.kill()
     assert "already up" in run("up", "--name", name).stderr
     assert [run("down", "--name", name).returncode for _ in range(2)] == [0, 0]
+    assert namespaces(name) == []
+
+
+@pytest.mark.parametrize("options", [[], ["--link", "veth"]])
+def test_each_host_receives_on_the_cpu_that_is_printed_and_its_commands_run_there(name, options):
+    printed = run("up", "--name", name, *options).stdout
+    cpus = dict(re.findall(r"^(\S+) +eth0 .* CPU (\d+)$", printed, re.M))
+    assert dict(re.findall(r"netns exec (\S+) taskset -c (\d+) ", printed)) == cpus
+    for host in (f"{name}-{each}" for each in ("broker", "client1", "client2")):
+        show = ["ip", "netns", "exec", host, "cat", "/sys/class/net/eth0/queues/rx-0/rps_cpus"]
+        mask = int(subprocess.check_output(show).replace(b",", b""), 16)
+        assert mask == (0 if options else 1 << int(cpus[host]))
+    assert options or list(cpus.values()).count(cpus[f"{name}-broker"]) == 1
+
+
+def test_a_nic_link_is_refused_on_one_cpu(name):
+    one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    command = [*one_cpu, *SUBDUCT, "testbed", "up", "--name", name]
+    said = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "needs two CPUs: use more, or --link veth" in said
     assert namespaces(name) == []
 
 
