@@ -9,7 +9,7 @@ from subduct_spark.model.formatting import count, plural, printable, series
 from subduct_spark.model.results import Bench, Case, ExcludedRun, Load, Skip
 from subduct_spark.store.schema import Workload
 
-# The keys that make traffic other than one steady stream. Each is null at its default.
+# The keys that make traffic other than one steady stream. Each is null unless planned.
 _TRAFFIC_FORMATS: dict[str, Callable[[Any], str]] = {
     "trace": lambda trace: f"trace {trace}",
     "speed": lambda speed: f"{speed:g}x speed",
@@ -22,7 +22,7 @@ _TRAFFIC_FORMATS: dict[str, Callable[[Any], str]] = {
     "prefixes": lambda amount: f"{amount:,} prefix{'' if amount == 1 else 'es'}",
     "interest": lambda interest: f"{interest} subscriptions",
     "unwanted": lambda share: f"{share * 100:g}% unwanted",
-    "replies": lambda replies: f"{replies} requests",
+    "replies": lambda replies: "no reply subjects" if replies == "none" else f"{replies} requests",
     "mesh": lambda amount: f"a mesh of {amount:,}",
     "separate_hosts": lambda _: "separate hosts",
     "bystander_rate": lambda rate: f"a bystander at {rate:,}/s",

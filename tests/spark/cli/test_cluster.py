@@ -123,7 +123,8 @@ def local_tables(spark, store, tmp_path_factory):
     out = tmp_path_factory.mktemp("local")
     Job(str(store), str(out)).run(spark, progress=print)
     tables = tables_in(out)
-    assert [name for name, rows in tables.items() if not rows] == ["fallbacks.parquet"]
+    empty = {name for name, rows in tables.items() if not rows}
+    assert empty == {"fallbacks.parquet", "programs.parquet"}
     return {name: list(map(up_to_rounding, rows)) for name, rows in tables.items()}
 
 

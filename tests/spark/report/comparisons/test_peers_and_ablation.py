@@ -177,9 +177,10 @@ def test_ablation_tells_an_effect_from_noise(benches):
     }
     summary = summarise(benches["ablation"])
     assert rows(summary.tables[0]) == {name: cells[:1] for name, cells in rows(ratios).items()}
-    *marks, rng = summary.notes
+    *marks, rng, link = summary.notes
     assert [note.split()[0] for note in marks] == ["(1.02x)", "?"]
     assert "one ratio in twenty" in rng
+    assert link.startswith("The link veth")
 
 
 def test_counters_give_messages_per_call_and_shares_of_lookups(benches):
