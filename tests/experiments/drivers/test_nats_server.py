@@ -33,7 +33,7 @@ def test_the_named_executable_serves_the_run_and_gives_the_version(tmp_path):
         run = lab.measure({"broker": "nats-server", "executable": path}, load).columns
     assert (run["executable"], run["received"]) == (path, 10)
     assert (tmp_path / "server.ran").exists()
-    assert version_of(path) == "0.1.2"
+    assert run["environment"]["broker_version"] == "0.1.2"
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ def test_a_refused_program_can_be_mended_without_a_restart_and_then_stays(link, 
     edit(folder / "xdp.h", OUT_OF_BOUNDS, "stats->xdp_frames += 1000;")
     link.control.set_offload("xdp")
     publisher, subscriber = link.dial(), link.dial()
-    subscriber.subscribe(b"a", 1)
+    subscriber.ask(b"SUB a 1\r\n")
     assert link.kernel_deliveries(publisher, b"a", b"x") == 1
     assert link.control.status()["kernel"]["xdp_frames"] == 1000
 
