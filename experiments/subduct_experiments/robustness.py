@@ -98,7 +98,7 @@ def measure_throughput(
         before_bytes = process.resident_bytes()
         readers = [Connection(stack, address) for _ in range(stuck)]
         for reader in readers:
-            reader.subscribe(workload.interest, 1)
+            reader.subscribe(workload.subscribed, 1)
         group.phase(workload.duration_ns, lambda: None)
         outcome, peak_bytes = group.outcome(), _peak_bytes(process.pid)
         return Throughput(

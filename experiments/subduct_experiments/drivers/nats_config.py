@@ -16,14 +16,14 @@ PERMISSIONS = {
     "publish": {
         "allow": [
             *("orders.*.created", "orders.*.cancelled", "billing.invoices.>", "audit.events"),
-            *("metrics.*.*.cpu", "_INBOX.>", "back.>", "bench", "bench.>"),
+            *("metrics.*.*.cpu", "bystander.>", "_INBOX.>", "back.>", "bench", "bench.>"),
         ],
         "deny": ["orders.internal.>", "billing.*.refunds", "*.admin.>", "bench.*.secret"],
     },
     "subscribe": {
         "allow": [
             *("orders.>", "billing.*.paid", "config.updates", "idle.*.state", "churn.*.state"),
-            *("_INBOX.>", "back.>", "bench", "bench.>"),
+            *("bystander.>", "_INBOX.>", "back.>", "bench", "bench.>"),
         ],
         "deny": [
             *("orders.internal.>", "*.admin.>", "bench.audit", "bench.steady.audit"),

@@ -65,7 +65,7 @@ class SubductDriver(NatsServerDriver):
             self.set_offload(run.variant.switch_to)
         self.set_offload(run.variant.offload or "off")
         self._sends_frames = run.variant.transport == "datagram"
-        is_paced = run.workload.kind in ("fixed_rate", "round_trip", "closed_loop")
+        is_paced = run.workload.kind in ("fixed_rate", "round_trip", "closed_loop", "replay")
         # Freeing the last run's memory would count as this run's work.
         if self._was_loaded and is_paced:
             time.sleep(MEMORY_RELEASE_S)

@@ -16,7 +16,9 @@ import select
 import signal
 import sys
 import threading
+import time
 from collections.abc import Collection
+from pathlib import Path
 from typing import IO, Any
 
 from subduct import __version__
@@ -76,6 +78,16 @@ class Agent:
         self.group = ClientGroup(shares_cpu=groups > len(free))
         self._stack.callback(self.group.close)
         return f"{cpu}{' (shared)' * (groups > len(free))}"
+
+    @staticmethod
+    def clock() -> tuple[str, int, int]:
+        """Returns the monotonic clock's identity and reading, and how far the wall clock is ahead."""
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        offsets = Path("/proc/self/timens_offsets")
+        # The thread can be interrupted between two readings, so the closest pair of many counts.
+        ahead_ns = max(time.time_ns() - time.monotonic_ns() for _ in range(100))
+        identity = boot + (offsets.read_text() if offsets.exists() else "")
+        return identity, time.monotonic_ns(), ahead_ns
 
     def outcome(self) -> dict[str, Any]:
         """Gives only the number of the outcome's files. ``read_rows`` fetches their contents."""

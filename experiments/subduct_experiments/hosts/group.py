@@ -1,6 +1,7 @@
 """The clients' side of a run: one generator, with its publishers and subscribers."""
 
 import contextlib
+import resource
 import time
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ from subduct_experiments.generator.pacing.background import background_interest
 from subduct_experiments.generator.pacing.load import Load
 from subduct_experiments.generator.pacing.time_to_kernel import SubscriptionTimer
 from subduct_experiments.generator.recording.outcome import Outcome
+from subduct_experiments.generator.traffic.connect import mixed_clients
 from subduct_experiments.generator.transports.nats import subscriber_node, wait_for_interest
 from subduct_experiments.plan.hosts import Address
 from subduct_experiments.plan.runs import Run
@@ -23,14 +25,22 @@ class ClientGroup:
     def connect(self, run: Run, address: Address) -> tuple[int, dict[str, str]]:
         """Returns the number of subjects subscribed to, and details for the run's environment."""
         workload, enter = run.workload, self._stack.enter_context
+        _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
         if run.variant.nodes > 1:  # A new route gets the interest that it missed in any order.
             wait_for_interest(address, subscriber_node(address, run.variant), run.variant)
         self._workload, self._background = workload, enter(background_interest(address, run))
         if workload.kind == "time_to_kernel":
             self.load = SubscriptionTimer(self._stack, address, workload, self._background)
             return self._background.subscriptions, {}
-        clients = enter(load_driver(run.variant.broker).transport(address, run).connected())
-        self.load = Load(clients, workload, self._background, shares_cpu=self._shares_cpu)
+        clients = enter(
+            mixed_clients(address, run)
+            if workload.is_mixed
+            else load_driver(run.variant.broker).transport(address, run).connected()
+        )
+        self.load = Load(
+            clients, workload, self._background, shares_cpu=self._shares_cpu, seed=run.seed
+        )
         details = workload.subject_details | clients.details
         if workload.rate is None:
             details["window"] = clients.window_text
@@ -39,6 +49,9 @@ class ClientGroup:
     def warm_up(self) -> None:
         if self._workload.warmup_ns:
             self.load.phase(self._workload.warmup_ns, lambda: None)
+        self.start_recording()
+
+    def start_recording(self) -> None:
         if isinstance(self.load, Load):
             self.load.start_recording()
 

@@ -8,13 +8,14 @@ import pickle
 import shlex
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from typing import IO, Any
 
 from subduct import __version__
 from subduct_experiments.errors import Missing, Overload, RunError
 from subduct_experiments.generator.pacing.load import PhasedLoad
-from subduct_experiments.generator.recording.outcome import Outcome, merge
+from subduct_experiments.generator.recording.outcome import Flow, Outcome, merge
 from subduct_experiments.meters.costs import Costs, CpuTimes
 from subduct_experiments.plan.hosts import Address, Machine
 from subduct_experiments.plan.runs import Run
@@ -25,6 +26,7 @@ from subduct_experiments.system.process import module_command, wait_or_kill
 SSH_OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=10", "-oServerAliveInterval=5")
 STOP_TIMEOUT_S = 10.0
 DRAIN_SLICE_NS = 10_000_000
+START_MARGIN_NS = 10_000_000
 
 
 class AgentConnection:
@@ -116,7 +118,8 @@ class RemoteServer:
 class RemoteGroups(PhasedLoad):
     """Several groups, with the methods of one ``ClientGroup``.
 
-    Each runs the whole workload on subjects of its own, so each latency is timed by one clock.
+    Each runs the whole workload on subjects of its own, so each latency is timed by one clock. With
+    ``separate_hosts`` they share one workload instead: the first publishes, and the others listen.
     """
 
     def __init__(self, agents: Sequence[AgentConnection]) -> None:
@@ -124,20 +127,32 @@ class RemoteGroups(PhasedLoad):
 
     def connect(self, run: Run, address: Address) -> tuple[int, dict[str, str]]:
         self.workload = run.workload
+        identities = {identity for identity, _, _ in self._call_all("clock")}
+        self._has_one_clock = len(identities) == 1
+        self._is_timed = self._has_one_clock or run.workload.synchronized
         answers = [
             agent.call("group.connect", self._run_for_group(run, number), address)
             for number, agent in enumerate(self._agents)
         ]
-        return sum(subjects for subjects, _ in answers), answers[0][1]
+        subjects, details = [count for count, _ in answers], answers[0][1]
+        if not run.workload.separate_hosts:
+            return sum(subjects), details
+        clock = "shared" if self._has_one_clock else "synchronized" if self._is_timed else "separate"
+        return subjects[0], details | {"clock": clock}
 
     def warm_up(self) -> None:
-        self._call_all("group.warm_up")
+        if self.workload.warmup_ns:
+            self.phase(self.workload.warmup_ns, lambda: None)
+        self._call_all("group.start_recording")
 
-    def begin(self) -> None:
-        self._call_all("group.load.begin")
+    def begin(self, duration_ns: int) -> None:
+        self._call_all("group.load.begin", duration_ns, self._is_timed)
 
     def publish(self, duration_ns: int) -> None:
-        self._call_all("group.load.publish", duration_ns)
+        for agent, start_ns in zip(self._agents, self._starts(), strict=True):
+            agent.send("group.load.publish", duration_ns, start_ns)
+        for agent in self._agents:
+            agent.answer()
 
     def drain(self, timeout_ns: int) -> bool | None:
         """Waits in slices, so that no group's wait delays the reading after another's delivery."""
@@ -157,6 +172,7 @@ class RemoteGroups(PhasedLoad):
         for agent, fields in zip(self._agents, self._call_all("outcome"), strict=True):
             for name in "seconds", "samples":
                 fields[name] = [_fetch(agent, name)] if fields[name] else []
+            fields["flows"] = [Flow(**flow) for flow in fields["flows"]]
             outcomes.append(Outcome(**fields))
         return merge(outcomes)
 
@@ -166,15 +182,35 @@ class RemoteGroups(PhasedLoad):
     def disconnect(self) -> None:
         self._call_all("group.disconnect")
 
+    def _starts(self) -> list[int]:
+        """Returns one moment, as each host's own clock has it, or zeros if they need not agree."""
+        if not (self.workload.separate_hosts and self._is_timed):
+            return [0] * len(self._agents)
+        asked_ns, clocks = time.monotonic_ns(), self._call_all("clock")
+        _, now_ns, first_ahead_ns = clocks[0]
+        start_ns = now_ns + START_MARGIN_NS + 2 * (time.monotonic_ns() - asked_ns)
+        if self._has_one_clock:
+            return [start_ns] * len(clocks)
+        return [start_ns + first_ahead_ns - ahead_ns for _, _, ahead_ns in clocks]
+
     def _run_for_group(self, run: Run, number: int) -> Run:
+        """The first group has all that goes on beside the load."""
+        workload = run.workload
         if len(self._agents) == 1:
             return run
-        part = run.with_workload(prefix=SUBJECT[:2] + b"%03d" % number)
-        if number and (run.workload.idle_subscriptions or run.workload.change_rate):
-            # The first group holds the background. The others' subjects are as long as its own.
-            prefix = part.workload.prefix + b".steady"
-            return part.with_workload(prefix=prefix, idle_subscriptions=0, change_rate=0)
-        return part
+        if workload.separate_hosts:
+            run = run.with_workload(host=number, hosts=len(self._agents))
+        else:
+            run = run.with_workload(prefix=SUBJECT[:2] + b"%03d" % number)
+        if not number:
+            return run
+        return run.with_workload(
+            is_beside_background=workload.has_background,
+            idle_subscriptions=0,
+            change_rate=0,
+            bystander_rate=None,
+            connect_rate=None,
+        )
 
     def _call_all(self, name: str, *arguments: object) -> list[Any]:
         for agent in self._agents:

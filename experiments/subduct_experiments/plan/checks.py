@@ -4,14 +4,15 @@ from subduct import frame
 from subduct_experiments.plan.brokers import BROKERS
 from subduct_experiments.plan.hosts import Hosts
 from subduct_experiments.plan.table import Table
+from subduct_experiments.plan.traffic import check_traffic, traffic_conflict
 from subduct_experiments.plan.variant import Variant, offload_conflict
-from subduct_experiments.plan.workload import SHAPES, UNLIMITED, Workload
+from subduct_experiments.plan.workload import NUMBER_BYTES, SHAPES, UNLIMITED, Workload
 
 FORWARDING_MODES = ("xdp", "tc", "full")
 LOCAL_KINDS = ("memory", "core_only", "time_to_kernel")
-NUMBER_BYTES = 8
 MAX_FRAME_BYTES = 1472  # UDP over IPv4, with the testbed's MTU of 1,500.
 MAX_WINDOW_BYTES = 32 << 20  # Half of what makes a broker cut a subscriber off.
+MAX_REPLY_BYTES = len("_INBOX.bench.000.4294967295")
 MAX_TIMED_MESSAGES = 1 << 20
 MAX_SUBSCRIBERS = 512
 LINE_OVERHEAD_BYTES = 20
@@ -20,6 +21,7 @@ MAX_REPLAY_BYTES = 1 << 30
 
 def check_workload(table: Table, workload: Workload, hosts: Hosts) -> None:
     _check_combination(table, workload)
+    check_traffic(table, workload, hosts)
     _check_hosts(table, workload, hosts)
     for variant in workload.variants:
         reason = _conflict(workload, variant) or _conflict_with_hosts(workload, variant, hosts)
@@ -72,7 +74,7 @@ def _conflict_with_hosts(workload: Workload, variant: Variant, hosts: Hosts) -> 
         return "does not cross the testbed's bridge, where packets are dropped"
     if not BROKERS[variant.broker].has_subjects and hosts.groups > 1:
         return "has no subjects to keep the groups of clients apart"
-    if variant.permissions and hosts.groups > 1:
+    if variant.permissions and hosts.groups > 1 and not workload.separate_hosts:
         return "has permissions, which name the subjects of only one group of clients"
     if variant.is_started and hosts.clients and not hosts.broker:
         return "must be started somewhere, and hosts.broker is missing"
@@ -84,6 +86,8 @@ def _conflict_with_hosts(workload: Workload, variant: Variant, hosts: Hosts) -> 
 def _conflict(workload: Workload, variant: Variant) -> str | None:
     """Returns why the variant cannot run the workload, or None if it can."""
     if reason := offload_conflict(variant, workload.kind, workload.duration_ns, workload.messages):
+        return reason
+    if reason := traffic_conflict(workload, variant):
         return reason
     if workload.shape and variant.offload not in FORWARDING_MODES:
         return f"never forwards in the kernel (offload {', '.join(FORWARDING_MODES)})"
@@ -102,8 +106,8 @@ def _conflict(workload: Workload, variant: Variant) -> str | None:
     if variant.transport == "datagram":
         if workload.kind in ("memory", "core_only"):
             return f"sends frames, and a {workload.kind} run needs TCP"
-        if 0 in workload.fanouts or workload.subjects > 1 or workload.same_connection:
-            return "sends frames, and fanout 0, several subjects and same_connection need TCP"
+        if 0 in workload.fanouts or workload.same_connection:
+            return "sends frames, and fanout 0 and same_connection need TCP"
     if variant.client == "python" and (0 in workload.fanouts or workload.subjects > 1):
         return "has a Python client, and fanout 0 and several subjects need the compiled one"
     return _conflict_with_features(workload, variant)
@@ -144,6 +148,8 @@ def _check_frames(table: Table, workload: Workload) -> None:
         if workload.batch > 1:
             raise table.error("batch", "only frames are batched, and every variant uses TCP")
         return
+    if workload.is_mixed and workload.batch == 1 and (workload.payload_mix or workload.trace):
+        return  # A message that fits no frame goes by TCP.
     # No run makes more subscriptions than a sid of nine digits can number.
     subject = SHAPES[workload.shape][1] % (10**9 - 1) if workload.shape else workload.subject
     if workload.kind == "round_trip":
@@ -151,7 +157,9 @@ def _check_frames(table: Table, workload: Workload) -> None:
     if len(subject) > frame.MAX_SUBJECT:
         raise table.error("subject_bytes", "the reply's subject would not fit a frame: use less")
     room = MAX_FRAME_BYTES - frame.HEADER_BYTES - len(subject)
-    fit = room // (frame.LENGTH_BYTES + workload.payload_bytes)
+    if workload.replies in ("unanswered", "answered"):
+        room -= MAX_REPLY_BYTES
+    fit = room // (frame.LENGTH_BYTES + workload.largest_payload_bytes)
     if not fit:
         limit = room - frame.LENGTH_BYTES
         raise table.error(
@@ -164,9 +172,10 @@ def _check_frames(table: Table, workload: Workload) -> None:
 
 
 def _check_amounts(table: Table, workload: Workload) -> None:
-    if workload.rate and workload.rate * workload.duration_ns < workload.batch * 10**9:
+    is_even = workload.rate and not workload.trace
+    if is_even and (workload.rate or 0) * workload.duration_ns < workload.batch * 10**9:
         raise table.error("duration", "too short to send anything at this rate")
-    if max(workload.fanouts) * workload.queue_members > MAX_SUBSCRIBERS:
+    if not workload.is_mixed and max(workload.fanouts) * workload.queue_members > MAX_SUBSCRIBERS:
         raise table.error("queue_members", f"times fanout, it may be {MAX_SUBSCRIBERS} at most")
     replay_bytes = workload.subjects * workload.message_bytes
     if workload.kind == "core_only" and replay_bytes > MAX_REPLAY_BYTES:
@@ -182,7 +191,7 @@ def _check_amounts(table: Table, workload: Workload) -> None:
         limit = MAX_WINDOW_BYTES // (line_bytes + workload.payload_bytes)
         if workload.window > limit:
             raise table.error("window", f"over {limit} such messages, a subscriber may be cut off")
-        if workload.window < workload.batch * workload.publishers:
+        if workload.window < workload.batch * (1 if workload.is_mixed else workload.publishers):
             raise table.error(
                 "window", f"smaller than one batch of {workload.batch} from each publisher"
             )

@@ -84,7 +84,11 @@ def _activity(run: Run) -> str:
         "datagram": f"in frames of {run.batch}",
         "none": f"through the core alone, on {workers} worker{'s' * (workers != 1)},",
     }[run.transport]
-    return f"{workload.payload_bytes} B {pace} {path}"
+    if workload.header_bytes:
+        path = "over TCP" + ", as a frame holds no header," * (run.transport == "datagram")
+    if workload.trace:
+        return f"{workload.trace.name} at {workload.speed:g}x, on average {pace}, {path}"
+    return f"{workload.payload_bytes} B{' on average' * bool(workload.payload_mix)} {pace} {path}"
 
 
 def _load(run: Run) -> str:
@@ -93,12 +97,28 @@ def _load(run: Run) -> str:
         f"{_activity(run)} for {workload.duration_ns / 1e9:g} s",
         not run.fanout and workload.kind != "memory" and "publish only",
         workload.subjects > 1 and f"{workload.subjects:,} subjects",
+        workload.popularity == "uniform" and "chosen at random",
+        workload.popularity == "zipf" and f"Zipf with skew {workload.skew:g}",
+        workload.prefixes and f"{workload.prefixes:,} prefixes",
+        workload.interest and f"subscribed by {workload.interest}",
+        workload.unwanted and f"{workload.unwanted * 100:g}% unwanted",
+        workload.arrivals == "poisson" and "random arrivals",
+        workload.burst and f"bursts of {workload.burst:,}",
+        workload.header_bytes and f"{workload.header_bytes:,} B of headers",
+        workload.replies == "unanswered" and "reply subjects",
+        workload.replies == "answered" and "each answered",
+        workload.separate_hosts and "subscribers on other hosts",
+        workload.bystander_rate and f"a bystander at {workload.bystander_rate:,}/s",
+        workload.connect_rate and f"{workload.connect_rate:,} new connections/s",
+        workload.connect_burst and f"{workload.connect_burst:,} at a time",
         workload.subject_bytes and f"{workload.subject_bytes} B a subject",
         workload.change_every and f"a SUB and an UNSUB every {workload.change_every:,} messages",
         workload.connections and f"{workload.connections:,} idle connections",
         workload.idle_subscriptions and f"{workload.idle_subscriptions:,} idle subscriptions",
         workload.change_rate and f"{workload.change_rate:,} changes/s",
-        workload.publishers > 1 and f"{workload.publishers} publishers",
+        f"a mesh of {workload.mesh:,}"
+        if workload.mesh
+        else workload.publishers > 1 and f"{workload.publishers} publishers",
         workload.queue_members and f"queue groups of {workload.queue_members}",
         workload.messages and f"{workload.messages:,} messages at most",
         workload.window == UNLIMITED and "no window",

@@ -13,6 +13,7 @@ from subduct_experiments.plan.checks import check_workload
 from subduct_experiments.plan.hosts import LINK_KEYS, MAX_CPU, Hosts, read_hosts
 from subduct_experiments.plan.runs import Plan
 from subduct_experiments.plan.table import PlanError, Table
+from subduct_experiments.plan.traffic import complete
 from subduct_experiments.plan.variant import Variant, read_variants
 from subduct_experiments.plan.workload import KEYS_BY_FIELD, Workload, read_kind, read_workload
 
@@ -117,7 +118,7 @@ def _workloads(
     # The batch varies fastest, so that workloads which differ only in their batch are neighbours.
     swept = [key.name for key in KEYS_BY_FIELD.values() if key.label and key.name != "batch"]
     for chosen_values, each in table.sweep([*swept, "batch"]):
-        workload = read_workload(name, kind, each, variants)
+        workload = complete(each, read_workload(name, kind, each, variants))
         if workload in seen:
             raise table.error(
                 ", ".join(chosen_values), "an amount is listed twice, in two spellings"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,11 @@ class Run:
     @property
     def batch(self) -> int:
         return self.workload.batch if self.variant.transport == "datagram" else 1
+
+    @property
+    def seed(self) -> int:
+        """For all that is random. The variants of one repeat get the same traffic."""
+        return zlib.crc32(b"%b %d" % (self.workload.prefix, self.repeat)) << 16
 
     @property
     def load_ns(self) -> int:

@@ -39,6 +39,9 @@ class Table:
     def __contains__(self, key: str) -> bool:
         return key in self._values
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
     def error(self, key: str, problem: str) -> PlanError:
         return PlanError(f"{self._path}{key}: {problem}")
 
@@ -145,7 +148,7 @@ class Table:
         if not self._values.get(key) or not isinstance(self._values[key], dict):
             raise self.error(key, f"expected at least one [{key}.NAME] table")
         parent = self.table(key)
-        return {name: parent.table(name) for name in parent._values}
+        return {name: parent.table(name) for name in parent}
 
     def _child(self, values: dict[str, Any], path: str) -> "Table":
         return Table(values, self._path + path, self._folder)

@@ -46,4 +46,6 @@ TIME_NS = Unit(
     | dict.fromkeys(("m", "min", "minute", "minutes"), 60 * _SECOND_NS),
 )
 SHARE = Unit('a share such as "0.5%" or 0.005', {"": 1, "%": Fraction(1, 100)})
+NUMBER = Unit("a number such as 1.2", {"": 1})
+FACTOR = Unit('a factor such as 2 or "0.5x"', {"": 1, "x": 1})
 PERCENTILE = Unit("a percentile such as 99.9", {"": 1, "%": 1})

@@ -5,8 +5,10 @@ field is stored with each run once ``store.writer.SCHEMAS`` has a column of the 
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from subduct import frame
@@ -18,19 +20,31 @@ COMMON_KEYS = ("kind", "variants", "warmup", "duration")
 MESSAGE_KEYS = ("payload_bytes", "fanout", "subject_bytes")
 BACKGROUND_KEYS = ("drain", "idle_subscriptions", "change_rate")
 CLIENT_KEYS = (*MESSAGE_KEYS, "publishers", "queue_members", "same_connection")
-ONE_WAY_KEYS = (*CLIENT_KEYS, *BACKGROUND_KEYS, "batch", "fallback_share", "loss")
+ARRIVAL_KEYS = ("rate", "arrivals", "burst")
+FLOW_KEYS = ("bystander_rate", "connect_rate", "connect_burst")
+HOST_KEYS = ("separate_hosts", "synchronized")
+# With none of these, a load is a plain stream: one size, and the same subscribers for each message.
+MIXED_KEYS = (
+    *("popularity", "skew", "prefixes", "interest", "unwanted", "payload_mix", "header_bytes"),
+    *("replies", "mesh"),
+)
+ONE_WAY_KEYS = (
+    *(*CLIENT_KEYS, *BACKGROUND_KEYS, *MIXED_KEYS, *FLOW_KEYS),
+    *("subjects", "batch", "fallback_share", "loss"),
+)
 KEYS_BY_KIND = {
-    "fixed_rate": (*ONE_WAY_KEYS, "rate", "raw_samples"),
-    "flat_out": (
-        *(*ONE_WAY_KEYS, "window", "subjects", "change_every"),
-        *("messages", "timed", "raw_samples"),
-    ),
+    "fixed_rate": (*ONE_WAY_KEYS, *ARRIVAL_KEYS, *HOST_KEYS, "raw_samples"),
+    "flat_out": (*ONE_WAY_KEYS, "window", "change_every", "messages", "timed", "raw_samples"),
     "round_trip": (
-        *(*BACKGROUND_KEYS, "payload_bytes", "subject_bytes", "publishers"),
-        *("loss", "rate", "raw_samples"),
+        *(*BACKGROUND_KEYS, *ARRIVAL_KEYS, *FLOW_KEYS, "payload_bytes", "subject_bytes"),
+        *("publishers", "loss", "raw_samples"),
+    ),
+    "replay": (
+        *(*BACKGROUND_KEYS, *FLOW_KEYS, *HOST_KEYS, "trace", "speed", "fanout", "publishers"),
+        *("queue_members", "prefixes", "interest", "loss", "raw_samples"),
     ),
     "closed_loop": (*CLIENT_KEYS, "drain", "idle_subscriptions", "rate", "raw_samples"),
-    "search": (*ONE_WAY_KEYS, "rate", "max_latency", "percentile"),
+    "search": (*ONE_WAY_KEYS, *ARRIVAL_KEYS, "max_latency", "percentile"),
     "time_to_kernel": (*BACKGROUND_KEYS, "payload_bytes", "rate", "shape"),
     "memory": ("drain", "idle_subscriptions", "connections"),
     "core_only": (*MESSAGE_KEYS, "subjects"),
@@ -42,12 +56,15 @@ DEFAULTS_BY_KIND: dict[str, dict[str, Any]] = {
     "time_to_kernel": {"shape": "literal"},
     "memory": {"drain_ns": 3 * 10**9, "fanouts": (0,), "connections": 0},
 }
+# A key, and the required key that it makes optional.
+IMPLIED_KEYS = {"payload_mix": "payload_bytes", "trace": "duration"}
 # What people may type in place of a key.
 SYNONYMS = {
     "size": "payload_bytes",
     "subscribers": "fanout",
     "churn": "change_rate",
     "queue_groups": "queue_members",
+    "headers": "header_bytes",
 }
 # Why a kind refuses a key, where there is more to say than that it has no use for the key.
 REFUSALS = {
@@ -55,6 +72,8 @@ REFUSALS = {
     ("fixed_rate", "shape"): "a fixed-rate run times no SUB",
     ("closed_loop", "loss"): "a closed loop cannot go on after a lost message",
     ("flat_out", "rate"): "a flat-out run has no rate",
+    ("flat_out", "separate_hosts"): "its window needs the subscribers on the publishers' host",
+    **{("replay", key): "a replay takes this from its trace" for key in ("rate", "payload_bytes")},
     ("flat_out", "shape"): "a flat-out run times no SUB",
     **{
         ("time_to_kernel", key): "a probe is one message to one subscriber"
@@ -64,7 +83,13 @@ REFUSALS = {
 
 MAX_PAYLOAD_BYTES = 1 << 20  # The brokers' default limit.
 MAX_FANOUT = 256
-MAX_PUBLISHERS = 256
+MAX_PUBLISHERS = 1000
+MAX_PREFIXES = 1000  # A prefix has three digits.
+MAX_BURST = 1_000_000
+MAX_CONNECT_BURST = 10_000
+MAX_CONNECT_RATE = 100_000
+MAX_UNWANTED = 0.999
+MAX_MIXED_SIZES = 100
 MAX_WINDOW = 1 << 20
 MAX_IDLE_SUBSCRIPTIONS = 1_000_000
 MAX_CHANGE_RATE = 100_000
@@ -80,6 +105,10 @@ QUICK_WARMUP_NS, QUICK_DURATION_NS = 50 * 10**6, 200 * 10**6
 QUICK_BATCHES = 20
 SUBJECT = b"bench"
 FIRST_SUFFIX = b".0000000"  # The last token of the first of several subjects.
+MIXED_SUFFIX = b".000.0000000"  # In mixed traffic, the prefix's token comes too.
+NUMBER_BYTES = 8
+HEADER_START, HEADER_END = b"NATS/1.0\r\nK: ", b"\r\n\r\n"
+MIN_HEADER_BYTES = len(HEADER_START + b"v" + HEADER_END)
 # For each shape: what a new subscription asks for, and the subject of its probes. %d is its sid.
 SHAPES = {
     "literal": (SUBJECT + b".new%d", SUBJECT + b".new%d"),
@@ -120,6 +149,40 @@ def _duration(low_us: int = 1000) -> Reader:
 def _rate(table: Table, key: str) -> int:
     high = MAX_PROBED_RATE if table.equals("kind", "time_to_kernel") else MAX_RATE
     return table.integer(key, 1, high, unit=units.RATE)
+
+
+def _choice(*known: str) -> Reader:
+    return lambda table, key: table.choice(key, known)
+
+
+def _header_bytes(table: Table, key: str) -> int:
+    size = table.integer(key, 0, MAX_PAYLOAD_BYTES, unit=units.SIZE)
+    if 0 < size < MIN_HEADER_BYTES:
+        raise table.error(key, f"a header block takes {MIN_HEADER_BYTES} bytes or more; 0 is none")
+    return size
+
+
+class SizeMix(tuple[tuple[int, float], ...]):
+    """Payload sizes in rising order, each with its share of the messages."""
+
+    def __str__(self) -> str:
+        return " ".join(f"{size}:{share:g}" for size, share in self)
+
+
+def _size_mix(table: Table, key: str) -> SizeMix:
+    mix, shares = table.table(key), {}
+    for word in mix:
+        size = units.SIZE.read(word)
+        if size is None or size.denominator != 1 or not NUMBER_BYTES <= size <= MAX_PAYLOAD_BYTES:
+            raise mix.error(word, 'expected sizes from 8 B to 1 MiB, as in { "1.5 KB" = "30%" }')
+        if int(size) in shares:
+            raise mix.error(word, "a size is listed twice, in two spellings")
+        shares[int(size)] = mix.number(word, units.SHARE, 0, 1)
+    if len(shares) > MAX_MIXED_SIZES:
+        raise table.error(key, f"a mix has at most {MAX_MIXED_SIZES} sizes")
+    if not math.isclose(total := sum(shares.values()), 1):
+        raise table.error(key, f"the shares add up to {total * 100:g}%: make it 100%")
+    return SizeMix(sorted(shares.items()))
 
 
 def _window(table: Table, key: str) -> int:
@@ -167,7 +230,33 @@ class Workload:
     )
     percentile: float | None = _key(None, _number(1, 100, units.PERCENTILE))
     shape: str | None = _key(None, lambda table, key: table.choice(key, SHAPES), "{}")
+    arrivals: str | None = _key(None, _choice("even", "poisson"), "{}")
+    burst: int | None = _key(None, _integer(1, MAX_BURST), "bursts of {:,}")
+    popularity: str | None = _key(None, _choice("even", "uniform", "zipf"), "{}")
+    skew: float | None = _key(None, _number(0.01, 10, units.NUMBER), "skew {:g}")
+    prefixes: int | None = _key(None, _integer(1, MAX_PREFIXES), "{:,} prefixes")
+    interest: str | None = _key(None, _choice("prefix", "pattern", "literal"), "{}")
+    unwanted: float | None = _key(None, _number(0, MAX_UNWANTED, units.SHARE), "{:.4g} unwanted")
+    payload_mix: SizeMix | None = _key(None, _size_mix, "{}")
+    header_bytes: int | None = _key(None, _header_bytes, "header {:,} B")
+    replies: str | None = _key(None, _choice("none", "unanswered", "answered"), "replies {}")
+    mesh: int | None = _key(None, _integer(2, MAX_PUBLISHERS), "mesh of {:,}")
+    separate_hosts: bool | None = _key(None, Table.flag, "separate hosts {:d}")
+    synchronized: bool = _key(False, Table.flag)
+    bystander_rate: int | None = _key(None, _integer(0, MAX_RATE, units.RATE), "bystander {:,}/s")
+    connect_rate: int | None = _key(
+        None, _integer(0, MAX_CONNECT_RATE, units.RATE), "{:,} connects/s"
+    )
+    connect_burst: int | None = _key(None, _integer(1, MAX_CONNECT_BURST), "{:,} connect at once")
+    trace: Path | None = _key(None, Table.path, "{.name}", required=True)
+    speed: float | None = _key(None, _number(0.001, 10**6, units.FACTOR), "{:g}x")
     variants: tuple[Variant, ...] = ()
+    trace_digest: str = ""
+    host: int = 0
+    hosts: int = 1
+    """With ``separate_hosts``, the number of this generator's host, and how many there are."""
+    is_beside_background: bool = False
+    """Whether another group of clients holds background subscriptions."""
     prefix: bytes = SUBJECT
     """The first token of the subjects. Each group of clients has its own, of the same size."""
 
@@ -175,9 +264,33 @@ class Workload:
     def is_timed(self) -> bool:
         return self.timed or self.rate is not None
 
+    @property
+    def is_mixed(self) -> bool:
+        """A key counts even at its default, so that all of a sweep has the same clients."""
+        return any(getattr(self, key) is not None for key in (*MIXED_KEYS, "separate_hosts", "trace"))
+
+    @property
+    def is_answered(self) -> bool:
+        return self.kind == "round_trip" or self.replies == "answered"
+
+    @property
+    def has_background(self) -> bool:
+        return bool(self.idle_subscriptions or self.change_rate or self.is_beside_background)
+
+    @property
+    def prefix_count(self) -> int:
+        return self.mesh or self.prefixes or 1
+
+    @property
+    def largest_payload_bytes(self) -> int:
+        return self.payload_mix[-1][0] if self.payload_mix else self.payload_bytes
+
     def shortened(self) -> "Workload":
         """Returns the workload as --quick runs it."""
         enough_ns = QUICK_BATCHES * self.batch * 10**9 // self.rate if self.rate else 0
+        for rate, burst in (self.rate, self.burst), (self.connect_rate, self.connect_burst):
+            if rate and burst:
+                enough_ns = max(enough_ns, math.ceil(burst * self.batch * 1e9 / rate))
         return dataclasses.replace(
             self,
             warmup_ns=min(self.warmup_ns, QUICK_WARMUP_NS),
@@ -188,13 +301,18 @@ class Workload:
     def subject(self) -> bytes:
         """The subject of the messages, or the first one if there are several."""
         # A second token makes the subject a sibling of the background subscriptions in the trie.
-        prefix = self.prefix + (b".steady" if self.idle_subscriptions or self.change_rate else b"")
-        suffix = FIRST_SUFFIX if self.subjects > 1 else b""
+        prefix = self.prefix + (b".steady" if self.has_background else b"")
+        suffix = MIXED_SUFFIX if self.is_mixed else FIRST_SUFFIX if self.subjects > 1 else b""
         if self.fallback_share is not None:
             suffix = b".k"
         if self.subject_bytes:
             prefix = (prefix + b".").ljust(self.subject_bytes - len(suffix), b"x")
         return prefix + suffix
+
+    @property
+    def stem(self) -> bytes:
+        """The tokens with which all the subjects of mixed traffic begin."""
+        return self.subject.removesuffix(MIXED_SUFFIX)
 
     @property
     def fallback_subject(self) -> bytes:
@@ -206,19 +324,22 @@ class Workload:
         return b"back." + self.subject
 
     @property
-    def interest(self) -> bytes:
-        """The subject or wildcard to which each subscriber subscribes."""
+    def subscribed(self) -> bytes:
+        """The subject or wildcard to which each subscriber of a plain stream subscribes."""
         subject = self.subject
         return subject.removesuffix(FIRST_SUFFIX) + b".>" if self.subjects > 1 else subject
 
     @property
     def subject_details(self) -> dict[str, str]:
-        return {"subject": self.interest.decode(), "subject_bytes": str(len(self.subject))}
+        if self.trace:
+            return {}
+        return {"subject": self.subscribed.decode(), "subject_bytes": str(len(self.subject))}
 
     @property
     def message_bytes(self) -> int:
         """The size of a whole PUB, with its control line."""
-        return len(b"PUB %b %d\r\n\r\n" % (self.subject, self.payload_bytes)) + self.payload_bytes
+        size = self.payload_bytes + (self.header_bytes or 0)
+        return len(b"PUB %b %d\r\n\r\n" % (self.subject, size)) + size
 
 
 KEYS_BY_FIELD = {
@@ -245,7 +366,9 @@ def read_kind(table: Table) -> str:
 def read_workload(name: str, kind: str, table: Table, variants: tuple[Variant, ...]) -> Workload:
     """The table must have one value for each key that can be swept."""
     values = dict(DEFAULTS_BY_KIND.get(kind, {}))
+    taken = {*COMMON_KEYS, *KEYS_BY_KIND[kind]}
+    taken -= {implied for key, implied in IMPLIED_KEYS.items() if key in table}
     for field, key in KEYS_BY_FIELD.items():
-        if key.name in table or (key.required and key.name in COMMON_KEYS + KEYS_BY_KIND[kind]):
+        if key.name in table or (key.required and key.name in taken):
             values[field] = key.read(table, key.name)
     return Workload(name, kind, variants=variants, **values)

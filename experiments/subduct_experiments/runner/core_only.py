@@ -69,7 +69,7 @@ class Stream:
         prefix = b"w%04d" % index  # As long as the token that it replaces.
         subject, interest = (
             each.replace(SUBJECT, prefix, 1)
-            for each in (run.workload.subject, run.workload.interest)
+            for each in (run.workload.subject, run.workload.subscribed)
         )
         sids = range(1, run.fanout + 1)
         clients = [number * CLIENT_STEP + index for number in range(1, run.fanout + 2)]

@@ -33,7 +33,7 @@ def on_client_host(testbed: Testbed | None, number: int) -> contextlib.AbstractC
 
 def _check(run: Run, outcome: Outcome, costs: Costs, *, is_retransmitted: bool) -> None:
     """Fails a run whose figures would mislead."""
-    if run.fanout and not outcome.received:
+    if outcome.lost and not outcome.received:
         raise Overload(f"none of {outcome.sent:,} messages was delivered")
     if is_retransmitted and outcome.lost:
         raise Overload(f"{outcome.lost:,} deliveries are missing, which TCP may yet resend")

@@ -76,6 +76,8 @@ def _traffic(run: Run, outcome: Outcome, costs: Costs, host_cpu_ns: int | None) 
         parts = [f"{outcome.received / outcome.duration_ns * 1e9:11,.0f} deliveries/s"]
     else:
         parts = [f"{outcome.sent / outcome.duration_ns * 1e9:11,.0f} messages/s"]
+    if outcome.unwanted_sent and not run.workload.rate:
+        parts.append(f"{outcome.sent / outcome.duration_ns * 1e9:,.0f} messages/s offered")
     if host_cpu_ns is not None and run.workload.rate and outcome.received and not outcome.probes:
         parts.append(f"{host_cpu_ns / outcome.received / 1e3:5.1f} us of CPU a delivery")
     if outcome.corrected:
@@ -87,9 +89,9 @@ def _traffic(run: Run, outcome: Outcome, costs: Costs, host_cpu_ns: int | None) 
     if outcome.probes:
         parts.append(f"{outcome.sent:,} subscriptions live after {outcome.probes:,} probes")
     elif in_kernel := costs.counters.get("kernel_deliveries"):
-        legs = 2 if run.workload.kind == "round_trip" else 1
+        legs = 2 if run.workload.is_answered else 1
         # Rounded down, so that 100% means all.
-        hundredths = min(10_000, in_kernel * 10_000 // (outcome.received * legs))
+        hundredths = min(10_000, in_kernel * 10_000 // (max(1, outcome.received) * legs))
         parts.append(f"{hundredths / 100:g}% in the kernel")
     if costs.switch_began_ns is not None and costs.switch_ended_ns is not None:
         parts.append(f"switched in {(costs.switch_ended_ns - costs.switch_began_ns) / 1e6:.1f} ms")
@@ -97,6 +99,9 @@ def _traffic(run: Run, outcome: Outcome, costs: Costs, host_cpu_ns: int | None) 
         parts.append(f"{outcome.changes / outcome.duration_ns * 1e9:,.0f} changes/s")
     faults = {"lost": outcome.lost, "duplicated": outcome.duplicated}
     parts += [f"{count:,} {name}" for name, count in faults.items() if count]
+    for flow in outcome.flows:
+        median = f"p50 {(percentile(flow.latency, 50) or 0) / 1e3:,.1f} us"
+        parts.append(f"{flow.name} {median}" + f" with {flow.lost:,} lost" * bool(flow.lost))
     if outcome.sent < (run.workload.messages or 0):
         parts.append(f"the time ran out after {outcome.sent:,} messages")
     if outcome.generator_bound:

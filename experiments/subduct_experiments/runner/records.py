@@ -21,7 +21,7 @@ COUNTER_COLUMNS = ("kernel_deliveries", "reads", "writes", "l1_hits", "l2_hits",
 WORKLOAD_COLUMNS = {"kind", *KEYS_BY_FIELD}.intersection(SCHEMAS["runs"].names) - {"duration_ns"}
 OUTCOME_COLUMNS = (
     *("duration_ns", "generator_bound", "sent", "received", "lost", "duplicated", "reordered"),
-    *("changes", "probes", "publish_ns", "receive_ns"),
+    *("changes", "probes", "unwanted_sent", "publish_ns", "receive_ns"),
 )
 ROW = struct.Struct("3q")
 ROWS_PER_READ = 1 << 14
@@ -50,6 +50,8 @@ def settings(plan: Plan, run: Run) -> dict[str, Any]:
         "workers": variant.workers if ours else None,
         "pinned": variant.pinned if variant.is_started else None,
         "packet_loss": workload.loss,
+        "payload_mix": workload.payload_mix and str(workload.payload_mix),
+        "trace": workload.trace and f"{workload.trace.name} {workload.trace_digest}",
         "groups": plan.hosts.groups,
         "tls": variant.tls,
         "permissions": variant.permissions if variant.is_started else None,
@@ -120,6 +122,11 @@ def tables(measurement: Measurement) -> dict[str, Iterable[Sequence[Any]]]:
         "corrected": outcome.corrected,
         "seconds": _seconds(outcome),
         "samples": samples,
+        "flows": [
+            (f.name, f.sent, f.received, f.lost, percentile(f.lag, 99), f.generator_bound)
+            for f in outcome.flows
+        ],
+        "flow_latency": [(flow.name, *bucket) for flow in outcome.flows for bucket in flow.latency],
     }
 
 

@@ -108,12 +108,12 @@ def test_messages_cross_two_nodes_and_both_are_metered(lab, broker):
 def test_a_deny_rule_filters_the_wildcard_subscription_of_the_load(start, background, tmp_path):
     variant = Variant("v", "any", "tcp", permissions=True)
     workload = Workload("w", "flat_out", 16, 0, 0, 0, subjects=9, idle_subscriptions=background)
-    denied = workload.interest.replace(b">", b"audit")
+    denied = workload.subscribed.replace(b">", b"audit")
     with (
         start(*config_flags(variant, ServerLocation("127.0.0.1", 0, None, tmp_path))) as daemon,
         contextlib.closing(Wire(daemon, **client_options(variant))) as client,
     ):
-        assert client.ask(b"SUB %b 1\r\n" % workload.interest) == b""
+        assert client.ask(b"SUB %b 1\r\n" % workload.subscribed) == b""
         received = client.ask(b"PUB %b 0\r\n\r\nPUB %b 0\r\n\r\n" % (denied, workload.subject))
         assert received == b"MSG %b 1 0\r\n\r\n" % workload.subject
 

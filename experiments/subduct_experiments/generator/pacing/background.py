@@ -1,6 +1,9 @@
-"""Background subscriptions, which no message matches: idle ones, and ones that come and go."""
+"""What goes on beside the load: subscriptions that no message matches, idle ones and ones that come
+and go, and the flows that are measured apart.
+"""
 
 import contextlib
+import dataclasses
 import random
 import socket
 from collections.abc import Iterator
@@ -15,18 +18,20 @@ from subduct_experiments.generator.transports.connection import (
     open_session,
 )
 from subduct_experiments.generator.transports.endpoint import Receiver, read_buffer
-from subduct_experiments.generator.transports.nats import subscriber_node
+from subduct_experiments.generator.transports.nats import TcpTransport, subscriber_node
+from subduct_experiments.generator.transports.transport import Clients
+from subduct_experiments.generator.pacing.storm import Storm
 from subduct_experiments.plan.hosts import Address
 from subduct_experiments.plan.runs import Run
-from subduct_experiments.plan.workload import SUBJECT
+from subduct_experiments.plan.workload import SUBJECT, Workload
 
 IDLE_SUBJECTS = (SUBJECT + b".idle%d", b"idle.%d.state")
 CHANGING_SUBJECTS = (SUBJECT + b".churn%d", b"churn.%d.state", b"_INBOX.churn%d.*")
 # Each UNSUB ends the oldest of this many, so a broker cannot cancel it against the SUB before it.
 CHANGING_SUBSCRIPTIONS = 1000
-SUBSCRIPTIONS_PER_WRITE = 5000
 MAX_CHANGES_PER_WRITE = 1000
 READ_EVERY_NS = 100_000_000
+BYSTANDER_BYTES = 256
 
 
 def _subscription(subjects: tuple[bytes, ...], sid: int) -> bytes:
@@ -34,10 +39,7 @@ def _subscription(subjects: tuple[bytes, ...], sid: int) -> bytes:
 
 
 def subscribe_many(connection: Connection, subjects: tuple[bytes, ...], count: int) -> None:
-    sids = range(1, count + 1)
-    for start in range(0, count, SUBSCRIPTIONS_PER_WRITE):
-        some = sids[start : start + SUBSCRIPTIONS_PER_WRITE]
-        connection.confirm(b"".join(_subscription(subjects, sid) for sid in some))
+    connection.confirm_many(_subscription(subjects, sid) for sid in range(1, count + 1))
 
 
 class Churn:
@@ -96,6 +98,8 @@ class Background:
     subscriptions: int = 0
     """How many are in place before the run, each on a subject of its own."""
     churn: Churn | None = None
+    storm: Storm | None = None
+    bystander: tuple[Clients, Run] | None = None
     others: list[Receiver] = field(default_factory=list)
     """Connections whose PINGs the generator must answer."""
 
@@ -121,6 +125,19 @@ def _expecting_nothing(udp: socket.socket) -> Iterator[None]:
         raise RunError(f"the broker delivered {stray.subject!r} to a background subscription")
 
 
+def _bystander(run: Run) -> Run:
+    """Its messages come at random, or they would keep step with those of the load."""
+    workload = Workload(
+        "bystander",
+        "fixed_rate",
+        BYSTANDER_BYTES,
+        rate=run.workload.bystander_rate,
+        arrivals="poisson",
+        prefix=b"bystander." + run.workload.prefix,
+    )
+    return Run(workload, dataclasses.replace(run.variant, transport="tcp"), 1, run.repeat)
+
+
 @contextlib.contextmanager
 def background_interest(address: Address, run: Run) -> Iterator[Background]:
     """The subscriptions use the run's transport, and end with the block."""
@@ -134,4 +151,10 @@ def background_interest(address: Address, run: Run) -> Iterator[Background]:
         if workload.change_rate:
             background.churn = Churn(_connect(stack, address, run), workload.change_rate)
             background.subscriptions += CHANGING_SUBSCRIPTIONS
+        if workload.connect_rate:
+            background.storm = Storm(stack, subscriber_node(address, run.variant), run)
+        if workload.bystander_rate:
+            aside = _bystander(run)
+            clients = stack.enter_context(TcpTransport(address, aside).connected())
+            background.bystander = clients, aside
         yield background

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from typing import IO
 
 from subduct_experiments.errors import RunError
+from subduct_experiments.generator.pacing.arrivals import arrivals
 from subduct_experiments.generator.pacing.background import Background
 from subduct_experiments.generator.pacing.pacer import Pacer
 from subduct_experiments.generator.recording.latency import RowWriter
-from subduct_experiments.generator.recording.outcome import Outcome
+from subduct_experiments.generator.recording.outcome import MAX_LATE_SHARE, Flow, Outcome
 from subduct_experiments.generator.transports.transport import Clients
 from subduct_experiments.plan.workload import UNLIMITED, Workload
 
-MAX_LATE_SHARE = 0.01
 MIN_WAITING_SHARE = 0.20
 
 
@@ -29,7 +29,7 @@ class PhasedLoad(abc.ABC):
         The first call of ``read_meters`` comes just before the first message, and the last just
         after the last delivery. So the wait for deliveries that never come is not metered.
         """
-        self.begin()
+        self.begin(duration_ns)
         read_meters()
         self.publish(duration_ns)
         read_meters()
@@ -38,8 +38,8 @@ class PhasedLoad(abc.ABC):
         self.finish()
 
     @abc.abstractmethod
-    def begin(self) -> None:
-        """Forgets the previous phase."""
+    def begin(self, duration_ns: int) -> None:
+        """Forgets the previous phase, and works out when this one's messages are due."""
 
     @abc.abstractmethod
     def publish(self, duration_ns: int) -> None:
@@ -62,13 +62,23 @@ class Load(PhasedLoad):
         background: Background | None = None,
         *,
         shares_cpu: bool = False,
+        seed: int = 0,
     ) -> None:
         background = background or Background()
         self._clients, self.workload, self._churn = clients, workload, background.churn
         others = clients.others + background.others
         self._pacer = Pacer(clients.schedule, clients.sender, clients.awaited, others, self._churn)
         self._pacer.shares_cpu = shares_cpu or clients.has_threads
-        self._pacer.may_overtake = bool(workload.fallback_share or workload.queue_members)
+        self._pacer.may_overtake = bool(
+            workload.fallback_share or workload.queue_members or workload.is_mixed
+        )
+        self._storm = self._pacer.storm = background.storm
+        self._bystander = None
+        if background.bystander:
+            aside, run = background.bystander
+            self._bystander = Load(aside, run.workload, seed=run.seed)
+            self._pacer.bystander = self._bystander._pacer
+        self._seed, self._phases = seed, 0
         self._idle_ns = self._changes_before = 0
         self._seconds: list[IO[bytes]] = []
         self._samples: list[IO[bytes]] = []
@@ -83,13 +93,22 @@ class Load(PhasedLoad):
             self._samples = [tempfile.TemporaryFile()]  # noqa: SIM115
             recorder.samples = RowWriter(self._samples[0].fileno())
 
-    def begin(self) -> None:
-        self._pacer.begin(self.workload.rate or 0)
+    def begin(self, duration_ns: int, is_timed: bool = True) -> None:
+        """A host that only subscribes can time nothing unless it has the publishers' clock."""
+        workload, self._phases = self.workload, self._phases + 1
+        due = arrivals(workload, self._clients.sender.batch, duration_ns, [self._seed, self._phases])
+        self._pacer.begin(workload.rate or 0 if is_timed or not workload.host else 0, due)
+        if self._bystander:
+            self._bystander.begin(duration_ns)
         self._changes_before = self._template_changes()
 
-    def publish(self, duration_ns: int) -> None:
-        workload, clients, batch = self.workload, self._clients, self._clients.sender.batch
-        if not workload.rate:
+    def publish(self, duration_ns: int, start_ns: int = 0) -> None:
+        """Starts at once, or at that time on the monotonic clock."""
+        workload, clients = self.workload, self._clients
+        self._pacer.start(start_ns, duration_ns)
+        if workload.host:
+            self._pacer.listen(duration_ns)
+        elif not workload.rate:
             total = workload.messages or UNLIMITED
             self._pacer.flat_out(clients.window, clients.pause_messages, duration_ns, total)
         elif workload.kind == "closed_loop":
@@ -97,7 +116,9 @@ class Load(PhasedLoad):
             clients.schedule.recorder.expected_ns = interval_ns
             self._pacer.closed_loop(interval_ns, duration_ns, workload.drain_ns)
         else:
-            self._pacer.fixed_rate(max(1, workload.rate * duration_ns // 10**9 // batch) * batch)
+            self._pacer.fixed_rate()
+        if self._storm:
+            self._storm.finish(self._pacer.stop_ns, workload.drain_ns, lambda: self._pacer.drain(0))
         self._idle_ns = self._pacer.idle_ns
 
     def drain(self, timeout_ns: int) -> bool | None:
@@ -109,6 +130,8 @@ class Load(PhasedLoad):
         self._pacer.linger()
         self._clients.schedule.recorder.finish()
         self._check_confirmed()
+        if self._bystander:
+            self._bystander.finish()
 
     def outcome(self) -> Outcome:
         """Sums up the latest phase. The outcome takes over its files, and the recording ends."""
@@ -116,7 +139,10 @@ class Load(PhasedLoad):
         seconds, samples, self._seconds, self._samples = self._seconds, self._samples, [], []
         schedule.recorder.seconds = schedule.recorder.samples = None
         sent, paced = schedule.end - schedule.first, self.workload.rate is not None
-        received = sum(counter.received for counter in clients.deliveries)
+        counts = [(0, 0, 0), *(counter.counts() for counter in clients.deliveries)]
+        due, received, unwanted = map(sum, zip(*counts, strict=True))
+        if self.workload.host:  # The publishers' host counts them.
+            sent = unwanted = 0
         counters = clients.deliveries + ([clients.requests] if clients.requests else [])
         publish_ns = pacer.stop_ns - schedule.start_ns
         template_changes = self._template_changes() - self._changes_before
@@ -127,7 +153,9 @@ class Load(PhasedLoad):
             receive_ns=schedule.last_delivery_ns - schedule.start_ns if received else None,
             sent=sent,
             received=received,
-            lost=sent * len(clients.deliveries) - received,
+            lost=due - received,
+            unwanted_sent=unwanted,
+            flows=self._flows(),
             duplicated=sum(counter.duplicated for counter in counters),
             # A queue group has no order: its members are read in turn.
             reordered=(
@@ -148,6 +176,14 @@ class Load(PhasedLoad):
             seconds=seconds,
             samples=samples,
         )
+
+    def _flows(self) -> list[Flow]:
+        flows = [self._storm.flow()] if self._storm else []
+        if self._bystander:
+            its = self._bystander.outcome()
+            counts = its.sent, its.received, its.lost, bool(its.generator_bound)
+            flows.append(Flow("bystander", *counts, its.latency, its.lag))
+        return flows
 
     def _template_changes(self) -> int:
         return sum(template.changes for template in self._clients.templates)

@@ -1,6 +1,8 @@
 from collections.abc import Sequence
 
+from subduct_experiments.generator.pacing.arrivals import Arrivals
 from subduct_experiments.generator.pacing.background import Churn
+from subduct_experiments.generator.pacing.storm import Storm
 from subduct_experiments.generator.recording.deliveries import Schedule
 from subduct_experiments.generator.recording.latency import Histogram
 from subduct_experiments.generator.transports.endpoint import Receiver, Sender
@@ -20,6 +22,9 @@ class Pacer:
     """Whether the loop yields the CPU after each pass."""
     may_overtake: bool
     """Whether one publisher's messages take several paths, so that the window must count them."""
+    storm: Storm | None
+    bystander: Pacer | None
+    """These two run within this pacer's loops."""
 
     def __init__(
         self,
@@ -29,11 +34,17 @@ class Pacer:
         others: Sequence[Receiver],
         churn: Churn | None,
     ) -> None: ...
-    def begin(self, rate: int) -> None:
-        """Forgets the previous phase. The rate is 0 for one that runs flat out."""
+    def begin(self, rate: int, arrivals: Arrivals) -> None:
+        """Forgets the previous phase. The rate is 0 for one whose messages have no due times."""
 
-    def fixed_rate(self, total: int) -> None:
+    def start(self, start_ns: int, duration_ns: int) -> None:
+        """Waits for that time on the monotonic clock, unless it is 0. One of the loops follows."""
+
+    def fixed_rate(self) -> None:
         """Publishes whole batches on schedule, then reads until the deliveries end or pause."""
+
+    def listen(self, duration_ns: int) -> None:
+        """Only reads and answers, while another host publishes."""
 
     def closed_loop(self, interval_ns: int, duration_ns: int, timeout_ns: int) -> None:
         """Each publisher keeps one message in flight, and fails if that takes ``timeout_ns``."""

@@ -19,6 +19,7 @@ cdef enum:
     MAX_ROUNDS_PER_SWEEP = 256  # This much housekeeping reads every socket, in time for any PING.
     CHANGE_SLACK_NS = 100_000  # A SUB or UNSUB runs both network stacks, and may wake the broker.
     CHANGE_OVERDUE_NS = 10_000_000
+    STORM_OVERDUE_NS = 1_000_000
     MAX_PAUSE_NS = 500_000
     PROBE_AFTER_NS = 20_000_000
     QUIET_NS = 5_000_000
@@ -46,6 +47,11 @@ cdef int unanswered() except -1 with gil:
     )
 
 
+cdef inline bint may_start(int64_t waited_ns, int64_t slack_ns, int64_t overdue_ns) noexcept nogil:
+    """Work beside the load waits for a gap between messages, but only until it is overdue."""
+    return waited_ns > overdue_ns or (waited_ns >= 0 and slack_ns > CHANGE_SLACK_NS)
+
+
 cdef class Pacer:
     cdef readonly Histogram lag
     cdef readonly int64_t late, waited_ns, idle_ns, stop_ns
@@ -54,8 +60,11 @@ cdef class Pacer:
     cdef tuple owned
     cdef PyObject **receivers  # The subscribers, then the connections that carry no deliveries.
     cdef int fanout, receiver_count, next_polled
+    cdef public object storm
+    cdef public Pacer bystander
     cdef object churn
-    cdef int64_t housekept_ns, change_due_ns
+    cdef int64_t housekept_ns, change_due_ns, storm_due_ns, max_lag_ns
+    cdef int64_t limit  # The number at which publishing ends, at a fixed rate.
     cdef bint back_pressured
     cdef public bint shares_cpu, may_overtake
     cdef int64_t presumed_lost
@@ -77,33 +86,50 @@ cdef class Pacer:
     def __dealloc__(self):
         free(self.receivers)
 
-    def begin(self, int64_t rate):
-        self.schedule.begin(rate, self.sender.batch)
+    def begin(self, int64_t rate, arrivals):
+        self.schedule.begin(rate, arrivals.together, arrivals.offsets_ns, arrivals.period_ns)
+        self.limit, self.max_lag_ns = self.schedule.first + arrivals.total, arrivals.max_lag_ns
         for subscriber in self.owned[:self.fanout]:
             subscriber.counter.reset()
         self.lag.clear()
         self.late = self.waited_ns = self.idle_ns = self.back_pressured = self.presumed_lost = 0
 
-    def fixed_rate(self, int64_t total):
-        self.start()
+    def start(self, int64_t start_ns, int64_t duration_ns):
+        while monotonic_ns() < start_ns:
+            sched_yield()
+        start_ns = start_ns or monotonic_ns()
+        self.change_due_ns = self.churn.begin(start_ns) if self.churn else INT64_MAX
+        self.storm_due_ns = self.storm.begin(start_ns, duration_ns) if self.storm else INT64_MAX
+        if self.bystander:
+            self.bystander.start(start_ns, duration_ns)
+        self.schedule.start_ns = self.housekept_ns = start_ns
+
+    def fixed_rate(self):
         with nogil:
-            self.run_fixed_rate(self.schedule.first + total)
-            self.stop_ns = monotonic_ns()
-            self.read_remaining(QUIET_NS)
+            self.run_fixed_rate(self.limit)
+            self.stop()
+
+    def listen(self, int64_t duration_ns):
+        cdef int64_t now_ns = self.schedule.start_ns, first = self.schedule.first
+        self.schedule.end = self.limit
+        with nogil:
+            while now_ns < self.schedule.start_ns + duration_ns:
+                self.sender.flush()
+                self.read_pending()
+                self.housekeep(now_ns, HOUSEKEEP_OVERDUE_NS)
+                now_ns = monotonic_ns()
+            self.sender.publish(first, self.limit - first)
+            self.stop()
 
     def closed_loop(self, int64_t interval_ns, int64_t duration_ns, int64_t timeout_ns):
-        self.start()
         with nogil:
             self.run_closed_loop(interval_ns, self.schedule.start_ns + duration_ns, timeout_ns)
-            self.stop_ns = monotonic_ns()
-            self.read_remaining(QUIET_NS)
+            self.stop()
 
     def flat_out(self, int64_t window, int64_t pause_messages, int64_t duration_ns, int64_t total):
-        self.start()
         with nogil:
             self.run_flat_out(window, pause_messages, self.schedule.start_ns + duration_ns, total)
-            self.stop_ns = monotonic_ns()
-            self.read_remaining(QUIET_NS)
+            self.stop()
 
     def drain(self, int64_t timeout_ns):
         cdef int64_t before_ns = self.schedule.last_delivery_ns
@@ -121,10 +147,32 @@ cdef class Pacer:
                 for index in range(self.receiver_count):
                     (<Receiver>self.receivers[index]).read()
 
-    cdef int start(self) except -1:
-        self.change_due_ns = self.churn.begin(monotonic_ns()) if self.churn else INT64_MAX
-        self.schedule.start_ns = self.housekept_ns = monotonic_ns()
+    cdef int stop(self) except -1 nogil:
+        self.stop_ns = monotonic_ns()
+        if self.bystander is not None:
+            self.bystander.limit = self.bystander.schedule.end
+        return self.read_remaining(QUIET_NS)
+
+    cdef int step_storm(self, int64_t now_ns) except -1 with gil:
+        self.storm_due_ns = self.storm.step(now_ns)
         return 0
+
+    cdef int keep_pace(self, int64_t now_ns) except -1 nogil:
+        """One pass of a bystander's loop, which the load's pacer makes between its own."""
+        if self.schedule.end < self.limit and now_ns >= self.schedule.due_ns(self.schedule.end):
+            self.publish_due(self.limit, now_ns)
+        elif not self.sender.blocked:
+            self.back_pressured = False
+        self.sender.flush()
+        self.read_pending()
+        return self.housekeep(now_ns, HOUSEKEEP_OVERDUE_NS)
+
+    cdef int64_t slack_ns(self, int64_t now_ns) noexcept nogil:
+        """Returns the time until a message is due, or 0 while any is under way."""
+        cdef int64_t slack_ns = 0 if self.pending() else self.schedule.due_ns(self.schedule.end)
+        if self.bystander is not None:
+            return min(max(0, slack_ns - now_ns), self.bystander.slack_ns(now_ns))
+        return max(0, slack_ns - now_ns)
 
     cdef int send_changes(self, int64_t now_ns) except -1 with gil:
         self.change_due_ns = self.churn.send_due(now_ns)
@@ -132,8 +180,7 @@ cdef class Pacer:
 
     cdef int run_fixed_rate(self, int64_t end) except -1 nogil:
         cdef int64_t now_ns, due_ns = self.schedule.start_ns, over_ns = self.schedule.due_ns(end)
-        cdef int64_t first = self.schedule.first
-        cdef bint idle
+        cdef int64_t first = self.schedule.first, slack_ns
         while True:
             now_ns = monotonic_ns()
             if now_ns >= due_ns:
@@ -146,17 +193,19 @@ cdef class Pacer:
             elif not self.sender.blocked:
                 self.back_pressured = False
             self.sender.flush()
-            idle = not self.pending() and due_ns - now_ns > HOUSEKEEP_SLACK_NS
+            slack_ns = self.slack_ns(now_ns)
             self.read_pending()
-            if now_ns >= self.change_due_ns and (
-                (idle and due_ns - now_ns > CHANGE_SLACK_NS)
-                or now_ns - self.change_due_ns > CHANGE_OVERDUE_NS
-            ):
+            if may_start(now_ns - self.change_due_ns, slack_ns, CHANGE_OVERDUE_NS):
                 self.send_changes(now_ns)
-                continue
-            if idle and due_ns - now_ns > CHANGE_SLACK_NS:
+                slack_ns = 0
+            if may_start(now_ns - self.storm_due_ns, slack_ns, STORM_OVERDUE_NS):
+                self.step_storm(now_ns)
+                slack_ns = 0
+            if slack_ns > CHANGE_SLACK_NS:
                 self.schedule.recorder.flush_when_idle()
-            self.housekeep(now_ns, HOUSEKEEP_EVERY_NS if idle else HOUSEKEEP_OVERDUE_NS)
+            self.housekeep(
+                now_ns, HOUSEKEEP_EVERY_NS if slack_ns > HOUSEKEEP_SLACK_NS else HOUSEKEEP_OVERDUE_NS
+            )
 
     cdef int run_closed_loop(
         self, int64_t interval_ns, int64_t over_ns, int64_t timeout_ns
@@ -198,17 +247,18 @@ cdef class Pacer:
 
     cdef int publish_due(self, int64_t end, int64_t now_ns) except -1 nogil:
         cdef int64_t first = self.schedule.end, batch = self.sender.batch, count = batch
-        cdef int64_t limit = min(self.sender.capacity, end - first)
+        cdef int64_t limit = min(self.sender.capacity, end - first), lag_ns
         if not self.sender.blocked:
             while count < limit and self.schedule.due_ns(first + count) <= now_ns:
                 count += batch
         self.publish(count, now_ns)
         self.back_pressured |= self.sender.blocked
         while first < self.schedule.end:
-            self.lag.add(now_ns - self.schedule.due_ns(first), batch)
+            lag_ns = now_ns - self.schedule.due_ns(first)
+            self.lag.add(lag_ns, batch)
             first += batch
             # Catching up after the broker's back-pressure is not the generator's fault.
-            if self.schedule.due_ns(first) <= now_ns and not self.back_pressured:
+            if lag_ns >= self.max_lag_ns and not self.back_pressured:
                 self.late += batch
         return 0
 
@@ -239,6 +289,8 @@ cdef class Pacer:
             paused = pause_messages > 0 and is_full and not wrote
             if now_ns >= self.change_due_ns:
                 self.send_changes(now_ns)
+            if now_ns >= self.storm_due_ns:
+                self.step_storm(now_ns)
             self.housekeep(now_ns, HOUSEKEEP_EVERY_NS)
             before_ns, now_ns = now_ns, monotonic_ns()
             # A pass reads about as much as it writes, so only the broker keeps the window full.
@@ -246,15 +298,18 @@ cdef class Pacer:
                 self.waited_ns += now_ns - before_ns
         return 0
 
-    cdef void pause(self, int64_t since_ns, int64_t messages) noexcept nogil:
+    cdef int pause(self, int64_t since_ns, int64_t messages) except -1 nogil:
         """Spins for the average time of that many messages, and counts the wait as idle."""
         cdef double sent = max(1, self.schedule.end - self.schedule.first)
         cdef double pause_ns = (since_ns - self.schedule.start_ns) / sent * messages
         cdef int64_t until_ns = since_ns + <int64_t>min(pause_ns, <double>MAX_PAUSE_NS)
         cdef int64_t now_ns = monotonic_ns()
         while now_ns < until_ns:
+            if self.bystander is not None:
+                self.bystander.keep_pace(now_ns)
             now_ns = monotonic_ns()
         self.idle_ns += now_ns - since_ns
+        return 0
 
     cdef int read_remaining(self, int64_t timeout_ns) except -1 nogil:
         """Waits up to ``timeout_ns`` for a delivery, and reads on until the deliveries pause."""
@@ -282,7 +337,7 @@ cdef class Pacer:
         for index in range(self.fanout):
             if (<Receiver>self.receivers[index]).counter.received < sent:
                 return True
-        return False
+        return self.bystander is not None and self.bystander.pending()
 
     cdef int read_pending(self) except -1 nogil:
         """Reads each subscriber that lacks a message. A poll would add a call to every sample."""
@@ -334,7 +389,9 @@ cdef class Pacer:
         return True
 
     cdef int housekeep(self, int64_t now_ns, int64_t every_ns) except -1 nogil:
-        """Checks for Ctrl-C, and reads the sockets in turn for PINGs and errors."""
+        """Serves the bystander, checks for Ctrl-C, and reads the sockets for PINGs and errors."""
+        if self.bystander is not None:
+            self.bystander.keep_pace(monotonic_ns())
         if self.shares_cpu:
             sched_yield()
         if now_ns - self.housekept_ns < every_ns:

@@ -10,9 +10,8 @@ from subduct import frame
 from subduct.frame import Frame, Kind
 from subduct_experiments.errors import RunError
 from subduct_experiments.generator.pacing.background import Background
-from subduct_experiments.generator.pacing.load import MAX_LATE_SHARE
 from subduct_experiments.generator.recording.latency import Histogram
-from subduct_experiments.generator.recording.outcome import Outcome
+from subduct_experiments.generator.recording.outcome import MAX_LATE_SHARE, Outcome
 from subduct_experiments.generator.transports.connection import open_session
 from subduct_experiments.generator.transports.endpoint import read_buffer
 from subduct_experiments.plan.hosts import Address

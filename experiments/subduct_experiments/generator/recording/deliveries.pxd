@@ -7,7 +7,8 @@ cdef class Schedule:
     cdef readonly int64_t first, end, publishers, turn
     cdef readonly int64_t start_ns, last_delivery_ns
     cdef readonly Recorder recorder
-    cdef int64_t rate, batch
+    cdef int64_t rate, together, period_ns
+    cdef const int64_t[::1] offsets_ns
     cdef int64_t *timestamps
     cdef int64_t timestamp_count
 

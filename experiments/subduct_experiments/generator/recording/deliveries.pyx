@@ -41,8 +41,9 @@ cdef class Schedule:
     def __dealloc__(self):
         free(self.timestamps)
 
-    def begin(self, int64_t rate, int64_t batch):
-        self.first, self.rate, self.batch = self.end, rate, batch
+    def begin(self, int64_t rate, int64_t together, offsets_ns=None, int64_t period_ns=0):
+        self.first, self.rate, self.together = self.end, rate, together
+        self.offsets_ns, self.period_ns = offsets_ns, period_ns
         self.last_delivery_ns = 0
         self.recorder.clear()
 
@@ -51,7 +52,14 @@ cdef class Schedule:
 
     cdef int64_t due_ns(self, int64_t sequence) noexcept nogil:
         cdef int64_t index = sequence - self.first
-        index -= index % self.batch  # The messages of a frame are due together.
+        if self.offsets_ns is not None:
+            index //= self.together
+            return (
+                self.start_ns
+                + index // len(self.offsets_ns) * self.period_ns
+                + self.offsets_ns[index % len(self.offsets_ns)]
+            )
+        index -= index % self.together
         # Whole seconds are computed separately, which is exact and cannot overflow in a long run.
         return (
             self.start_ns
@@ -106,6 +114,9 @@ cdef class MessageCounter:
         self.received = self.duplicated = self.reordered = self.gaps = 0
         for publisher in range(self.schedule.publishers):
             self.expected[publisher] = self.schedule.first + publisher * self.schedule.turn
+
+    def counts(self):
+        return self.schedule.end - self.schedule.first, self.received, 0
 
     def record(self, int64_t first, int64_t count=1):
         self.add(first, count, self.schedule.start_ns)

@@ -7,6 +7,21 @@ from typing import IO, Any
 
 from subduct_experiments.store.buckets import Buckets, merge_buckets, percentile
 
+MAX_LATE_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Traffic beside the load, which is measured apart."""
+
+    name: str
+    sent: int
+    received: int
+    lost: int
+    generator_bound: bool
+    latency: Buckets
+    lag: Buckets
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -21,6 +36,8 @@ class Outcome:
     corrected: Buckets = field(default_factory=list)
     lag: Buckets = field(default_factory=list)
     changes: int = 0
+    unwanted_sent: int = 0
+    flows: list[Flow] = field(default_factory=list)
     started_at_ms: int = 0
     publish_ns: int | None = None
     receive_ns: int | None = None
@@ -47,7 +64,7 @@ def merge(outcomes: Sequence[Outcome]) -> Outcome:
     def each(name: str) -> list[int]:
         return [value for outcome in outcomes if (value := getattr(outcome, name)) is not None]
 
-    sums = ("sent", "received", "lost", "duplicated", "reordered", "changes")
+    sums = ("sent", "received", "lost", "duplicated", "reordered", "changes", "unwanted_sent")
     longest = ("duration_ns", "publish_ns", "receive_ns")
     numbers: dict[str, Any] = {name: sum(each(name)) for name in sums if each(name)}
     numbers |= {name: max(each(name)) for name in longest if each(name)}
@@ -57,6 +74,7 @@ def merge(outcomes: Sequence[Outcome]) -> Outcome:
         generator_idle_ns=None,
         latency=merge_buckets(outcome.latency for outcome in outcomes),
         corrected=merge_buckets(outcome.corrected for outcome in outcomes),
+        flows=[flow for outcome in outcomes for flow in outcome.flows],
         lag=merge_buckets(outcome.lag for outcome in outcomes),
         seconds=[file for outcome in outcomes for file in outcome.seconds],
         samples=[file for outcome in outcomes for file in outcome.samples],

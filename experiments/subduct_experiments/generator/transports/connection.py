@@ -1,8 +1,10 @@
 """Opens connections and datagram sessions, before the compiled loops take them over."""
 
 import contextlib
+import itertools
 import json
 import socket
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -10,12 +12,11 @@ from urllib.parse import unquote, urlsplit
 from subduct import frame
 from subduct.frame import Frame, Kind
 from subduct_experiments.errors import RunError
+from subduct_experiments.generator.transports.endpoint import Stream
 from subduct_experiments.generator.transports.stream import (
     PubTemplate,
     StreamReceiver,
     StreamSender,
-    TlsReceiver,
-    TlsSender,
 )
 from subduct_experiments.generator.transports.tls import TlsStream
 from subduct_experiments.plan.hosts import Address
@@ -23,6 +24,7 @@ from subduct_experiments.plan.variant import Variant
 
 HANDSHAKE_TIMEOUT_S = 10.0
 RESEND_AFTER_S = 0.25
+OPERATIONS_PER_WRITE = 5000
 UDP_BUFFER_BYTES = 4 << 20
 SO_RCVBUFFORCE = 33
 USER, PASSWORD = "bench", "not-a-secret"  # For a broker that is started with permissions.
@@ -44,7 +46,19 @@ def client_options(variant: Variant) -> dict[str, object]:
     return options | {"tls_required": True} if variant.tls else options
 
 
-def _unexpected(line: bytes) -> RunError:
+def connect_line(options: dict[str, object]) -> bytes:
+    connect = {"verbose": False, "pedantic": False, "name": "subduct-bench", **options}
+    return b"CONNECT %b\r\n" % json.dumps(connect).encode()
+
+
+def session_offer(info: dict[str, Any]) -> tuple[int, int, bytes]:
+    """Returns the UDP port, publisher id and secret of the datagram session that INFO offers."""
+    if not (offer := info.get("subduct_session")):
+        raise RunError("the broker offers no datagram session")
+    return info["subduct_datagram"]["port"], offer["publisher"], bytes.fromhex(offer["secret"])
+
+
+def unexpected_line(line: bytes) -> RunError:
     return RunError(f"the broker sent {line.strip().decode(errors='replace')!r}")
 
 
@@ -62,8 +76,7 @@ class Connection:
         self._check_security(options)
         if options.get("tls_required"):
             self._stream = self.tls = TlsStream(self.socket)
-        connect = {"verbose": False, "pedantic": False, "name": "subduct-bench", **options}
-        self.confirm(b"CONNECT %b\r\n" % json.dumps(connect).encode())
+        self.confirm(connect_line(options))
 
     def confirm(self, operation: bytes) -> None:
         """Sends the operation and a PING, and waits for the PONG."""
@@ -71,6 +84,12 @@ class Connection:
         self._stream.sendall(self._unsent + operation + b"PING\r\n")
         self._unsent.clear()
         self._read_until(b"PONG")
+
+    def confirm_many(self, operations: Iterable[bytes]) -> None:
+        """Waits for a PONG every so often, so that no single wait is long."""
+        rest = iter(operations)
+        while some := b"".join(itertools.islice(rest, OPERATIONS_PER_WRITE)):
+            self.confirm(some)
 
     def subscribe(self, subject: bytes, sid: int, queue: bytes = b"") -> None:
         self.confirm(b"SUB %b %d\r\n" % (b" ".join([subject, queue]).strip(), sid))
@@ -93,7 +112,7 @@ class Connection:
                 if line.startswith(b"PING"):
                     self._unsent += b"PONG\r\n"
                 elif not line.startswith(b"INFO"):
-                    raise _unexpected(line)
+                    raise unexpected_line(line)
         self.post(b"")
 
     def has_message(self) -> bool:
@@ -102,15 +121,14 @@ class Connection:
         return self._read_until(b"PONG", b"MSG").startswith(b"MSG")
 
     def sender(self, template: PubTemplate | None = None) -> StreamSender:
-        fd = self.socket.fileno()
-        return TlsSender(fd, self.tls, template) if self.tls else StreamSender(fd, template)
+        return StreamSender(self.socket.fileno(), template, self.tls)
+
+    def stream(self) -> Stream:
+        return Stream(self.socket.fileno(), self.tls)
 
     def receiver(self, buffer: bytearray, sender: StreamSender | None = None) -> StreamReceiver:
         """If the connection also publishes, ``sender`` must be its sender."""
-        sender = sender or self.sender()
-        if isinstance(sender, TlsSender):
-            return TlsReceiver(sender, buffer)
-        return StreamReceiver(sender, buffer)
+        return StreamReceiver(sender or self.sender(), buffer)
 
     def _check_security(self, options: dict[str, object]) -> None:
         """Refuses a broker that has ignored its config file, since it would look too fast."""
@@ -138,7 +156,7 @@ class Connection:
             elif line.startswith(b"PING"):
                 self._stream.sendall(b"PONG\r\n")
             elif not line.startswith(wanted):
-                raise _unexpected(line)
+                raise unexpected_line(line)
             if line.startswith(wanted):
                 return line
         raise RunError("the broker closed a connection during the handshake")
@@ -151,6 +169,7 @@ class Session:
     socket: socket.socket
     publisher: int = 0
     secret: bytes = bytes(frame.SECRET_BYTES)
+    max_frame_bytes: int = frame.MAX_BYTES
 
     def exchange(self, kind: Kind, sequence: int, answer: Kind) -> Frame:
         for _ in range(int(HANDSHAKE_TIMEOUT_S / RESEND_AFTER_S)):
@@ -181,11 +200,9 @@ def open_session(
     stack: contextlib.ExitStack, address: Address, **options: object
 ) -> tuple[Connection, Session]:
     connection = Connection(stack, address, subduct_datagram=frame.VERSION, **options)
-    if "subduct_session" not in connection.info:
-        raise RunError("the broker offers no datagram session")
-    offer = connection.info["subduct_session"]
-    udp = udp_socket(stack, (address[0], connection.info["subduct_datagram"]["port"]))
-    session = Session(udp, offer["publisher"], bytes.fromhex(offer["secret"]))
+    port, publisher, secret = session_offer(connection.info)
+    udp = udp_socket(stack, (address[0], port))
+    session = Session(udp, publisher, secret, connection.info["subduct_session"]["max_frame"])
     cookie = session.exchange(Kind.HELLO, 0, Kind.CHALLENGE).sequence
     session.exchange(Kind.PROOF, cookie, Kind.READY)
     return connection, session

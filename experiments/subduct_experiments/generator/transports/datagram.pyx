@@ -11,24 +11,11 @@ from subduct.core.protocol.frame cimport (
 )
 from subduct_experiments.generator.recording.deliveries cimport MessageCounter
 from subduct_experiments.generator.transports.endpoint cimport (
-    READ_BYTES, Receiver, Sender, check_errno, monotonic_ns, store_word
+    MAX_FRAMES_PER_CALL, READ_BYTES, Receiver, Sender, check_errno, monotonic_ns, point, store_word,
+    wrong_frame
 )
 
 from subduct.frame import Frame
-from subduct_experiments.errors import RunError
-
-cdef enum:
-    MAX_FRAMES_PER_CALL = 32
-
-
-cdef int wrong_frame(const char *data, int64_t size) except -1 with gil:
-    start = data[:min(size, 48)].hex()
-    raise RunError(f"the broker sent a frame of {size} bytes that is not ours: {start}")
-
-
-cdef void point(mmsghdr *message, iovec *vector, char *data, size_t size) noexcept:
-    vector.iov_base, vector.iov_len = data, size
-    message.msg_hdr.msg_iov, message.msg_hdr.msg_iovlen = vector, 1
 
 
 cdef class FrameSender(Sender):

@@ -1,9 +1,13 @@
 from collections.abc import Callable, Sequence
 
 from subduct_experiments.generator.recording.deliveries import MessageCounter, Schedule
+from subduct_experiments.generator.transports.tls import TlsStream
 
 def read_buffer() -> bytearray:
     """Returns a buffer for all of a thread's receivers to share, so that it stays in the cache."""
+
+class Stream:
+    def __init__(self, fd: int, tls: TlsStream | None = None) -> None: ...
 
 class Sender:
     batch: int

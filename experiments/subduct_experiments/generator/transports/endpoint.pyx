@@ -4,10 +4,13 @@ This module has the two base classes, and the subclasses that work over any tran
 use a socket themselves are in ``stream`` and ``datagram``.
 """
 
+from cpython.buffer cimport PyBUF_READ, PyBUF_WRITE
+from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.ref cimport PyObject
 from libc.errno cimport EAGAIN, EINTR, errno
 from libc.stdint cimport int64_t
 
+from subduct.core.base.linux cimport MSG_DONTWAIT, MSG_NOSIGNAL, recv, send
 from subduct.core.base.span cimport load64
 from subduct_experiments.generator.recording.deliveries cimport MessageCounter, Schedule
 
@@ -29,8 +32,46 @@ cdef int check_errno() except -1 nogil:
     return 0 if errno == EAGAIN or errno == EINTR else fail(errno)
 
 
+cdef int unexpected(const char *line, int64_t size) except -1 with gil:
+    text = line[:min(size, 120)].strip().decode("ascii", "backslashreplace")
+    raise (Overload if "Slow Consumer" in text else RunError)(f"the broker sent {text!r}")
+
+
+cdef int closed() except -1 with gil:
+    raise Overload("the broker closed a connection")
+
+
+cdef int wrong_frame(const char *data, int64_t size) except -1 with gil:
+    start = data[:min(size, 48)].hex()
+    raise RunError(f"the broker sent a frame of {size} bytes that is not ours: {start}")
+
+
 def read_buffer():
     return bytearray(READ_BYTES)
+
+
+cdef class Stream:
+    """A connection's bytes. With TLS each call takes the GIL, which costs little beside the cipher.
+    """
+
+    def __init__(self, int fd, tls=None):
+        self.fd, self.tls = fd, tls
+
+    cdef int64_t write(self, const char *data, int64_t size) except -1 nogil:
+        """Returns how many bytes left. The next call must begin with the rest."""
+        if self.tls is not None:
+            with gil:
+                return self.tls.send(PyMemoryView_FromMemory(<char *>data, size, PyBUF_READ))
+        size = send(self.fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL)
+        return size if size >= 0 else check_errno()
+
+    cdef int64_t fetch(self, char *data, int64_t limit) except -1 nogil:
+        """Returns 0 if nothing is there."""
+        if self.tls is not None:
+            with gil:
+                return self.tls.read_into(PyMemoryView_FromMemory(data, limit, PyBUF_WRITE))
+        cdef int64_t size = recv(self.fd, data, limit, MSG_DONTWAIT)
+        return size if size > 0 else check_errno() if size < 0 else closed()
 
 
 cdef class Sender:

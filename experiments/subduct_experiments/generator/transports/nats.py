@@ -58,10 +58,11 @@ def wait_for_interest(publishers: Address, subscribers: Address, variant: Varian
             time.sleep(PROBE_EVERY_S)
 
 
-def _version_details(connection: Connection, run: Run) -> dict[str, str]:
-    """The version of a server that is given by URL is known only from its INFO."""
+def connection_details(connection: Connection, run: Run) -> dict[str, str]:
+    """Names the cipher, and the version of a server that is given by URL."""
     version = connection.info.get("subduct_version") or connection.info.get("version")
-    return {"broker_version": str(version)} if run.variant.url else {}
+    details = {"broker_version": str(version)} if run.variant.url else {}
+    return details | {"tls": connection.tls.description} if connection.tls else details
 
 
 class TcpTransport(Transport):
@@ -74,7 +75,7 @@ class TcpTransport(Transport):
 
     def receiver(self, subject: bytes, counter: MessageCounter, sid: int, queue: bytes) -> Receiver:
         workload, connection = self.workload, self._connect(self._nodes_of(subject)[1])
-        interest = workload.interest if subject == workload.subject else subject
+        interest = workload.subscribed if subject == workload.subject else subject
         connection.subscribe(interest, sid, queue)
         if workload.same_connection and not self._shared:
             self._shared = self._sender_on(connection, subject)
@@ -108,9 +109,7 @@ class TcpTransport(Transport):
 
     def _connect(self, address: Address) -> Connection:
         connection = Connection(self.stack, address, **client_options(self.run.variant))
-        self.clients.details |= _version_details(connection, self.run)
-        if connection.tls:
-            self.clients.details["tls"] = connection.tls.description
+        self.clients.details |= connection_details(connection, self.run)
         return connection
 
     def _sender_on(self, connection: Connection, subject: bytes) -> StreamSender:
@@ -159,7 +158,7 @@ class DatagramTransport(Transport):
 
     def _open(self) -> tuple[Connection, Session]:
         connection, session = open_session(self.stack, self.address, **login(self.run.variant.url))
-        self.clients.details |= _version_details(connection, self.run)
+        self.clients.details |= connection_details(connection, self.run)
         self.clients.others.append(connection.receiver(self.buffer))
         return connection, session
 

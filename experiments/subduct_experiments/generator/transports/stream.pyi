@@ -30,7 +30,7 @@ class PubTemplate:
         """Returns the messages, with a SUB and an UNSUB after each multiple of ``change_every``."""
 
 class StreamSender(Sender):
-    def __init__(self, fd: int, template: PubTemplate | None = None) -> None:
+    def __init__(self, fd: int, template: PubTemplate | None = None, tls: TlsStream | None = None) -> None:
         """With only a descriptor, it sends nothing but PONG."""
 
 class StreamReceiver(Receiver):
@@ -49,12 +49,6 @@ class StreamReceiver(Receiver):
 
     def expect_pongs(self, counter: MessageCounter) -> None:
         """Counts, for each PONG, the messages that came before its PING."""
-
-class TlsSender(StreamSender):
-    def __init__(self, fd: int, stream: TlsStream, template: PubTemplate | None = None) -> None: ...
-
-class TlsReceiver(StreamReceiver):
-    def __init__(self, sender: TlsSender, buffer: bytearray) -> None: ...
 
 class MemorySender(StreamSender):
     def __init__(self, template: PubTemplate) -> None: ...

@@ -1,18 +1,15 @@
 """Sends PUBs and checks MSGs on a NATS connection whose handshake is over."""
 
-from cpython.buffer cimport PyBUF_READ, PyBUF_WRITE
-from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 from libc.string cimport memchr, memcmp, memcpy
 
-from subduct.core.base.linux cimport MSG_DONTWAIT, MSG_NOSIGNAL, MSG_TRUNC, recv, send
+from subduct.core.base.linux cimport MSG_DONTWAIT, MSG_TRUNC, recv
 from subduct.core.base.span cimport load64
 from subduct_experiments.generator.recording.deliveries cimport MessageCounter
 from subduct_experiments.generator.transports.endpoint cimport (
-    NUMBER_BYTES, READ_BYTES, Receiver, Sender, check_errno, monotonic_ns, store_word
+    NUMBER_BYTES, READ_BYTES, Receiver, Sender, Stream, check_errno, closed, monotonic_ns,
+    store_word, unexpected
 )
-
-from subduct_experiments.errors import Overload, RunError
 
 cdef enum:
     MAX_LINE_BYTES = 4096
@@ -131,15 +128,6 @@ cdef class PubTemplate:
         return at
 
 
-cdef int unexpected(const char *line, int64_t size) except -1 with gil:
-    text = line[:min(size, 120)].strip().decode("ascii", "backslashreplace")
-    raise (Overload if "Slow Consumer" in text else RunError)(f"the broker sent {text!r}")
-
-
-cdef int closed() except -1 with gil:
-    raise Overload("the broker closed a connection")
-
-
 cdef struct ExpectedMsg:  # What each delivery to one subscription must look like.
     int64_t words[MAX_LINE_WORDS]  # The MSG line.
     int64_t masks[MAX_LINE_WORDS]  # The bytes of the line that never change.
@@ -187,13 +175,14 @@ cdef int64_t count_matching(
 
 
 cdef class StreamSender(Sender):
+    cdef Stream stream
     cdef PubTemplate template
     cdef int64_t written, filled, pong_bytes
     cdef int64_t pings, pongs
     cdef int64_t unconfirmed[MAX_UNCONFIRMED_WRITES][2]  # A ring of first numbers and counts.
 
-    def __init__(self, int fd, PubTemplate template=None):
-        self.fd, self.template = fd, template
+    def __init__(self, int fd, PubTemplate template=None, tls=None):
+        self.stream, self.template = Stream(fd, tls), template
         self.batch, self.capacity = 1, template.capacity if template else 0
 
     cdef int64_t publish(self, int64_t first, int64_t count) except -1 nogil:
@@ -210,18 +199,14 @@ cdef class StreamSender(Sender):
     cdef int flush(self) except -1 nogil:
         cdef int64_t size = 0, rest
         if self.written < self.filled:
-            size = self.write(self.template.start + self.written, self.filled - self.written)
+            size = self.stream.write(self.template.start + self.written, self.filled - self.written)
             self.written += size
         elif self.pong_bytes:  # A PONG may go out only between messages.
             rest = (self.pong_bytes - 1) % PONG_BYTES + 1
-            size = self.write(PONG + PONG_BYTES - rest, rest)
+            size = self.stream.write(PONG + PONG_BYTES - rest, rest)
             self.pong_bytes -= size
         self.blocked = self.written < self.filled or self.pong_bytes > 0
         return size > 0
-
-    cdef int64_t write(self, const char *data, int64_t size) except -1 nogil:
-        size = send(self.fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL)
-        return size if size >= 0 else check_errno()
 
 
 cdef class StreamReceiver(Receiver):
@@ -234,7 +219,7 @@ cdef class StreamReceiver(Receiver):
     cdef int64_t carry_size
 
     def __init__(self, StreamSender sender not None, char[::1] buffer not None):
-        self.fd, self.sender, self.buffer = sender.fd, sender, buffer
+        self.sender, self.buffer = sender, buffer
 
     def expect(
         self, MessageCounter counter not None, bytes subject, sid, payload_bytes, subjects=1
@@ -272,8 +257,7 @@ cdef class StreamReceiver(Receiver):
         return True
 
     cdef int64_t fetch(self, char *data, int64_t limit) except -1 nogil:
-        cdef int64_t size = recv(self.fd, data, limit, MSG_DONTWAIT)
-        return size if size > 0 else check_errno() if size < 0 else closed()
+        return self.sender.stream.fetch(data, limit)
 
     cdef int64_t parse(self, const char *data, int64_t size, int64_t now_ns) except -1 nogil:
         """Returns how many bytes it used."""
@@ -331,32 +315,6 @@ cdef class StreamReceiver(Receiver):
         if size >= 4 and memcmp(line, b"INFO", 4) == 0:
             return 0
         return unexpected(line, size)
-
-
-cdef class TlsSender(StreamSender):
-    """Takes the GIL for each write, which costs little beside the cipher."""
-
-    cdef object stream
-
-    def __init__(self, int fd, stream, PubTemplate template=None):
-        super().__init__(fd, template)
-        self.stream = stream
-
-    cdef int64_t write(self, const char *data, int64_t size) except -1 nogil:
-        with gil:
-            return self.stream.send(PyMemoryView_FromMemory(<char *>data, size, PyBUF_READ))
-
-
-cdef class TlsReceiver(StreamReceiver):
-    cdef object stream
-
-    def __init__(self, TlsSender sender not None, buffer):
-        super().__init__(sender, buffer)
-        self.stream = sender.stream
-
-    cdef int64_t fetch(self, char *data, int64_t limit) except -1 nogil:
-        with gil:
-            return self.stream.read_into(PyMemoryView_FromMemory(data, limit, PyBUF_WRITE))
 
 
 cdef class MemorySender(StreamSender):

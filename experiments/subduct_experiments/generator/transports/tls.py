@@ -14,7 +14,7 @@ _ciphertext = memoryview(bytearray(READ_BYTES))  # One thread reads all connecti
 
 
 @functools.cache
-def _context() -> ssl.SSLContext:
+def client_context() -> ssl.SSLContext:
     # The broker was started for this bench, with a certificate that nobody has signed.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -31,7 +31,7 @@ class TlsStream:
     def __init__(self, raw: socket.socket) -> None:
         self._raw, self._fd = raw, raw.fileno()
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._session = _context().wrap_bio(self._incoming, self._outgoing)
+        self._session = client_context().wrap_bio(self._incoming, self._outgoing)
         self._unsent, self._unsent_plain_bytes = memoryview(b""), 0
         self._peeked = b""
         self._handshake()

@@ -17,11 +17,18 @@ from subduct_experiments.generator.transports.endpoint import (
 from subduct_experiments.generator.transports.stream import PubTemplate
 from subduct_experiments.plan.hosts import Address
 from subduct_experiments.plan.runs import Run
-from subduct_experiments.plan.workload import UNLIMITED
+from subduct_experiments.plan.workload import UNLIMITED, Workload
 
 WINDOW_BYTES = 2 << 20
 WRITE_BYTES = 256 << 10
 MIN_TIMESTAMPS = 1 << 16
+
+
+def timestamps_for(workload: Workload, window: int) -> int:
+    """Returns how many sending times must be kept, or 0 if no message is timed from when it left."""
+    if workload.timed:
+        return max(MIN_TIMESTAMPS, 4 * (workload.messages or 0 if window == UNLIMITED else window))
+    return MIN_TIMESTAMPS if workload.kind == "closed_loop" else 0
 
 
 @dataclass
@@ -107,12 +114,9 @@ class Transport(abc.ABC):
             yield clients
 
     def _schedule(self) -> Schedule:
-        workload, timestamps = self.workload, 0
-        if workload.kind == "closed_loop" or workload.timed:
-            in_flight = workload.messages if self.window == UNLIMITED else self.window
-            timestamps = max(MIN_TIMESTAMPS, 4 * (in_flight or 0) if workload.timed else 0)
+        workload = self.workload
         turn = self.run.batch if workload.rate else self.capacity
-        return Schedule(workload.publishers, turn, timestamps)
+        return Schedule(workload.publishers, turn, timestamps_for(workload, self.window))
 
     def _add_subscribers(self, subject: bytes) -> None:
         clients, members = self.clients, self.workload.queue_members

@@ -1,0 +1,114 @@
+"""Connects the clients of mixed traffic that belong on this host, and subscribes them."""
+
+import collections
+import contextlib
+import select
+from collections.abc import Iterator
+
+from subduct_experiments.generator.recording.deliveries import Schedule
+from subduct_experiments.generator.traffic.clients import Client, PoolReceiver, PoolSender
+from subduct_experiments.generator.traffic.layout import Layout
+from subduct_experiments.generator.traffic.ledger import INBOX_SID, Ledger
+from subduct_experiments.generator.traffic.messages import DrawnMessages, TracedMessages
+from subduct_experiments.generator.transports.connection import (
+    Connection,
+    client_options,
+    open_session,
+)
+from subduct_experiments.generator.transports.nats import (
+    PAUSES_PER_WINDOW,
+    WINDOW_FRAMES,
+    WRITE_FRAMES,
+    subscriber_node,
+    connection_details,
+    wait_for_interest,
+)
+from subduct_experiments.generator.transports.transport import (
+    WINDOW_BYTES,
+    WRITE_BYTES,
+    Clients,
+    timestamps_for,
+)
+from subduct_experiments.plan.hosts import Address
+from subduct_experiments.plan.replay import recording_of
+from subduct_experiments.plan.runs import Run
+
+WRITES_PER_WINDOW = 4
+MIN_WINDOW = 16
+
+
+def _messages(run: Run) -> DrawnMessages | TracedMessages:
+    workload = run.workload
+    layout = Layout(
+        workload.publishers,
+        workload.prefix_count,
+        run.fanout,
+        max(1, workload.queue_members),
+        bool(workload.mesh),
+        workload.host,
+        workload.hosts,
+    )
+    if workload.trace:
+        return TracedMessages(layout, workload, recording_of(workload))
+    return DrawnMessages(layout, run)
+
+
+def _subscriptions(messages: DrawnMessages | TracedMessages, run: Run) -> dict[int, list[bytes]]:
+    """Returns the SUBs of each client on this host, by its number."""
+    layout, workload = messages.layout, run.workload
+    lines = collections.defaultdict[int, list[bytes]](list)
+    for number in range(0 if layout.host else layout.publishers):
+        inbox = b"SUB %b %d\r\n" % (messages.inbox_of(number), INBOX_SID)
+        lines[number] = [inbox] if workload.replies == "answered" else []
+    for number, interest in enumerate(messages.interests()):
+        for client, group, sid in layout.subscribers(number):
+            queue = b" group%d" % group if workload.queue_members else b""
+            lines[client].append(b"SUB %b%b %d\r\n" % (interest, queue, sid))
+    return lines
+
+
+def _window_and_capacity(run: Run) -> tuple[int, int]:
+    """The window is shared by all the publishers, and so is what one pass writes."""
+    workload = run.workload
+    if run.variant.transport == "datagram":
+        window, per_pass = WINDOW_FRAMES * run.batch, WRITE_FRAMES
+    else:
+        window = max(MIN_WINDOW, WINDOW_BYTES // workload.message_bytes)
+        per_pass = WRITE_BYTES // workload.message_bytes
+    window = workload.window or window
+    return window, max(1, min(per_pass, window // run.batch // WRITES_PER_WINDOW)) * run.batch
+
+
+@contextlib.contextmanager
+def mixed_clients(address: Address, run: Run) -> Iterator[Clients]:
+    workload, variant, messages = run.workload, run.variant, _messages(run)
+    layout, (window, capacity) = messages.layout, _window_and_capacity(run)
+    schedule = Schedule(timestamps=timestamps_for(workload, window))
+    ledger = Ledger(schedule, messages=messages, is_answered=workload.replies == "answered")
+    nodes, options = (address, subscriber_node(address, variant)), client_options(variant)
+    members: list[Client | None] = [None] * layout.clients
+    details = {"subject": messages.interests()[0].decode(errors="backslashreplace")}
+    with contextlib.ExitStack() as stack:
+        for number, lines in _subscriptions(messages, run).items():
+            node = nodes[number % 2 if workload.mesh else number >= layout.publishers]
+            if variant.transport == "datagram":
+                connection, session = open_session(stack, node, headers=True, **options)
+            else:
+                connection, session = Connection(stack, node, headers=True, **options), None
+            connection.confirm_many(lines)
+            members[number] = Client(number, connection.stream(), ledger, session)
+            details |= connection_details(connection, run)
+        if variant.nodes > 1:
+            wait_for_interest(*nodes, variant)
+            wait_for_interest(*nodes[::-1], variant)
+        sender = PoolSender(members, ledger, run.batch, capacity)
+        receiver = PoolReceiver(sender, stack.enter_context(select.epoll()))
+        yield Clients(
+            schedule,
+            sender,
+            window,
+            pause_messages=window // PAUSES_PER_WINDOW if variant.transport == "datagram" else 0,
+            awaited=[receiver],
+            deliveries=[ledger],
+            details=details,
+        )
