@@ -81,7 +81,7 @@ class Agent:
 
     @staticmethod
     def clock() -> tuple[str, int, int]:
-        """Returns the monotonic clock's identity and reading, and how far the wall clock is ahead."""
+        """Returns the monotonic clock's identity and reading, and the wall clock's lead over it."""
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         offsets = Path("/proc/self/timens_offsets")
         # The thread can be interrupted between two readings, so the closest pair of many counts.

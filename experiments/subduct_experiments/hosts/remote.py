@@ -137,7 +137,9 @@ class RemoteGroups(PhasedLoad):
         subjects, details = [count for count, _ in answers], answers[0][1]
         if not run.workload.separate_hosts:
             return sum(subjects), details
-        clock = "shared" if self._has_one_clock else "synchronized" if self._is_timed else "separate"
+        clock = (
+            "shared" if self._has_one_clock else "synchronized" if self._is_timed else "separate"
+        )
         return subjects[0], details | {"clock": clock}
 
     def warm_up(self) -> None:

@@ -15,7 +15,13 @@ from subduct_experiments.plan.runs import Plan
 from subduct_experiments.plan.table import PlanError, Table
 from subduct_experiments.plan.traffic import complete
 from subduct_experiments.plan.variant import Variant, read_variants
-from subduct_experiments.plan.workload import KEYS_BY_FIELD, Workload, read_kind, read_workload
+from subduct_experiments.plan.workload import (
+    KEYS_BY_FIELD,
+    MAX_SUBJECTS,
+    Workload,
+    read_kind,
+    read_workload,
+)
 
 VERSION = 1
 MAX_RUNS = 100_000
@@ -115,10 +121,11 @@ def _workloads(
     variants = tuple(dict.fromkeys(chosen))
     workloads: list[Workload] = []
     seen = set()
+    max_subjects = max(table.integers("subjects", 1, MAX_SUBJECTS)) if "subjects" in table else 1
     # The batch varies fastest, so that workloads which differ only in their batch are neighbours.
     swept = [key.name for key in KEYS_BY_FIELD.values() if key.label and key.name != "batch"]
     for chosen_values, each in table.sweep([*swept, "batch"]):
-        workload = complete(each, read_workload(name, kind, each, variants))
+        workload = complete(each, read_workload(name, kind, each, variants), max_subjects)
         if workload in seen:
             raise table.error(
                 ", ".join(chosen_values), "an amount is listed twice, in two spellings"

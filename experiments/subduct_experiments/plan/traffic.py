@@ -33,7 +33,8 @@ EXCLUSIONS = {
 NEEDS = {"connect_burst": "connect_rate", "synchronized": "separate_hosts"}
 
 
-def complete(table: Table, workload: Workload) -> Workload:
+def complete(table: Table, workload: Workload, max_subjects: int) -> Workload:
+    """``max_subjects`` is the most in the workload's sweep, all of which gets the same clients."""
     for key, others in EXCLUSIONS.items():
         for other, reason in others.items() if key in table else ():
             table.forbid(other, f"{reason}: remove one of the two")
@@ -52,7 +53,7 @@ def complete(table: Table, workload: Workload) -> Workload:
     elif "skew" in table:
         raise table.error("skew", 'only a Zipf distribution has one: set popularity = "zipf"')
     has_frames = any(variant.transport == "datagram" for variant in workload.variants)
-    if workload.subjects > 1 and has_frames and not workload.is_mixed:
+    if has_frames and max_subjects > 1 and not workload.is_mixed:
         changes["interest"] = "prefix"  # A plain stream of frames has one subject.
     return dataclasses.replace(workload, **changes)
 
@@ -79,12 +80,12 @@ def _replay_settings(table: Table, workload: Workload) -> dict[str, Any]:
 
 
 def check_traffic(table: Table, workload: Workload, hosts: Hosts) -> None:
-    if workload.rate and workload.burst:
-        if workload.rate * workload.duration_ns < workload.burst * workload.batch * 10**9:
-            raise table.error("burst", "at this rate, the duration has no room for one: use less")
-    if workload.connect_burst and workload.connect_rate:
-        if workload.connect_rate * workload.duration_ns < workload.connect_burst * 10**9:
-            raise table.error("connect_burst", "the duration has no room for one: use less")
+    for key, rate, burst in (
+        ("burst", workload.rate, (workload.burst or 0) * workload.batch),
+        ("connect_burst", workload.connect_rate, workload.connect_burst or 0),
+    ):
+        if rate and rate * workload.duration_ns < burst * 10**9:
+            raise table.error(key, "at this rate, the duration has no room for one: use less")
     if workload.is_mixed:
         _check_mixed(table, workload)
         _check_subscribers(table, workload)
@@ -103,7 +104,9 @@ def _check_mixed(table: Table, workload: Workload) -> None:
     if (workload.window or 0) > MAX_WINDOW // 2:
         raise table.error("window", f"mixed traffic needs one of at most {MAX_WINDOW // 2}")
     if workload.largest_payload_bytes + (workload.header_bytes or 0) > MAX_PAYLOAD_BYTES:
-        raise table.error("header_bytes", f"with the payload, it may be {MAX_PAYLOAD_BYTES} at most")
+        raise table.error(
+            "header_bytes", f"with the payload, it may be {MAX_PAYLOAD_BYTES} at most"
+        )
     if workload.subject_bytes and len(workload.subject) != workload.subject_bytes:
         raise table.error("subject_bytes", f"these subjects need {len(workload.subject)} or more")
 
@@ -113,7 +116,9 @@ def _check_subscribers(table: Table, workload: Workload) -> None:
     interests = workload.subjects if workload.interest == "literal" else workload.prefix_count
     if workload.trace:
         if workload.interest == "pattern":
-            raise table.error("interest", 'a trace has no known patterns: use "prefix" or "literal"')
+            raise table.error(
+                "interest", 'a trace has no known patterns: use "prefix" or "literal"'
+            )
         interests = len(recording_of(workload).interests(workload.interest == "literal")[0])
         if interests < workload.prefix_count:
             raise table.error("prefixes", f"the trace has only {interests:,} to deal: use fewer")

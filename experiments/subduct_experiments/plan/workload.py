@@ -56,8 +56,6 @@ DEFAULTS_BY_KIND: dict[str, dict[str, Any]] = {
     "time_to_kernel": {"shape": "literal"},
     "memory": {"drain_ns": 3 * 10**9, "fanouts": (0,), "connections": 0},
 }
-# A key, and the required key that it makes optional.
-IMPLIED_KEYS = {"payload_mix": "payload_bytes", "trace": "duration"}
 # What people may type in place of a key.
 SYNONYMS = {
     "size": "payload_bytes",
@@ -237,7 +235,7 @@ class Workload:
     prefixes: int | None = _key(None, _integer(1, MAX_PREFIXES), "{:,} prefixes")
     interest: str | None = _key(None, _choice("prefix", "pattern", "literal"), "{}")
     unwanted: float | None = _key(None, _number(0, MAX_UNWANTED, units.SHARE), "{:.4g} unwanted")
-    payload_mix: SizeMix | None = _key(None, _size_mix, "{}")
+    payload_mix: SizeMix | None = _key(None, _size_mix, "{}")  # noqa: RUF009
     header_bytes: int | None = _key(None, _header_bytes, "header {:,} B")
     replies: str | None = _key(None, _choice("none", "unanswered", "answered"), "replies {}")
     mesh: int | None = _key(None, _integer(2, MAX_PUBLISHERS), "mesh of {:,}")
@@ -248,7 +246,7 @@ class Workload:
         None, _integer(0, MAX_CONNECT_RATE, units.RATE), "{:,} connects/s"
     )
     connect_burst: int | None = _key(None, _integer(1, MAX_CONNECT_BURST), "{:,} connect at once")
-    trace: Path | None = _key(None, Table.path, "{.name}", required=True)
+    trace: Path | None = _key(None, Table.path, "{.name}", required=True)  # noqa: RUF009
     speed: float | None = _key(None, _number(0.001, 10**6, units.FACTOR), "{:g}x")
     variants: tuple[Variant, ...] = ()
     trace_digest: str = ""
@@ -267,7 +265,9 @@ class Workload:
     @property
     def is_mixed(self) -> bool:
         """A key counts even at its default, so that all of a sweep has the same clients."""
-        return any(getattr(self, key) is not None for key in (*MIXED_KEYS, "separate_hosts", "trace"))
+        return any(
+            getattr(self, key) is not None for key in (*MIXED_KEYS, "separate_hosts", "trace")
+        )
 
     @property
     def is_answered(self) -> bool:
@@ -367,7 +367,10 @@ def read_workload(name: str, kind: str, table: Table, variants: tuple[Variant, .
     """The table must have one value for each key that can be swept."""
     values = dict(DEFAULTS_BY_KIND.get(kind, {}))
     taken = {*COMMON_KEYS, *KEYS_BY_KIND[kind]}
-    taken -= {implied for key, implied in IMPLIED_KEYS.items() if key in table}
+    if kind == "replay":  # It lasts as long as its trace.
+        taken.remove("duration")
+    if "payload_mix" in table:
+        taken.remove("payload_bytes")
     for field, key in KEYS_BY_FIELD.items():
         if key.name in table or (key.required and key.name in taken):
             values[field] = key.read(table, key.name)

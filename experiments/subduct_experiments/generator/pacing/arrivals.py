@@ -37,7 +37,9 @@ def arrivals(workload: Workload, batch: int, duration_ns: int, seed: list[int]) 
     gap_ns = together * 10**9 // rate
     max_lag_ns = min(gap_ns, MAX_UNEVEN_LAG_NS)
     if workload.trace:
-        offsets_ns = (recording_of(workload).trace.times_ns / (workload.speed or 1)).astype(np.int64)
+        offsets_ns = (recording_of(workload).trace.times_ns / (workload.speed or 1)).astype(
+            np.int64
+        )
         total = max(1, int(np.searchsorted(offsets_ns, duration_ns)))
         return Arrivals(total, 1, max_lag_ns, offsets_ns[:total], duration_ns)
     bursts = max(1, rate * duration_ns // 10**9 // together)

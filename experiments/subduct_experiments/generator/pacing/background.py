@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from subduct.frame import MAX_BYTES, Frame
 from subduct_experiments.errors import RunError
+from subduct_experiments.generator.pacing.storm import Storm
 from subduct_experiments.generator.transports.connection import (
     Connection,
     client_options,
@@ -20,7 +21,6 @@ from subduct_experiments.generator.transports.connection import (
 from subduct_experiments.generator.transports.endpoint import Receiver, read_buffer
 from subduct_experiments.generator.transports.nats import TcpTransport, subscriber_node
 from subduct_experiments.generator.transports.transport import Clients
-from subduct_experiments.generator.pacing.storm import Storm
 from subduct_experiments.plan.hosts import Address
 from subduct_experiments.plan.runs import Run
 from subduct_experiments.plan.workload import SUBJECT, Workload

@@ -96,7 +96,9 @@ class Load(PhasedLoad):
     def begin(self, duration_ns: int, is_timed: bool = True) -> None:
         """A host that only subscribes can time nothing unless it has the publishers' clock."""
         workload, self._phases = self.workload, self._phases + 1
-        due = arrivals(workload, self._clients.sender.batch, duration_ns, [self._seed, self._phases])
+        due = arrivals(
+            workload, self._clients.sender.batch, duration_ns, [self._seed, self._phases]
+        )
         self._pacer.begin(workload.rate or 0 if is_timed or not workload.host else 0, due)
         if self._bystander:
             self._bystander.begin(duration_ns)

@@ -96,7 +96,7 @@ cdef class MessageCounter:
     each, so deliveries that come in order touch no extra memory.
     """
 
-    def __cinit__(self, Schedule schedule not None, int subscriber=0):
+    def __cinit__(self, Schedule schedule not None, int subscriber=0, **_):
         self.schedule, self.subscriber = schedule, subscriber
         self.expected = <int64_t *>calloc(schedule.publishers, sizeof(int64_t))
         self.missing = <uint8_t *>calloc(HORIZON_MESSAGES // 8, 1)

@@ -19,8 +19,8 @@ from subduct_experiments.generator.transports.nats import (
     PAUSES_PER_WINDOW,
     WINDOW_FRAMES,
     WRITE_FRAMES,
-    subscriber_node,
     connection_details,
+    subscriber_node,
     wait_for_interest,
 )
 from subduct_experiments.generator.transports.transport import (

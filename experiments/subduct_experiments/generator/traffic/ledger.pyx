@@ -131,8 +131,8 @@ cdef class Ledger(MessageCounter):
             return 0
         word[0] |= 1ULL << place % 64
         self.entries[number % ENTRIES].awaited -= 1
-        self.received += not self.entries[number % ENTRIES].awaited
-        self.newest = max(self.newest, number + 1)
+        if not self.entries[number % ENTRIES].awaited:
+            self.received, self.newest = self.received + 1, max(self.newest, number + 1)
         cdef int64_t *latest
         if not is_answer:
             latest = &self.latest[delivery.client * self.messages.layout.publishers]

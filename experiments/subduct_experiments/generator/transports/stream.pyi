@@ -30,7 +30,9 @@ class PubTemplate:
         """Returns the messages, with a SUB and an UNSUB after each multiple of ``change_every``."""
 
 class StreamSender(Sender):
-    def __init__(self, fd: int, template: PubTemplate | None = None, tls: TlsStream | None = None) -> None:
+    def __init__(
+        self, fd: int, template: PubTemplate | None = None, tls: TlsStream | None = None
+    ) -> None:
         """With only a descriptor, it sends nothing but PONG."""
 
 class StreamReceiver(Receiver):

@@ -25,7 +25,7 @@ MIN_TIMESTAMPS = 1 << 16
 
 
 def timestamps_for(workload: Workload, window: int) -> int:
-    """Returns how many sending times must be kept, or 0 if no message is timed from when it left."""
+    """Returns how many sending times to keep, or 0 if no message is timed from when it left."""
     if workload.timed:
         return max(MIN_TIMESTAMPS, 4 * (workload.messages or 0 if window == UNLIMITED else window))
     return MIN_TIMESTAMPS if workload.kind == "closed_loop" else 0
