@@ -29,6 +29,11 @@ class Run:
         return self.workload.batch if self.variant.transport == "datagram" else 1
 
     @property
+    def answers(self) -> int:
+        """How many answers a request brings to its one inbox, or 1 if there are no requests."""
+        return self.fanout if self.workload.is_answered else 1
+
+    @property
     def seed(self) -> int:
         """For all that is random. The variants of one repeat get the same traffic."""
         return zlib.crc32(b"%b %d" % (self.workload.prefix, self.repeat)) << 16

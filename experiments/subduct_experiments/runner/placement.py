@@ -126,7 +126,7 @@ class LocalPlacement:
         if not (is_steered and has_default and variant.transport == "datagram"):
             return run
         frames = backlog_packets() // (self.hosts.groups * (_copies_per_frame(run) + 1))
-        if frames >= WINDOW_FRAMES:
+        if frames >= WINDOW_FRAMES // run.answers:
             return run
         return run.with_workload(window=max(1, frames) * run.batch)
 

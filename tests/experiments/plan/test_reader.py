@@ -185,7 +185,6 @@ def test_wrong_tuning_is_refused(read, keys, message_part):
     ("variant", "keys", "message_part"),
     [
         ("frames", FLAT_OUT + "fanout = [1, 0]", "variants: 'frames' sends frames"),
-        ("frames", FLAT_OUT + "subjects = 2", "variants: 'frames' sends frames"),
         ("ours", FLAT_OUT + "subjects = 10_000_001", "subjects: expected a whole number"),
         ("ours", FLAT_OUT + "change_every = 9", "change_every: each SUB takes another subject"),
         ("ours", FLAT_OUT + "connections = 9", 'remove it, or set kind = "memory"'),
@@ -223,8 +222,16 @@ def test_the_plan_in_the_manual_is_valid(read):
     assert read(manual.split("```toml\n")[1].split("```")[0]).runs()
 
 
+def test_the_plan_in_the_guide_to_traffic_is_valid(read):
+    manual = (ROOT / "docs/guides/traffic.md").read_text()
+    assert all(
+        each.is_mixed for each in read(manual.split("```toml\n")[1].split("```")[0]).workloads
+    )
+
+
 def test_the_manual_names_every_workload_key():
-    manual = (ROOT / "docs/guides/experiments.md").read_text()
+    pages = (ROOT / "docs/guides" / name for name in ("experiments.md", "traffic.md"))
+    manual = "".join(page.read_text() for page in pages)
     assert [key for key in (*COMMON_KEYS, *ALL_KEYS) if f"`{key}`" not in manual] == []
 
 

@@ -28,7 +28,7 @@ class Arrivals:
 def poisson_offsets(count: int, period_ns: int, seed: list[int]) -> NDArray[np.int64]:
     """Draws exponential gaps and scales them to fill the period, so the mean rate is exact."""
     times = np.cumsum(np.random.default_rng(seed).standard_exponential(count))
-    return (np.concatenate([[0], times[:-1]]) * (period_ns / times[-1])).astype(np.int64)
+    return np.asarray(np.concatenate([[0], times[:-1]]) * (period_ns / times[-1]), np.int64)
 
 
 def arrivals(workload: Workload, batch: int, duration_ns: int, seed: list[int]) -> Arrivals:

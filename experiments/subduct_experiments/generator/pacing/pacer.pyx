@@ -181,6 +181,7 @@ cdef class Pacer:
     cdef int run_fixed_rate(self, int64_t end) except -1 nogil:
         cdef int64_t now_ns, due_ns = self.schedule.start_ns, over_ns = self.schedule.due_ns(end)
         cdef int64_t first = self.schedule.first, slack_ns
+        cdef bint idle
         while True:
             now_ns = monotonic_ns()
             if now_ns >= due_ns:
@@ -203,9 +204,8 @@ cdef class Pacer:
                 slack_ns = 0
             if slack_ns > CHANGE_SLACK_NS:
                 self.schedule.recorder.flush_when_idle()
-            self.housekeep(
-                now_ns, HOUSEKEEP_EVERY_NS if slack_ns > HOUSEKEEP_SLACK_NS else HOUSEKEEP_OVERDUE_NS
-            )
+            idle = slack_ns > HOUSEKEEP_SLACK_NS
+            self.housekeep(now_ns, HOUSEKEEP_EVERY_NS if idle else HOUSEKEEP_OVERDUE_NS)
 
     cdef int run_closed_loop(
         self, int64_t interval_ns, int64_t over_ns, int64_t timeout_ns

@@ -38,7 +38,7 @@ Handshake = Generator[int, None, None]
 
 def _read_until(stream: socket.socket, word: bytes) -> Generator[int, None, dict[str, Any]]:
     """Returns the fields of any INFO that came on the way."""
-    unread, info = b"", {}
+    unread, info = b"", dict[str, Any]()
     while True:
         yield stream.fileno()
         with contextlib.suppress(ssl.SSLWantReadError):

@@ -136,7 +136,7 @@ cdef class Client:
 
     cdef void add_pub(self, const Publication *each, int64_t number) noexcept nogil:
         cdef size_t size = each.header_bytes + each.payload_bytes
-        cdef char *at = buffer_reserve(&self.output, each.subject.size + each.reply.size + size + 40)
+        cdef char *at = buffer_reserve(&self.output, MAX_LINE_BYTES + size)
         at = put(at, span_of_text(b"HPUB ") if each.header_bytes else span_of_text(b"PUB "))
         at = put_word(at, each.subject)
         if each.reply.size:
@@ -314,6 +314,7 @@ cdef class PoolSender(Sender):
         cdef char reply[MAX_SUBJECT_BYTES]
         cdef const Message *message
         cdef Publication each
+        cdef char *end
         if self.ledger.messages.layout.host:  # Another host sends them.
             self.ledger.enter(first + count - 1)
             self.flush()
@@ -327,7 +328,8 @@ cdef class PoolSender(Sender):
             each.subject.size = self.ledger.messages.put_subject(subject, message) - subject
             each.reply.size = 0
             if message.has_reply:
-                each.reply.size = self.ledger.messages.put_reply(reply, message, each.number) - reply
+                end = self.ledger.messages.put_reply(reply, message, each.number)
+                each.reply.size = end - reply
             each.header_bytes, each.payload_bytes = message.header_bytes, message.payload_bytes
             (<Client>self.clients[message.publisher]).publish(&each)
             self.list_writer(<Client>self.clients[message.publisher])

@@ -68,12 +68,15 @@ def _subscriptions(messages: DrawnMessages | TracedMessages, run: Run) -> dict[i
 
 
 def _window_and_capacity(run: Run) -> tuple[int, int]:
-    """The window is shared by all the publishers, and so is what one pass writes."""
+    """The window is shared by all the publishers, and so is what one pass writes.
+
+    By default, the answers to a whole window of requests must fit one client's socket.
+    """
     workload = run.workload
     if run.variant.transport == "datagram":
-        window, per_pass = WINDOW_FRAMES * run.batch, WRITE_FRAMES
+        window, per_pass = WINDOW_FRAMES // run.answers * run.batch, WRITE_FRAMES
     else:
-        window = max(MIN_WINDOW, WINDOW_BYTES // workload.message_bytes)
+        window = max(1, max(MIN_WINDOW, WINDOW_BYTES // workload.message_bytes) // run.answers)
         per_pass = WRITE_BYTES // workload.message_bytes
     window = workload.window or window
     return window, max(1, min(per_pass, window // run.batch // WRITES_PER_WINDOW)) * run.batch

@@ -30,7 +30,7 @@ class TeeSender(Sender):
 
 class LibrarySender(Sender):
     def __init__(
-        self, send: Callable[[Sequence[bytes]], None], payload_bytes: int, capacity: int
+        self, send_all: Callable[[Sequence[bytes]], None], payload_bytes: int, capacity: int
     ) -> None: ...
 
 class LibraryReceiver(Receiver):

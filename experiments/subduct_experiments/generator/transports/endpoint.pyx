@@ -159,8 +159,8 @@ cdef class LibrarySender(Sender):
     cdef object send
     cdef bytes padding
 
-    def __init__(self, send, payload_bytes, capacity):
-        self.send, self.padding = send, bytes(payload_bytes - NUMBER_BYTES)
+    def __init__(self, send_all, payload_bytes, capacity):
+        self.send, self.padding = send_all, bytes(payload_bytes - NUMBER_BYTES)
         self.batch, self.capacity = 1, capacity
 
     cdef int64_t publish(self, int64_t first, int64_t count) except -1 nogil:

@@ -30,7 +30,7 @@ class Stream(socketserver.StreamRequestHandler):
         publisher = len(broker.streams)
         info = {
             "subduct_datagram": {"port": broker.udp.server_address[1]},
-            "subduct_session": {"publisher": publisher, "secret": "00" * 12},
+            "subduct_session": {"publisher": publisher, "secret": "00" * 12, "max_frame": 1472},
         }
         self.wfile.write(b"INFO %b\r\n" % json.dumps(info).encode())
         with contextlib.suppress(ConnectionError):
