@@ -18,8 +18,8 @@ MAX_CPUS = os.sysconf("SC_NPROCESSORS_CONF")
 _CLOCKS = """
 struct cpu_clock {
     u64 busy_ns, spin_ns, last_ns;
-    u32 is_watched, spinner, in_softirq, in_irq;
-    u64 rest_of_cache_line[3];
+    u32 is_watched, spinner, in_softirq, in_irq, is_asleep;
+    u32 rest_of_cache_line[5];
 };
 
 BPF_F_TABLE("array", u32, struct cpu_clock, cpu_clocks, MAX_CPUS, BPF_F_MMAPABLE);
@@ -43,7 +43,7 @@ static __always_inline struct cpu_clock *charge(void)
              !bpf_get_ns_current_pid_tgid(PIDNS_DEV, PIDNS_INODE, &task, sizeof(task)) &&
              task.tgid == clock->spinner)
         clock->spin_ns += elapsed_ns;
-    else if (bpf_get_current_pid_tgid()) /* The idle task's is 0. */
+    else if (!clock->is_asleep)
         clock->busy_ns += elapsed_ns;
     return clock;
 }
@@ -53,7 +53,17 @@ static __always_inline void charge_leaving_task(void)
     struct cpu_clock *clock = charge();
 
     if (clock)
-        clock->in_softirq = clock->in_irq = 0;
+        clock->in_softirq = clock->in_irq = clock->is_asleep = 0;
+}
+
+/* The idle task works too, as when it stops and restarts the tick. */
+RAW_TRACEPOINT_PROBE(cpu_idle)
+{
+    struct cpu_clock *clock = charge();
+
+    if (clock)
+        clock->is_asleep = (int)ctx->args[0] != -1; /* PWR_EVENT_EXIT */
+    return 0;
 }
 
 int update_clock(void *context)

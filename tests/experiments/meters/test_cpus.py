@@ -67,9 +67,10 @@ def test_softirqs_that_interrupt_a_spinner_are_busy_time(counter, tmp_path):
     assert 0 < free_ns < 0.9 * costs.broker_cpu_ns + costs.machine.steal_ns
 
 
-def test_idle_time_is_not_busy_time(counter):
+def test_busy_time_agrees_with_the_kernels_own_coarse_count(counter):
     counter.cpu_clocks.watch(dict.fromkeys(range(os.cpu_count()), 0))
     kernels, own = CpuTimes.read(), counter.cpu_clocks.read()
     time.sleep(0.3)
     busy_ns = counter.cpu_clocks.read().busy_ns - own.busy_ns
-    assert 0 < busy_ns <= CpuTimes.read().since(kernels).busy_ns + 5 * STEP_NS
+    coarse_ns = CpuTimes.read().since(kernels).busy_ns
+    assert 0 < busy_ns == pytest.approx(coarse_ns, rel=0.25, abs=5 * STEP_NS)
