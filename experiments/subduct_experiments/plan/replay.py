@@ -33,6 +33,12 @@ class Recording:
         times_ns = self.trace.times_ns
         return float(times_ns[-1]) * len(times_ns) / max(1, len(times_ns) - 1)
 
+    @property
+    def flaws(self) -> str:
+        """What the capture reported against itself. It is empty for a whole trace."""
+        counts = {"gaps": len(self.trace.gaps), "late times": self.trace.late_messages}
+        return " and ".join(f"{name} ({count:,})" for name, count in counts.items() if count)
+
     def interests(self, literal: bool) -> tuple[list[bytes], NDArray[np.uint32]]:
         """Returns each subject, or a wildcard for each first token, and each subject's index."""
         numbers: dict[bytes, int] = {}

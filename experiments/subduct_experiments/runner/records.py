@@ -52,7 +52,7 @@ def settings(plan: Plan, run: Run) -> dict[str, Any]:
         "packet_loss": workload.loss,
         "payload_mix": workload.payload_mix and str(workload.payload_mix),
         "trace": workload.trace and f"{workload.trace.name} {workload.trace_digest}",
-        "groups": plan.hosts.groups,
+        "groups": 1 if workload.separate_hosts else plan.hosts.groups,
         "tls": variant.tls,
         "permissions": variant.permissions if variant.is_started else None,
         "nodes": variant.nodes if variant.is_started else None,

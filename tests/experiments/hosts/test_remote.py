@@ -90,6 +90,7 @@ class Network:
         client="root@10.77.0.2",
         python=sys.executable,
         broker_python=sys.executable,
+        loads=LOADS,
     ):
         text = f"""version = 1
             [hosts]
@@ -97,7 +98,7 @@ class Network:
                         interface = "eth0", python = "{broker_python}" }}
             clients = [{{ ssh = "{self.options} {client}", python = "{python}" }}, {{}}]
         """
-        bench.start(text + LOADS + more, command=[*self.on("client2"), *SUBDUCT])
+        bench.start(text + loads + more, command=[*self.on("client2"), *SUBDUCT])
 
     def other_processes(self):
         commands = (["ip", "netns", "pids", f"{self.name}-{h}"] for h in ("broker", "client1"))
@@ -124,6 +125,29 @@ def test_a_plan_runs_over_ssh_and_a_killed_bench_leaves_nothing_there(bench, net
     assert network.other_processes()
     bench.process.kill()
     eventually(lambda: not network.other_processes())
+
+
+def test_hosts_with_separate_clocks_time_only_what_one_clock_can(bench, network, tmp_path):
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\nexec unshare --time --monotonic 1000 {sys.executable} "$@"')
+    python.chmod(0o755)
+    loads = '[variants]\ntcp = { broker = "subduct", transport = "tcp" }\n'
+    for name, key in (
+        ("counted", ""),
+        ("answered", 'replies = "answered"'),
+        ("synchronized", "synchronized = true"),
+    ):
+        loads += f"""[workloads.{name}]\nkind = "fixed_rate"\nseparate_hosts = true\n{key}
+            payload_bytes = 64\nrate = 1000\nwarmup = "10ms"\nduration = "100ms"\ndrain = "5s"\n"""
+    network.start(bench, python=python, loads=loads)
+    assert bench.finish() == 0, bench.stdout + bench.stderr
+    found, latency = [], bench.rows("latency")
+    for run in bench.rows():
+        buckets = [row for row in latency if row["run_id"] == run["run_id"]]
+        assert (run["groups"], run["sent"], run["received"], run["lost"]) == (1, 100, 100, 0)
+        assert all(row["value_ns"] < 100 * 10**9 for row in buckets)  # The clocks differ by 1000 s.
+        found.append((dict(run["environment"])["clock"], sum(row["count"] for row in buckets)))
+    assert found == [("separate", 0), ("separate", 100), ("synchronized", 100)]
 
 
 def test_a_run_names_the_programs_of_the_brokers_host(bench, network, checkout, tmp_path):

@@ -167,7 +167,7 @@ class Load(PhasedLoad):
             ),
             generator_bound=(
                 pacer.late > MAX_LATE_SHARE * sent
-                if paced
+                if paced and not self.workload.host
                 else pacer.waited_ns < MIN_WAITING_SHARE * publish_ns
             ),
             latency=schedule.recorder.total.buckets(),

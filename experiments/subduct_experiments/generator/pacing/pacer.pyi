@@ -13,7 +13,10 @@ class Pacer:
     late: int
     """Messages that left only once the next was due, with no back-pressure to blame."""
     waited_ns: int
-    """Time flat out in which the window, or a full socket, held the publisher up."""
+    """Time flat out in which the window, or a full socket, held the publisher up.
+
+    On a host that only listens, it is the time in which nothing came.
+    """
     idle_ns: int
     """Time flat out that moved no message: pauses, and calls that found a socket empty or full."""
     stop_ns: int

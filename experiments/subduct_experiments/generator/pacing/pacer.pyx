@@ -110,14 +110,16 @@ cdef class Pacer:
             self.stop()
 
     def listen(self, int64_t duration_ns):
-        cdef int64_t now_ns = self.schedule.start_ns, first = self.schedule.first
+        cdef int64_t now_ns = self.schedule.start_ns, first = self.schedule.first, before_ns
         self.schedule.end = self.limit
         with nogil:
             while now_ns < self.schedule.start_ns + duration_ns:
                 self.sender.flush()
                 self.read_pending()
                 self.housekeep(now_ns, HOUSEKEEP_OVERDUE_NS)
-                now_ns = monotonic_ns()
+                before_ns, now_ns = now_ns, monotonic_ns()
+                if self.schedule.last_delivery_ns < before_ns:
+                    self.waited_ns += now_ns - before_ns
             self.sender.publish(first, self.limit - first)
             self.stop()
 

@@ -91,6 +91,8 @@ def mixed_clients(address: Address, run: Run) -> Iterator[Clients]:
     nodes, options = (address, subscriber_node(address, variant)), client_options(variant)
     members: list[Client | None] = [None] * layout.clients
     details = {"subject": messages.interests()[0].decode(errors="backslashreplace")}
+    if workload.trace and (flaws := recording_of(workload).flaws):
+        details["trace_flaws"] = flaws
     with contextlib.ExitStack() as stack:
         for number, lines in _subscriptions(messages, run).items():
             node = nodes[number % 2 if workload.mesh else number >= layout.publishers]

@@ -139,7 +139,7 @@ cdef class Ledger(MessageCounter):
             self.reordered += number < latest[message.publisher]
             latest[message.publisher] = max(number, latest[message.publisher])
         if self.is_answered and not is_answer:
-            if self.messages.layout.host:  # It keeps this host listening while requests come.
+            if self.messages.layout.host:  # For this host, the request is the last delivery.
                 self.schedule.last_delivery_ns = now_ns
             return number | (place + 1) << NUMBER_BITS
         if self.messages.layout.host and self.schedule.rate:
