@@ -10,8 +10,8 @@ from subduct_spark.report.tables import Columns, Table, case_row, case_table
 
 _SECONDS_AROUND = 3
 _HOST_CPU = (
-    "The broker's CPUs: all their busy time, with the kernel's receive work and BPF. A broker that "
-    "busy-polls is charged its whole core."
+    "The broker's CPUs: all their busy time, with the kernel's receive work, BPF and any flow "
+    "beside the load. A broker that busy-polls is charged its whole core."
 )
 _FLOW_BOUND = "* In at least one run the generator sent this flow late, which its latency includes."
 
@@ -99,6 +99,6 @@ def switch_outcome(case: Case) -> str:
     took = f"{mean} ms" + (f" on average and {most} ms at most" if case.runs > 1 else "")
     lost, duplicated, reordered = map(fmt.count, (case.lost, case.duplicated, case.reordered))
     return (
-        f"took {took}, and in {fmt.plural(case.runs, 'whole run')} {lost} deliveries were lost, "
+        f"took {took}; over {fmt.plural(case.runs, 'run')}, {lost} deliveries were lost, "
         f"{duplicated} duplicated and {reordered} reordered"
     )

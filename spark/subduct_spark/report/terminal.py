@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 
 import rich.table
 from rich.console import Console
@@ -48,7 +49,8 @@ def _print_bench(console: Console, bench: Bench) -> None:
         _print_table(console, tables.headline_table(load))
         for table in (*peer_tables(load), *ablation_tables(load), *tables.baseline_tables(load)):
             _print_table(console, table, title_style="italic")
-        targeted = tables.tables_of_ratios(load, [ratio for _, ratio in targeted_ratios(load)])
+        ratios = tables.tables_of_ratios(load, [ratio for _, ratio in targeted_ratios(load)])
+        targeted = [replace(table, title=table.subtitle, subtitle="") for table in ratios]
         for table in (*detail_tables(load), *targeted):
             _print_table(console, table, title_style="italic")
     _print_paragraphs(console, footnotes(bench, of_ratios=False) + ablation_notes(bench.loads))
