@@ -7,6 +7,7 @@ import argparse
 import io
 import re
 import shlex
+import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,12 +34,16 @@ def bench(argv: list[str]) -> int:
     parser.add_argument(
         "--fresh", action="store_true", help="start anew, even if the plan was interrupted"
     )
+    parser.add_argument(
+        "--report", action="store_true", help="then analyse the store, and write DIR/report.html"
+    )
     arguments = parser.parse_args(argv)
     if arguments.out is None and not arguments.dry_run:
         parser.error("--out DIR is required, except with --dry-run")
-    for module in LAB_MODULES:
+    extras = dict.fromkeys(LAB_MODULES, "lab") | ({"pyspark": "spark"} if arguments.report else {})
+    for module, extra in extras.items():
         if find_spec(module) is None:
-            cure = "install Subduct with its extra `lab`, as `make setup` does"
+            cure = f"install Subduct with its extra `{extra}`, as `make setup` does"
             raise SubductError(f"{module} is not installed: {cure}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A plan's names may not fit the locale.
@@ -68,14 +73,23 @@ def bench(argv: list[str]) -> int:
         return interrupt.exit_status
     if counts["skipped"]:
         print(f"{counts['skipped']} of {counts.total()} runs were skipped")
+    # Spark starts only now, so that it never runs beside a measurement.
+    status = _analyze(arguments.out) if arguments.report and counts["ok"] else 0
     if counts["failed"]:
         raise SubductError(
             f"{counts['failed']} of {counts.total()} runs failed; see {arguments.out}"
         )
-    print(
-        f"Results are in {arguments.out}. Next: subduct analyze {shlex.quote(str(arguments.out))}"
-    )
-    return 0
+    if not arguments.report:
+        out = arguments.out
+        print(f"Results are in {out}. Next: subduct analyze {shlex.quote(str(out))}")
+    return status
+
+
+def _analyze(store: Path) -> int:
+    """Runs `subduct analyze` as a command, since the laboratory imports nothing of the analysis."""
+    folder = str(store.absolute())
+    sys.stdout.flush()
+    return subprocess.call([*module_command("subduct"), "analyze", folder, "--out", folder])
 
 
 def _warnings(plan: "Plan", *, is_dry: bool) -> list[str]:

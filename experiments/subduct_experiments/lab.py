@@ -75,9 +75,8 @@ class Lab:
             raise PlanError("measure takes one value for each key: loop over the list")
         name = self._unique(run.workload.name, unstored_settings(run.workload))
         run = run.with_workload(name=name)
-        named = dataclasses.replace(
-            run.variant, name=self._unique(run.variant.name, run.variant.url)
-        )
+        unstored = run.variant.url, run.variant.switch_at_ns
+        named = dataclasses.replace(run.variant, name=self._unique(run.variant.name, unstored))
         plan = dataclasses.replace(
             plan, workloads=(dataclasses.replace(run.workload, variants=(named,)),)
         )

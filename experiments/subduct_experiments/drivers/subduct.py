@@ -27,7 +27,7 @@ def _flattened(counters: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, 
 
 
 class SubductDriver(NatsServerDriver):
-    _was_loaded = _sends_frames = False
+    _was_loaded, _sends_frames = False, True
 
     @classmethod
     def version(cls) -> str:

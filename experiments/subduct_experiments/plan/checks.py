@@ -78,8 +78,9 @@ def _conflict_with_hosts(workload: Workload, variant: Variant, hosts: Hosts) -> 
         return "has permissions, which name the subjects of only one group of clients"
     if variant.is_started and hosts.clients and not hosts.broker:
         return "must be started somewhere, and hosts.broker is missing"
-    if variant.offload not in (None, "off") and hosts.broker and not hosts.broker.interface:
-        return "needs an interface for its offload, and hosts.broker.interface is missing"
+    uses_bpf = variant.offloads or variant.broker == "af-xdp-relay"
+    if uses_bpf and hosts.broker and not hosts.broker.interface:
+        return "needs an interface for its BPF programs, and hosts.broker.interface is missing"
     return None
 
 

@@ -126,6 +126,7 @@ def _load(run: Run) -> str:
         workload.loss and f"{workload.loss * 100:g}% of packets dropped",
         variant.client == "python" and "Python client",
         variant.workers > 1 and workload.kind != "core_only" and f"{variant.workers} workers",
+        variant.switch_to and f"switching to {variant.switch_to}",
         variant.tuning_text,
         not variant.pinned and "unpinned",
     ]

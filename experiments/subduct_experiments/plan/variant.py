@@ -156,7 +156,7 @@ def _variant(name: str, table: Table) -> Variant:
     if broker != "subduct":
         for key in SUBDUCT_KEYS:
             if key != "busy_poll" or not features.has_busy_poll:
-                table.forbid(key, f"only Subduct has this setting, and the broker is {broker}")
+                table.forbid(key, f"it is a setting of Subduct, and the broker is {broker}")
     if broker != "nats-server":
         table.forbid("executable", f"only nats-server has this setting, and the broker is {broker}")
     if "url" in table:

@@ -201,7 +201,9 @@ class RemotePlacement:
 
 def _process_key(variant: Variant) -> Variant:
     """Clears the settings that can change between runs without restarting the broker."""
-    key = dataclasses.replace(variant, name="", offload=None, client="")
+    key = dataclasses.replace(
+        variant, name="", offload=None, switch_to=None, switch_at_ns=None, client=""
+    )
     return dataclasses.replace(key, transport="") if key.broker == "subduct" else key
 
 

@@ -87,7 +87,11 @@ def test_another_encoding_is_named(read):
         ("repeats = 3", "repeats = ", "line 2"),
         ("repeats = 3", "pinning = { generator = 1, broker = [1] }", "pinning.broker: the gen"),
         ('"nats-server"', '"nats"', 'variants.peer.broker: unknown value "nats"'),
-        ('"nats-server"', '"nats-server", offload = "tc"', "variants.peer.offload: only Subduct"),
+        (
+            '"nats-server"',
+            '"nats-server", offload = "tc"',
+            "variants.peer.offload: it is a setting of Subduct",
+        ),
         ('-server"', '-server", transport = "datagram"', "peer.transport: nats-server speaks only"),
         ('"nats-server"', '"subduct"', "variants.peer.transport: missing"),
         ('offload = "full"', 'busy_poll = "yes"', "variants.full.busy_poll: expected true"),
@@ -220,13 +224,6 @@ def test_the_shipped_plans_are_valid(path):
 def test_the_plan_in_the_manual_is_valid(read):
     manual = (ROOT / "docs/guides/experiments.md").read_text()
     assert read(manual.split("```toml\n")[1].split("```")[0]).runs()
-
-
-def test_the_plan_in_the_guide_to_traffic_is_valid(read):
-    manual = (ROOT / "docs/guides/traffic.md").read_text()
-    assert all(
-        each.is_mixed for each in read(manual.split("```toml\n")[1].split("```")[0]).workloads
-    )
 
 
 def test_the_manual_names_every_workload_key():

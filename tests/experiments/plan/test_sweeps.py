@@ -11,6 +11,7 @@ from subduct_experiments.plan import units
 from subduct_experiments.plan.descriptions import describe_runs
 from subduct_experiments.plan.reader import parse_plan, read_plan
 from subduct_experiments.plan.table import PlanError
+from subduct_kernel.loader.source import Source
 
 DOCS = Path(__file__).parents[3] / "docs"
 TCP = 'broker = "subduct", transport = "tcp"'
@@ -138,9 +139,11 @@ def test_what_toml_cannot_read_gets_a_hint(tmp_path, line, hint):
         read_plan(tmp_path / "plan.toml")
 
 
-def test_the_plans_in_the_docs_are_valid():
+def test_the_plans_in_the_docs_are_valid(tmp_path):
+    for folder in "base", "mine":
+        Source.shipped().write(tmp_path / folder)
     pages = "".join(page.read_text() for page in DOCS.rglob("*.md"))
     plans = re.findall(r"```toml\n(version = .*?)```", pages, re.DOTALL)
     assert plans
     for text in plans:
-        assert parse_plan(tomllib.loads(text), text, "docs").runs()
+        assert parse_plan(tomllib.loads(text), text, "docs", tmp_path).runs()

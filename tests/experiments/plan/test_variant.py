@@ -57,7 +57,7 @@ def test_a_switch_comes_half_way_unless_its_time_is_given_and_within_the_run():
         (f'{FRAMES}, offload = "tc", bpf = "old"', PACED, r"v.bpf: there is no .*old/subduct.c"),
         (f'{FRAMES}, offload = "tc", bpf = "none"', PACED, r"v.bpf: .*/none"),
         (f'{FRAMES}, bpf = "old/bpf"', PACED, "v.bpf: with offload off, no program runs"),
-        ('broker = "relay", bpf = "old/bpf"', PACED, "v.bpf: only Subduct"),
+        ('broker = "relay", bpf = "old/bpf"', PACED, "v.bpf: it is a setting of Subduct"),
         (f'{TCP}, executable = "x"', PACED, "v.executable: only nats-server"),
         ('broker = "nats-server", executable = "x", url = "nats://127.0.0.1:1"', PACED, "by URL"),
         (f'{SWITCH}, url = "nats://127.0.0.1:1"', PACED, "v.switch_to: .* by URL"),
