@@ -138,3 +138,4 @@ clean:
 
 include tests/fuzz/targets.mk
 include tests/faults/targets.mk
+include tests/qemu/targets.mk

@@ -10,6 +10,7 @@ import tempfile
 import threading
 from pathlib import Path
 
+from harness.waiting import SLOWDOWN
 from subduct_experiments.drivers.nats_server import NatsServerDriver
 from subduct_experiments.system.process import locate, module_command
 
@@ -61,7 +62,7 @@ class Daemon:
     def wait_for_log(self, pattern, timeout=90, since=0):
         with self._changed:
             self._changed.wait_for(
-                lambda: self._has_ended or re.search(pattern, self.log[since:]), timeout
+                lambda: self._has_ended or re.search(pattern, self.log[since:]), timeout * SLOWDOWN
             )
             found = re.search(pattern, self.log[since:])
         assert found, f"no {pattern!r} in the log:\n{self.log}"
@@ -86,7 +87,7 @@ class Daemon:
         self.process.send_signal(signal.SIGCONT)
         self.process.terminate()
         try:
-            return self.process.wait(10)
+            return self.process.wait(10 * SLOWDOWN)
         finally:
             self.process.kill()
             self._reader.join()

@@ -1,7 +1,8 @@
-"""A broker and its clients at the two ends of a plain veth pair."""
+"""A broker and its clients at the two ends of a plain veth pair, or of two virtio-net devices."""
 
 import contextlib
 
+from harness import virtio
 from harness.daemon import Daemon
 from harness.network import Host
 from harness.waiting import eventually
@@ -35,7 +36,11 @@ class Link(contextlib.ExitStack):
 
     def settle(self):
         """Waits until the kernel knows all that the core knows. Returns the status."""
-        return eventually(lambda: (status := self.control.status())["settled"] and status, 120)
+        status = eventually(lambda: (status := self.control.status())["settled"] and status, 120)
+        if virtio.ADDRESSES and status["mode"] in ("filter", "xdp", "full"):
+            for interface in status["interfaces"]:
+                assert "master" in interface or interface["xdp"] == "native", interface
+        return status
 
     def kernel_deliveries(self, publisher, subject, *payloads, **options):
         """Publishes one frame, and returns how many deliveries the kernel made of it."""

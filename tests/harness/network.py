@@ -6,6 +6,8 @@ import secrets
 import subprocess
 from pathlib import Path
 
+from harness import virtio
+
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -21,6 +23,7 @@ class Host:
         return self
 
     def __exit__(self, *_):
+        virtio.unplug(lambda end: end[0] == self.name)
         subprocess.run(["ip", "netns", "delete", self.name], check=True)
 
     def run(self, command):
@@ -30,7 +33,10 @@ class Host:
 
     def wire_to(self, other, ours, theirs):
         """Each end is given as its name and its addresses, in a /24 or a /64."""
-        self.run(f"ip link add {ours[0]} type veth peer name {theirs[0]} netns {other.name}")
+        if virtio.ADDRESSES:
+            virtio.plug((self.name, ours[0]), (other.name, theirs[0]))
+        else:
+            self.run(f"ip link add {ours[0]} type veth peer name {theirs[0]} netns {other.name}")
         self.bring_up(*ours)
         other.bring_up(*theirs)
 

@@ -4,9 +4,10 @@ import contextlib
 import json
 import socket
 
+from harness.waiting import SLOWDOWN
 from subduct.frame import Frame, Kind
 
-TIMEOUT_S = 10
+TIMEOUT_S = 10 * SLOWDOWN
 
 
 class Wire:
