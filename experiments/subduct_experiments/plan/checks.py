@@ -189,7 +189,8 @@ def _check_amounts(table: Table, workload: Workload) -> None:
             raise table.error("messages", f"with no window, {MAX_TIMED_MESSAGES} can be timed")
     elif workload.window:
         line_bytes = LINE_OVERHEAD_BYTES + len(workload.subject)
-        limit = MAX_WINDOW_BYTES // (line_bytes + workload.payload_bytes)
+        body_bytes = workload.payload_bytes + (workload.header_bytes or 0)
+        limit = MAX_WINDOW_BYTES // (line_bytes + body_bytes)
         if workload.window > limit:
             raise table.error("window", f"over {limit} such messages, a subscriber may be cut off")
         if workload.window < workload.batch * (1 if workload.is_mixed else workload.publishers):

@@ -80,6 +80,8 @@ def _replay_settings(table: Table, workload: Workload) -> dict[str, Any]:
 
 
 def check_traffic(table: Table, workload: Workload, hosts: Hosts) -> None:
+    if 0 < (workload.connect_rate or 0) * workload.duration_ns < 10**9:
+        raise table.error("connect_rate", "the duration has no room for one connection: raise it")
     for key, rate, burst in (
         ("burst", workload.rate, (workload.burst or 0) * workload.batch),
         ("connect_burst", workload.connect_rate, workload.connect_burst or 0),
@@ -94,7 +96,7 @@ def check_traffic(table: Table, workload: Workload, hosts: Hosts) -> None:
 
 
 def _check_mixed(table: Table, workload: Workload) -> None:
-    cause = next((key for key in MIXED_KEYS if key in table), "subjects")
+    cause = next((key for key in (*MIXED_KEYS, "separate_hosts") if key in table), "subjects")
     for key in "same_connection", "change_every", "fallback_share":
         table.forbid(key, f"only a plain stream has it, and {cause} makes this mixed: remove one")
     if 0 in workload.fanouts:

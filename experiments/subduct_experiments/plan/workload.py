@@ -288,9 +288,12 @@ class Workload:
     def shortened(self) -> "Workload":
         """Returns the workload as --quick runs it."""
         enough_ns = QUICK_BATCHES * self.batch * 10**9 // self.rate if self.rate else 0
-        for rate, burst in (self.rate, self.burst), (self.connect_rate, self.connect_burst):
-            if rate and burst:
-                enough_ns = max(enough_ns, math.ceil(burst * self.batch * 1e9 / rate))
+        for rate, together in (
+            (self.rate, (self.burst or 1) * self.batch),
+            (self.connect_rate, self.connect_burst or 1),
+        ):
+            if rate:
+                enough_ns = max(enough_ns, math.ceil(together * 1e9 / rate))
         return dataclasses.replace(
             self,
             warmup_ns=min(self.warmup_ns, QUICK_WARMUP_NS),

@@ -37,6 +37,9 @@ def read(tmp_path):
         (SIZED + "burst = 2000", "burst: at this rate"),
         (SIZED + "connect_burst = 5", "without connect_rate"),
         (SIZED + "connect_rate = 4\nconnect_burst = 5", "connect_burst: at this rate"),
+        (SIZED.replace("1s", "0.5s") + "connect_rate = 1", "no room for one connection"),
+        (FLAT + 'header_bytes = "1 MB"\nwindow = 100', "window: over 33 such"),
+        (SIZED + "separate_hosts = false\nfallback_share = 0.5", "separate_hosts makes this mixed"),
         (SIZED + "mesh = 4\npublishers = 2", "publishers: each connection"),
         (SIZED + "mesh = 4\nfanout = 2\nqueue_members = 2", "another must publish"),
         (SIZED + "mesh = 1001", "from 2 to 1000"),
@@ -78,6 +81,11 @@ def test_a_broker_that_speaks_no_nats_is_refused(read, key):
 def test_a_mesh_sets_its_publishers_subjects_and_popularity(read):
     (workload,) = read(SIZED + "mesh = 30").workloads
     assert (workload.publishers, workload.subjects, workload.popularity) == (30, 30, "uniform")
+
+
+def test_a_quick_run_has_room_for_one_new_connection(read):
+    (workload,) = read(SIZED + "connect_rate = 2\nbatch = 10").shortened().workloads
+    assert workload.duration_ns == 5 * 10**8
 
 
 def test_all_of_a_sweep_has_the_same_clients(read):

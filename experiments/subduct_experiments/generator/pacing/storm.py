@@ -1,5 +1,6 @@
 """New connections beside the load. Each logs in, subscribes, and leaves once that is confirmed."""
 
+import collections
 import contextlib
 import json
 import select
@@ -17,6 +18,7 @@ from subduct_experiments.generator.pacing.arrivals import MAX_UNEVEN_LAG_NS
 from subduct_experiments.generator.recording.latency import Histogram
 from subduct_experiments.generator.recording.outcome import MAX_LATE_SHARE, Flow
 from subduct_experiments.generator.transports.connection import (
+    RESEND_AFTER_S,
     client_options,
     connect_line,
     session_offer,
@@ -36,6 +38,36 @@ Handshake = Generator[int, None, None]
 """Yields each descriptor that must become readable before it can go on."""
 
 
+class Requests:
+    """The frames of the sessions' handshakes. Each is sent again until it has its answer."""
+
+    def __init__(self) -> None:
+        self._unanswered = collections.OrderedDict[socket.socket, tuple[float, bytes]]()
+
+    def exchange(
+        self, udp: socket.socket, request: Frame, answer: Kind
+    ) -> Generator[int, None, Frame]:
+        try:
+            self._send(udp, request.encode())
+            while True:
+                yield udp.fileno()
+                if (reply := Frame.decode(udp.recv(frame.MAX_BYTES))).kind == answer:
+                    return reply
+        finally:
+            del self._unanswered[udp]
+
+    def resend_oldest(self) -> None:
+        for udp, (sent_at, request) in self._unanswered.items():
+            if time.monotonic() - sent_at > RESEND_AFTER_S:
+                self._send(udp, request)
+            return
+
+    def _send(self, udp: socket.socket, request: bytes) -> None:
+        self._unanswered[udp] = time.monotonic(), request
+        self._unanswered.move_to_end(udp)
+        udp.send(request)
+
+
 def _read_until(stream: socket.socket, word: bytes) -> Generator[int, None, dict[str, Any]]:
     """Returns the fields of any INFO that came on the way."""
     unread, info = b"", dict[str, Any]()
@@ -50,19 +82,15 @@ def _read_until(stream: socket.socket, word: bytes) -> Generator[int, None, dict
                     info |= json.loads(line[4:])
                 elif line.startswith(b"PING"):
                     stream.send(b"PONG\r\n")
+                elif b"maximum connections" in line.lower():
+                    raise ConnectionRefusedError
                 elif not line.startswith(word):
                     raise unexpected_line(line)
             if any(line.startswith(word) for line in lines):
                 return info
 
 
-def _exchange(udp: socket.socket, request: Frame) -> Generator[int, None, Frame]:
-    udp.send(request.encode())
-    yield udp.fileno()
-    return Frame.decode(udp.recv(frame.MAX_BYTES))
-
-
-def _handshake(address: Address, run: Run, subject: bytes) -> Handshake:
+def _handshake(address: Address, run: Run, subject: bytes, requests: Requests) -> Handshake:
     options, is_datagram = client_options(run.variant), run.variant.transport == "datagram"
     with contextlib.ExitStack() as stack:
         stream = stack.enter_context(socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK))
@@ -87,8 +115,10 @@ def _handshake(address: Address, run: Run, subject: bytes) -> Handshake:
             udp = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
             port, publisher, secret = session_offer(info)
             udp.connect((address[0], port))
-            challenge = yield from _exchange(udp, Frame(Kind.HELLO, 0, publisher, secret))
-            yield from _exchange(udp, Frame(Kind.PROOF, challenge.sequence, publisher, secret))
+            hello = Frame(Kind.HELLO, 0, publisher, secret)
+            challenge = yield from requests.exchange(udp, hello, Kind.CHALLENGE)
+            proof = Frame(Kind.PROOF, challenge.sequence, publisher, secret)
+            yield from requests.exchange(udp, proof, Kind.READY)
         stream.send(b"SUB %b 1\r\nPING\r\n" % subject)
         yield from _read_until(stream, b"PONG")
 
@@ -104,7 +134,8 @@ class Storm:
         self._waiting: dict[int, tuple[Handshake, int]] = {}  # By descriptor, with the due time.
         self._latency, self._lag = Histogram(), Histogram()
         self._start_ns = self._total = self._opened = self._done = self._late = self._subjects = 0
-        self._polled_ns = 0
+        self._polled_ns = self._advanced_ns = 0
+        self._requests = Requests()
         stack.callback(self._abandon)
 
     def begin(self, start_ns: int, duration_ns: int) -> int:
@@ -125,19 +156,23 @@ class Storm:
             self._advance(*self._waiting.pop(ready[0][0]))
         else:
             self._polled_ns = now_ns
+            self._requests.resend_oldest()
         return min(self._next_due_ns, self._polled_ns if self._waiting else NEVER)
 
     def finish(self, stop_ns: int, timeout_ns: int, between: Callable[[], object]) -> None:
-        """Completes the connections that were due by ``stop_ns``. Any that stalls is lost."""
+        """Completes the connections that were due by ``stop_ns``. Any that stalls is lost.
+
+        No burst begins over ``timeout_ns`` after that, and what was never opened was not sent.
+        """
         bursts = round((stop_ns - self._start_ns) * self._rate / 10**9 / self._burst)
         self._total = max(self._opened, min(self._total, bursts * self._burst))
-        done, until_ns = -1, 0
         while self.step(now_ns := time.monotonic_ns()) < NEVER:
             between()
-            if self._done != done:
-                done, until_ns = self._done, now_ns + timeout_ns
-            elif now_ns > until_ns:
+            if now_ns > stop_ns + timeout_ns and not self._opened % self._burst:
+                self._total = self._opened
+            if now_ns > max(stop_ns, self._advanced_ns) + timeout_ns:
                 break
+        self._total = self._opened
         self._abandon()
 
     def flow(self) -> Flow:
@@ -167,9 +202,10 @@ class Storm:
         if not self._waiting:
             self._polled_ns = now_ns
         subject = b"_INBOX.storm%b%d.*" % (self._run.workload.prefix, self._subjects)
-        self._advance(_handshake(self._address, self._run, subject), due_ns)
+        self._advance(_handshake(self._address, self._run, subject, self._requests), due_ns)
 
     def _advance(self, handshake: Handshake, due_ns: int) -> None:
+        self._advanced_ns = time.monotonic_ns()
         try:
             fd = next(handshake)
         except StopIteration:
