@@ -137,9 +137,14 @@ def test_a_bystander_and_new_connections_are_measured_apart(measure, rows, varia
         assert (flow["received"], timed, flow["lost"]) == (flow["sent"], flow["sent"], 0)
 
 
+def test_a_window_of_frames_holds_few_of_those_that_go_by_tcp(measure):
+    run = measure(OFF, FLAT | {"header_bytes": "1 MB"})
+    assert run["environment"]["window"] == "16 messages, 1 a write"
+
+
 def test_a_search_varies_the_rate_of_mixed_traffic(measure):
-    search = {"kind": "search", "rate": "500M", "max_latency": "1s", "duration": "1ms"}
-    run = measure(TCP, PACED | LOADS["zipf"] | search | {"warmup": "0ms", "rate": "1M"})
+    search = {"kind": "search", "rate": "512k", "max_latency": "1s", "warmup": "0ms"}
+    run = measure(TCP, PACED | LOADS["zipf"] | search)
     assert run["found_rate"] > 0
 
 

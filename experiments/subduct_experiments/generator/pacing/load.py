@@ -69,9 +69,7 @@ class Load(PhasedLoad):
         others = clients.others + background.others
         self._pacer = Pacer(clients.schedule, clients.sender, clients.awaited, others, self._churn)
         self._pacer.shares_cpu = shares_cpu or clients.has_threads
-        self._pacer.may_overtake = bool(
-            workload.fallback_share or workload.queue_members or workload.is_mixed
-        )
+        self._pacer.may_overtake = clients.may_overtake
         self._storm = self._pacer.storm = background.storm
         self._bystander = None
         if background.bystander:

@@ -277,10 +277,7 @@ cdef class Pacer:
             if not is_full:
                 count = self.publish(min(self.sender.capacity, end - self.schedule.end), now_ns)
             elif now_ns - published_ns > PROBE_AFTER_NS:
-                # If the window's tail was lost, only a later delivery can show it. One batch is
-                # enough, and does not flood a broker that has merely stalled.
-                self.presumed_lost = self.max_missing()
-                count = self.publish(self.sender.batch, now_ns)
+                count = self.probe(end, now_ns)
             if count:
                 wrote, published_ns = True, now_ns
             if not wrote:
@@ -299,6 +296,18 @@ cdef class Pacer:
             if not wrote and now_ns - before_ns < DESCHEDULED_NS:
                 self.waited_ns += now_ns - before_ns
         return 0
+
+    cdef int64_t probe(self, int64_t end, int64_t now_ns) except -1 nogil:
+        """If the window's tail was lost, only a later delivery can show it.
+
+        One batch that somebody wants is enough, and does not flood a broker that has only stalled.
+        """
+        cdef int64_t first = self.schedule.end
+        self.presumed_lost = self.max_missing()
+        while self.schedule.end < end and self.publish(self.sender.batch, now_ns):
+            if self.max_missing() > self.presumed_lost:
+                break
+        return self.schedule.end - first
 
     cdef int pause(self, int64_t since_ns, int64_t messages) except -1 nogil:
         """Spins for the average time of that many messages, and counts the wait as idle."""

@@ -48,6 +48,8 @@ cdef enum:
     MAX_NUMBER_DIGITS = 18
     MAX_LINE_WORDS = 6
     SIZE_BYTES = 2  # Before each frame that waits to be sent.
+    # A pass has one reading of the clock, so its last write must not be much later than its first.
+    MAX_PACED_WRITERS = 64
 
 # One thread works all the clients, so they share these.
 cdef char incoming[READ_BYTES]
@@ -161,9 +163,14 @@ cdef class Client:
             if 2 * self.written >= self.output.size:
                 consume(&self.output, self.written)
                 self.written = 0
-        return (self.frames.size > 0 and self.send_frames()) or size > 0
+        cdef bint wrote = size > 0
+        # What stays behind counts as the broker's back-pressure, so only a full socket leaves any.
+        while self.frames.size and self.send_frames():
+            wrote = True
+        return wrote
 
     cdef int send_frames(self) except -1 nogil:
+        """Makes one system call. Returns whether anything left."""
         cdef size_t at = 0
         cdef int count = 0
         while at < self.frames.size and count < MAX_FRAMES_PER_CALL:
@@ -252,12 +259,18 @@ cdef class Client:
         return size + 2
 
     cdef int read_frames(self) except -1 nogil:
-        cdef int index, count = recvmmsg(self.udp, reads, MAX_FRAMES_PER_CALL, MSG_DONTWAIT, NULL)
-        if count < 0:
-            return check_errno()
-        cdef int64_t now_ns = monotonic_ns()
-        for index in range(count):
-            self.parse_frame(span(incoming + index * FRAME_MAX_BYTES, reads[index].msg_len), now_ns)
+        """Empties the socket, since one pass's requests can bring many more answers to it."""
+        cdef int index, count = MAX_FRAMES_PER_CALL
+        cdef int64_t now_ns
+        while count == MAX_FRAMES_PER_CALL:
+            count = recvmmsg(self.udp, reads, MAX_FRAMES_PER_CALL, MSG_DONTWAIT, NULL)
+            if count < 0:
+                return check_errno()
+            now_ns = monotonic_ns()
+            for index in range(count):
+                self.parse_frame(
+                    span(incoming + index * FRAME_MAX_BYTES, reads[index].msg_len), now_ns
+                )
         return 0
 
     cdef int parse_frame(self, Span data, int64_t now_ns) except -1 nogil:
@@ -323,6 +336,7 @@ cdef class PoolSender(Sender):
             return 0
         each.subject.at, each.reply.at = subject, reply
         each.number, each.count = first, self.batch
+        cdef bint is_paced = self.ledger.schedule.rate > 0
         while each.number < first + count:
             message = self.ledger.enter(each.number + self.batch - 1)
             each.subject.size = self.ledger.messages.put_subject(subject, message) - subject
@@ -334,8 +348,10 @@ cdef class PoolSender(Sender):
             (<Client>self.clients[message.publisher]).publish(&each)
             self.list_writer(<Client>self.clients[message.publisher])
             each.number += self.batch
+            if is_paced and self.writer_count >= MAX_PACED_WRITERS:
+                break
         self.flush()
-        return count
+        return each.number - first
 
     cdef inline void list_writer(self, Client client) noexcept nogil:
         if not client.is_listed:

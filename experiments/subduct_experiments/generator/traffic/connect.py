@@ -73,12 +73,11 @@ def _window_and_capacity(run: Run) -> tuple[int, int]:
     By default, the answers to a whole window of requests must fit one client's socket.
     """
     workload = run.workload
-    if run.variant.transport == "datagram":
-        window, per_pass = WINDOW_FRAMES // run.answers * run.batch, WRITE_FRAMES
-    else:
-        window = max(1, max(MIN_WINDOW, WINDOW_BYTES // workload.message_bytes) // run.answers)
-        per_pass = WRITE_BYTES // workload.message_bytes
-    window = workload.window or window
+    batches = max(MIN_WINDOW, WINDOW_BYTES // workload.message_bytes)
+    per_pass = WRITE_BYTES // workload.message_bytes
+    if run.variant.transport == "datagram":  # The bytes still count, for what fits no frame.
+        batches, per_pass = min(batches, WINDOW_FRAMES), min(per_pass, WRITE_FRAMES)
+    window = workload.window or max(1, batches // run.answers) * run.batch
     return window, max(1, min(per_pass, window // run.batch // WRITES_PER_WINDOW)) * run.batch
 
 
@@ -113,6 +112,8 @@ def mixed_clients(address: Address, run: Run) -> Iterator[Clients]:
             sender,
             window,
             pause_messages=window // PAUSES_PER_WINDOW if variant.transport == "datagram" else 0,
+            # Waiting for each lost frame would shut the window, so the newest delivery opens it.
+            may_overtake=not (workload.loss and variant.transport == "datagram"),
             awaited=[receiver],
             deliveries=[ledger],
             details=details,

@@ -18,7 +18,11 @@ cdef struct Entry:
 cdef class Ledger(MessageCounter):
     cdef Messages messages
     cdef bint is_answered
-    cdef int64_t phase, drawn, newest, unsent, words, delivery_count, due_count, unwanted_count
+    cdef int64_t phase, delivery_count, due_count, unwanted_count
+    cdef int64_t drawn  # The number of the next message to be drawn.
+    cdef int64_t oldest  # Every message before it is done with, or has been overtaken.
+    cdef int64_t unawaited  # Messages with no delivery on this host, which may not have left yet.
+    cdef int64_t words  # Of ``seen``, for each entry.
     cdef Entry *entries
     cdef uint64_t[::1] seen  # For each entry, a bit for each group, and one for each's answer.
     cdef int64_t[::1] latest  # For each client and publisher, the highest number delivered.

@@ -67,8 +67,8 @@ cdef class Ledger(MessageCounter):
     def reset(self):
         MessageCounter.reset(self)
         self.phase += 1
-        self.drawn = self.newest = self.schedule.first
-        self.unsent = self.delivery_count = self.due_count = self.unwanted_count = 0
+        self.drawn = self.oldest = self.schedule.first
+        self.unawaited = self.delivery_count = self.due_count = self.unwanted_count = 0
 
     def counts(self):
         return self.due_count, self.delivery_count, self.unwanted_count
@@ -89,19 +89,20 @@ cdef class Ledger(MessageCounter):
             entry.awaited = groups + answers
             self.due_count += answers if self.is_answered else groups
             self.unwanted_count += not entry.message.is_wanted
-            self.unsent += not entry.awaited
+            self.unawaited += not entry.awaited
             self.drawn += 1
         return &self.entries[number % ENTRIES].message
 
     cdef void all_have_left(self) noexcept nogil:
         """A message of which nothing is awaited is done with once it has been written."""
-        self.received += self.unsent
-        self.unsent = 0
+        self.received += self.unawaited
+        self.unawaited = 0
 
     cdef int64_t awaited(self) noexcept nogil:
-        if self.received == self.schedule.end - self.schedule.first:
-            self.newest = self.schedule.end
-        return self.newest
+        """Returns the first message that is awaited, and that no later one has overtaken."""
+        while self.oldest < self.drawn and not self.entries[self.oldest % ENTRIES].awaited:
+            self.oldest += 1
+        return self.oldest
 
     cdef int64_t deliver(self, const Delivery *delivery, int64_t now_ns) except -1 nogil:
         """Returns the start of the answer's payload if the client must answer, and otherwise 0."""
@@ -132,7 +133,7 @@ cdef class Ledger(MessageCounter):
         word[0] |= 1ULL << place % 64
         self.entries[number % ENTRIES].awaited -= 1
         if not self.entries[number % ENTRIES].awaited:
-            self.received, self.newest = self.received + 1, max(self.newest, number + 1)
+            self.received, self.oldest = self.received + 1, max(self.oldest, number + 1)
         cdef int64_t *latest
         if not is_answer:
             latest = &self.latest[delivery.client * self.messages.layout.publishers]

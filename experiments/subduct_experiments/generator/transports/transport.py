@@ -43,6 +43,8 @@ class Clients:
     """While the window is full, reads are this many messages' time apart. That lets frames be read
     in batches. A stream needs no pause, since the broker coalesces it.
     """
+    may_overtake: bool = False
+    """Whether a delivery says nothing of the earlier messages, which then stay in the window."""
     awaited: list[Receiver] = field(default_factory=list)
     """The receivers that are read until they have seen every message."""
     others: list[Receiver] = field(default_factory=list)
@@ -75,6 +77,7 @@ class Transport(abc.ABC):
         self.window = self.workload.window or self.default_window()
         self.capacity = self.write_capacity()
         self.clients = Clients(self._schedule(), Sender(), self.window)
+        self.clients.may_overtake = bool(run.workload.fallback_share or run.workload.queue_members)
         self.set_up()
 
     def set_up(self) -> None:  # noqa: B027

@@ -82,13 +82,12 @@ class Handler(socketserver.StreamRequestHandler):
                 self.wfile.write(data[at : at + self.server.piece_bytes])
 
 
-def run_of(keys, repeat=0):
+def run_of(keys, repeat=0, pace='kind = "fixed_rate"\nrate = 4000'):
     text = f"""
         version = 1
         variants.v.broker = "nats-server"
         [workloads.w]
-        kind = "fixed_rate"
-        rate = 4000
+        {pace}
         duration = "50ms"
         {"" if "payload_mix" in keys else "payload_bytes = 16"}
         {"" if "drain" in keys else 'drain = "20s"'}
@@ -223,6 +222,20 @@ def test_each_client_of_a_mesh_publishes_to_every_other_and_never_to_itself():
     measure(run_of("mesh = 5"), note)
     assert len(pairs) == 20
     assert all(publisher != subscriber for publisher, subscriber in pairs)
+
+
+def test_the_time_to_write_a_burst_for_many_publishers_counts_as_lag():
+    outcome, _ = measure(run_of("prefixes = 1\npublishers = 150\nburst = 200"))
+    assert outcome.received == 200
+    assert len(outcome.lag) > 1
+
+
+def test_a_probe_for_a_lost_message_goes_on_to_one_that_is_wanted():
+    keys = 'unwanted = "99%"\nwindow = 4\nmessages = 1000\ndrain = "1ms"'
+    run = run_of(keys, pace='kind = "flat_out"')
+    outcome, _ = measure(run, lambda each: [], duration_ms=10_000)
+    assert outcome.sent == 1000  # At one probe every 20 ms, these would take twice as long.
+    assert outcome.lost == 1000 - outcome.unwanted_sent > 0
 
 
 def test_the_traffic_is_the_same_for_each_variant_and_differs_between_repeats():
