@@ -36,7 +36,9 @@ XDP_ATTACHED_DRV = 1
 
 
 def sent_by_the_drivers_xdp(link):
-    return int(re.search(r"\brx_xdp_tx: (\d+)", link.near.run("ethtool -S near0"))[1])
+    """Linux 6.1 has a count for each queue, and no total."""
+    counts = re.findall(r"\brx_(?:queue_\d+_)?xdp_tx: (\d+)", link.near.run("ethtool -S near0"))
+    return sum(map(int, counts))
 
 
 def test_the_program_runs_in_the_driver(shared, dial):
