@@ -1,5 +1,6 @@
 """Names the benches, loads, cases and runs in tables, plots and sentences."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
@@ -9,11 +10,19 @@ from subduct_spark.model.formatting import count, plural, printable, series
 from subduct_spark.model.results import Bench, Case, ExcludedRun, Load, Skip
 from subduct_spark.store.schema import Workload
 
+
+def _size_mix(mix: str) -> str:
+    """Turns the store's "64:0.8 1024:0.2" into "80% of 64 B and 20% of 1,024 B"."""
+    parts = re.findall(r"(\d+):(\d+(?:\.\d+)?(?:e-\d+)?)", mix)
+    shares = [f"{float(share) * 100:.3g}% of {int(size):,} B" for size, share in parts]
+    return series(shares or [mix])
+
+
 # The keys that make traffic other than one steady stream. Each is null unless planned.
 _TRAFFIC_FORMATS: dict[str, Callable[[Any], str]] = {
     "trace": lambda trace: f"trace {trace}",
     "speed": lambda speed: f"{speed:g}x speed",
-    "payload_mix": lambda mix: f"size mix {mix}",
+    "payload_mix": _size_mix,
     "header_bytes": lambda size: f"{size:,} B of headers",
     "arrivals": lambda arrivals: f"{arrivals.capitalize()} arrivals",
     "burst": lambda amount: f"bursts of {amount:,}",
@@ -166,7 +175,23 @@ def bench_size(bench: Bench) -> str:
 
 
 def failure_line(failure: ExcludedRun, bench: Bench) -> str:
-    return f"{run_name(failure, bench)}: {printable(_reason(failure.error))}"
+    first_line = (failure.error or "").strip().partition("\n")[0]
+    return f"{run_name(failure, bench)}: {printable(_reason(first_line))}"
+
+
+def failure_logs(bench: Bench) -> list[tuple[str, str]]:
+    """The errors of several lines, such as a compiler's: each once, and with a title."""
+    variants: dict[str, dict[str, None]] = {}
+    for failure in bench.failures:
+        if "\n" in (error := (failure.error or "").strip()):
+            variants.setdefault(error, {})[failure.variant] = None
+    return [
+        (
+            printable(f"The whole error of {series(names)}"),
+            "\n".join(map(printable, error.expandtabs().split("\n"))),
+        )
+        for error, names in variants.items()
+    ]
 
 
 def run_name(run: ExcludedRun, bench: Bench) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
 from subduct_spark.model.metrics import FLOW_METRICS, HOST_CPU, MAIN_METRICS, METRICS, with_kind
-from subduct_spark.model.results import Bench, Load, Ratio
+from subduct_spark.model.results import Bench, Case, Load, Ratio
 from subduct_spark.report.comparisons.crossovers import crossover_findings
 from subduct_spark.report.details import switch_outcome
 from subduct_spark.report.findings import Finding, best_ratio, with_link
@@ -37,9 +37,12 @@ def conclusions(bench: Bench) -> list[Finding]:
         *_omission(bench),
         *_time_to_kernel(bench),
     ]
-    return summary.findings + detail_findings(bench) + with_link(found, bench) or [
-        Finding("No comparison", "no variant here has a baseline; --baseline names one.")
-    ]
+    found = summary.findings + detail_findings(bench) + with_link(found, bench)
+    if found:
+        return found
+    if any(load.ratios for load in bench.loads):
+        return [Finding("No headline", 'the ratios are under "Every workload".')]
+    return [Finding("No comparison", "no variant here has a baseline; --baseline names one.")]
 
 
 def detail_findings(bench: Bench) -> list[Finding]:
@@ -69,7 +72,10 @@ def detail_findings(bench: Bench) -> list[Finding]:
 
 
 def targeted_ratios(load: Load) -> Iterator[tuple[str, Ratio]]:
-    """The ratios that a plan asks for by a flow, by unwanted traffic or by code of its own."""
+    """The ratios that a plan asks for by a flow, by unwanted traffic or by code of its own.
+
+    Also those of a variant that the kernel served only in part, which no headline covers.
+    """
     for ratio in load.ratios:
         case, baseline = load.case(ratio.case_id), load.case(ratio.baseline_case_id)
         if ratio.metric == "messages_per_syscall":
@@ -82,6 +88,12 @@ def targeted_ratios(load: Load) -> Iterator[tuple[str, Ratio]]:
             yield "Beside the load", ratio
         elif load.unwanted and case.offload == "filter" and baseline.role.endswith("control"):
             yield "Unwanted traffic", ratio
+        elif _is_partly_routed(case, load) and baseline.role.endswith("control"):
+            yield "Partly in the kernel", ratio
+
+
+def _is_partly_routed(case: Case, load: Load) -> bool:
+    return case.role == "offload" and bool(case.kernel_share) and not routed_in_kernel(case, load)
 
 
 def _main_metrics(bench: Bench) -> Iterator[tuple[list[Load], str, str]]:

@@ -92,9 +92,10 @@ def _clauses(ratios: list[tuple[Load, Ratio]]) -> Iterator[str]:
 
 def _details(ratio: Ratio) -> str:
     interval = fmt.interval(ratio, "not repeated, so it may be noise")
+    unsettled = ratio.low is not None and not ratio.within_noise and not ratio.verdict
     caveats = {
-        # At a fixed rate, a few late sends move the tail and not the median.
-        "generator-bound": ratio.generator_bound and ratio.metric == _RATE,
+        # A few late sends do not move a median, so it is marked only if it has lost its verdict.
+        "generator-bound": ratio.generator_bound and (ratio.metric == _RATE or unsettled),
         f"over {MAX_LOSS:.0%} lost": ratio.lossy,
         "few samples": ratio.few_samples,
     }

@@ -141,7 +141,7 @@ def _summarise_main_workloads(bench: Bench) -> Summary:
     if found:
         if pivoted:
             workload = titles.load_title(shown[0], "fanout")
-            footnotes.append(f"The sentences are of the workload {workload}.")
+            footnotes.append(f"The sentences that name a fan-out are of the workload {workload}.")
         footnotes.append(_HOW_TO_READ)
     elif shown and not any(load.ratios for load in shown + pivoted):
         footnotes.append("No variant here has a baseline to stand against.")

@@ -57,6 +57,7 @@ def _print_bench(console: Console, bench: Bench) -> None:
     _print_findings(console, with_link(crossover_findings(bench), bench))
     bound = [titles.run_name(run, bench) for run in bench.bound_runs]
     failed = [titles.failure_line(run, bench) for run in bench.failures]
+    failed += [f"\n{title}:\n{log}" for title, log in titles.failure_logs(bench)]
     for heading, lines in (
         ("Generator-bound runs, set apart from their sound repeats", bound),
         ("Failed runs, left out of every figure", failed),
