@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from subduct.cli.messaging.arguments import _add_connect_flags, _connect_arguments
+from subduct.cli.messaging.arguments import add_connect_flags, connect_arguments
 from subduct.errors import SubductError
 from subduct_experiments.plan import units
 
@@ -40,10 +40,8 @@ def capture(argv: list[str]) -> int:
         action="store_true",
         help="also keep payloads and headers, in files that only you can read",
     )
-    _add_connect_flags(parser)
+    add_connect_flags(parser)
     options = parser.parse_intermixed_args(argv)
-    if options.datagram or options.require_datagram:
-        parser.error("a capture reads by TCP, which also carries what was published as datagrams")
     if find_spec("pyarrow") is None:
         raise SubductError("pyarrow is missing: install Subduct with its extra `lab`")
     return _run(options)
@@ -79,7 +77,7 @@ def _settings(options: argparse.Namespace) -> "Settings":
     from subduct.client.protocol.servers import parse_urls
     from subduct.client.protocol.settings import Settings
 
-    given = _connect_arguments(options)
+    given = connect_arguments(options)
     return Settings(
         addresses=parse_urls(given["url"]),
         login=Login(given["token"], given["user"], given["password"], given["nkey_seed"]),
@@ -90,7 +88,7 @@ def _settings(options: argparse.Namespace) -> "Settings":
         timeout_s=CONNECT_TIMEOUT_S,
         reconnect_s=given["reconnect"],
         ping_interval_s=given["ping_interval"],
-        inbox_prefix=given["inbox_prefix"],
+        inbox_prefix="_INBOX",
     )
 
 

@@ -96,14 +96,19 @@ def reply(argv: list[str]) -> int:
 def _run(name: str, options: argparse.Namespace) -> int:
     from subduct.cli.messaging import commands
 
-    return commands.run(getattr(commands, name), options, _connect_arguments(options))
+    delivery = {
+        "datagram": "required" if options.require_datagram else options.datagram,
+        "inbox_prefix": options.inbox_prefix,
+    }
+    return commands.run(getattr(commands, name), options, connect_arguments(options) | delivery)
 
 
 def _parser(name: str, summary: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"subduct {name}", description=summary)
     parser.add_argument("subject", metavar="SUBJECT")
     parser.set_defaults(format="plain")
-    _add_connect_flags(parser)
+    add_connect_flags(parser)
+    _add_delivery_flags(parser)
     return parser
 
 
@@ -174,7 +179,26 @@ def _seconds(text: str, also: tuple[float, ...] = ()) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds{bound}")
 
 
-def _add_connect_flags(parser: argparse.ArgumentParser) -> None:
+def _add_delivery_flags(parser: argparse.ArgumentParser) -> None:
+    legs = parser.add_mutually_exclusive_group()
+    legs.add_argument(
+        "--datagram",
+        action="store_true",
+        help="carry messages by UDP, at most once; use TCP if UDP does not get through",
+    )
+    legs.add_argument(
+        "--require-datagram", action="store_true", help="as --datagram, but fail and not use TCP"
+    )
+    parser.add_argument(
+        "--inbox-prefix",
+        type=_inbox_prefix,
+        default="_INBOX",
+        metavar="PREFIX",
+        help="take replies on subjects under PREFIX (default: _INBOX)",
+    )
+
+
+def add_connect_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reaching the broker")
     group.add_argument(
         "-s",
@@ -186,15 +210,6 @@ def _add_connect_flags(parser: argparse.ArgumentParser) -> None:
     # The environment is read later: as defaults, secrets could reach the help text.
     for flag, variable, metavar, meaning in _LOGIN_FLAGS:
         group.add_argument(f"--{flag}", metavar=metavar, help=f"{meaning} (default: ${variable})")
-    legs = parser.add_mutually_exclusive_group()
-    legs.add_argument(
-        "--datagram",
-        action="store_true",
-        help="carry messages by UDP, at most once; use TCP if UDP does not get through",
-    )
-    legs.add_argument(
-        "--require-datagram", action="store_true", help="as --datagram, but fail and not use TCP"
-    )
     parser.add_argument(
         "--reconnect",
         type=lambda text: _seconds(text, also=(0, math.inf)),
@@ -209,17 +224,10 @@ def _add_connect_flags(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="ping a server after S silent seconds, and look for another after 3 S (default: 5)",
     )
-    parser.add_argument(
-        "--inbox-prefix",
-        type=_inbox_prefix,
-        default="_INBOX",
-        metavar="PREFIX",
-        help="take replies on subjects under PREFIX (default: _INBOX)",
-    )
 
 
-def _connect_arguments(options: argparse.Namespace) -> dict[str, Any]:
-    """The keyword arguments of ``connect``, from the flags and the environment."""
+def connect_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """Keyword arguments of ``connect``, from those flags and the environment."""
     flags = {flag: value for flag, *_ in _LOGIN_FLAGS if (value := getattr(options, flag))}
     values = {flag: os.environ.get(variable) or None for flag, variable, *_ in _LOGIN_FLAGS}
     # A flag chooses the kind of login, so variables for the other kinds are ignored.
@@ -236,10 +244,8 @@ def _connect_arguments(options: argparse.Namespace) -> dict[str, Any]:
         "password": values["password"],
         "nkey_seed": values["nkey"] and _read_seed(values["nkey"]),
         "tls": _tls_context(values["tlsca"], values["tlscert"], values["tlskey"]),
-        "datagram": "required" if options.require_datagram else options.datagram,
         "reconnect": options.reconnect,
         "ping_interval": options.ping_interval,
-        "inbox_prefix": options.inbox_prefix,
     }
 
 
