@@ -8,7 +8,6 @@ import json
 import os
 import signal
 import socket
-import struct
 import sys
 import time
 from importlib import resources
@@ -21,15 +20,14 @@ from subduct.errors import SubductError
 from subduct_experiments.relay.packets import PacketRelay
 from subduct_experiments.relay.xsk import XdpSocket
 from subduct_kernel.errors import KernelError
-from subduct_kernel.loader.hooks import ATTACH_XDP, XDP_FLAGS
+from subduct_kernel.loader.hooks import ATTACH_XDP, XDP_FLAGS, create_link
 from subduct_kernel.loader.interfaces import Interface, find_interface, why_not_native_xdp
 from subduct_kernel.loader.programs import BPF_F_XDP_HAS_FRAGS, PROGRAM_TYPE_XDP
-from subduct_kernel.loader.toolchain import compile_program, libbpf, load_with_flags
+from subduct_kernel.loader.toolchain import compile_program, load_with_flags
 
 MAX_QUEUES = 1024
 BUSY_TIMEOUT_S = 5.0
 RETRY_EVERY_S = 0.01
-LINK_OPTIONS = struct.Struct("NQ")  # The size and the flags of libbpf's bpf_link_create_opts.
 
 
 def _compile(host: ipaddress.IPv4Address, port: int) -> Any:
@@ -44,12 +42,14 @@ def _link(program: Any, interface: Interface, method: str) -> str | None:
         return cause
     flags = BPF_F_XDP_HAS_FRAGS if method == "native" else 0
     loaded = load_with_flags(program, "subduct_relay", PROGRAM_TYPE_XDP, flags)
-    options = LINK_OPTIONS.pack(LINK_OPTIONS.size, XDP_FLAGS[method])
-    link = libbpf().bpf_link_create(loaded, interface.ifindex, ATTACH_XDP, options)
-    os.close(loaded)
-    if -link in (errno.EBUSY, errno.EEXIST):
-        return "it has another XDP program"
-    return os.strerror(-link) if link < 0 else None
+    try:
+        create_link(method, loaded, interface, ATTACH_XDP, XDP_FLAGS[method])
+    except OSError as error:
+        is_taken = error.errno in (errno.EBUSY, errno.EEXIST)
+        return "it has another XDP program" if is_taken else error.strerror
+    finally:
+        os.close(loaded)
+    return None
 
 
 def _attach(program: Any, interface: Interface, requested: str) -> str:

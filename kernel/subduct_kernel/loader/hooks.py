@@ -40,7 +40,9 @@ class _LinkOptions(ctypes.Structure):
     _fields_ = (("size", ctypes.c_size_t), ("flags", ctypes.c_uint64))
 
 
-def _link(method: str, program: int, device: Interface, attach_type: int, flags: int = 0) -> Hook:
+def create_link(
+    method: str, program: int, device: Interface, attach_type: int, flags: int = 0
+) -> Hook:
     options = _LinkOptions(ctypes.sizeof(_LinkOptions), flags)
     link = libbpf().bpf_link_create(program, device.ifindex, attach_type, ctypes.byref(options))
     if link < 0:
@@ -58,7 +60,7 @@ def _link(method: str, program: int, device: Interface, attach_type: int, flags:
 def has_tcx(programs: Programs) -> bool:
     """Attaches nothing: a kernel that knows TCX gets as far as finding no interface 0."""
     try:
-        _link("tcx", programs.tc, Interface("", 0), ATTACH_TCX_INGRESS)
+        create_link("tcx", programs.tc, Interface("", 0), ATTACH_TCX_INGRESS)
     except OSError as error:
         return error.errno == errno.ENODEV
     return True
@@ -72,7 +74,7 @@ def _xdp_link(programs: Programs, interface: Interface, method: str) -> Hook | s
     program = programs.native_xdp if is_native else programs.xdp
     programs.mark_native(interface.ifindex, is_native)
     try:
-        return _link(method, program, interface, ATTACH_XDP, XDP_FLAGS[method])
+        return create_link(method, program, interface, ATTACH_XDP, XDP_FLAGS[method])
     except OSError as error:
         if error.errno in (errno.EBUSY, errno.EEXIST):
             raise KernelError(
@@ -100,7 +102,7 @@ def attach_tc(programs: Programs, netlink: IPRoute, interface: Interface, reques
     _remove_stale_stubs(netlink, interface.ifindex)
     if requested != "clsact":
         try:
-            return _link("tcx", programs.tc, interface, ATTACH_TCX_INGRESS, BPF_F_BEFORE)
+            return create_link("tcx", programs.tc, interface, ATTACH_TCX_INGRESS, BPF_F_BEFORE)
         except OSError as error:
             if requested == "tcx" or error.errno != errno.EINVAL:
                 raise KernelError(
