@@ -13,6 +13,7 @@ from subduct_experiments.drivers.subduct import SubductDriver
 from subduct_experiments.errors import RunError
 from subduct_experiments.hosts.switch import TimedSwitch
 from subduct_experiments.meters.costs import BrokerState, Costs, Meters
+from subduct_experiments.meters.cpus import CpuClocks, online_cpus
 from subduct_experiments.meters.programs import ProgramStatistics
 from subduct_experiments.meters.syscalls import SyscallCounter
 from subduct_experiments.plan.hosts import Machine
@@ -39,9 +40,11 @@ class Server:
         syscalls: SyscallCounter | None = None,
         cpus: Sequence[int] = (),
         spinners: Mapping[int, Spinner] | None = None,
+        generator_cpu: int | None = None,
     ) -> None:
+        """``generator_cpu`` is given in the laboratory, and not on a real machine."""
         self.nodes, self._syscalls, self._cpus = nodes, syscalls, cpus
-        self._spinners = spinners or {}
+        self._spinners, self._generator_cpu = spinners or {}, generator_cpu
         self._switch: TimedSwitch | None = None
         self._statistics: ProgramStatistics | None = None
 
@@ -56,9 +59,7 @@ class Server:
         """Gets the broker ready for the run's first connection."""
         if self._syscalls:
             self._syscalls.watch(*(node.process.pid for node in self.nodes))
-            pids = {cpu: spinner.pid for cpu, spinner in self._spinners.items()}
-            own_cpus = self._cpus if run.variant.pinned else ()
-            self._syscalls.cpu_clocks.watch(dict.fromkeys(own_cpus, 0) | pids)
+            self._watch_cpus(self._syscalls.cpu_clocks, run)
         for node in self.nodes:
             node.driver.prepare(run)
         if mode := run.variant.switch_to:
@@ -133,6 +134,17 @@ class Server:
         assert isinstance(driver, SubductDriver)
         return driver
 
+    def _watch_cpus(self, clocks: CpuClocks, run: Run) -> None:
+        """A real NIC may interrupt any CPU of its machine, and the BPF programs then run there."""
+        if self._generator_cpu is None:
+            cpus: Sequence[int] = online_cpus()
+        else:
+            cpus = self._cpus if run.variant.pinned else ()
+        pids = {cpu: spinner.pid for cpu, spinner in self._spinners.items()}
+        # A paced run has no use for the generator's interrupts, and timing them adds latency.
+        generator_cpu = None if run.workload.rate else self._generator_cpu
+        clocks.watch(dict.fromkeys(cpus, 0) | pids, generator_cpu)
+
     def _states(self) -> list[BrokerState]:
         return [node.driver.state() for node in self.nodes]
 
@@ -144,6 +156,7 @@ def started_server(
     cpus: Sequence[int],
     temp_root: Path,
     syscalls: SyscallCounter | None,
+    generator_cpu: int | None = None,
 ) -> Iterator[Server]:
     """Runs a process for each of the broker's nodes, in the caller's namespace."""
     with contextlib.ExitStack() as stack:
@@ -165,6 +178,6 @@ def started_server(
             process = BrokerProcess(driver.command(), cpus, folder, driver.environment())
             stack.callback(process.close)
             nodes.append(Node(driver, process))
-        server = Server(nodes, syscalls, cpus, spinners)
+        server = Server(nodes, syscalls, cpus, spinners, generator_cpu)
         stack.callback(server.end_run)
         yield server

@@ -1,6 +1,7 @@
 """Reads the meters before and after a run's load, and works out what the load cost."""
 
 import collections
+import operator
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -64,6 +65,8 @@ class Costs:
     details: dict[str, str] = field(default_factory=dict)
     broker_host_cpu_ns: int | None = None
     """The busy time of the broker's CPUs, whoever's the work was."""
+    generator_interrupt_ns: int = 0
+    """How long interrupts, with the receive work that they bring, held the generator's CPU."""
     switch_began_ns: int | None = None
     switch_ended_ns: int | None = None
     programs: list[tuple[str, int, int, int, int]] = field(default_factory=list)
@@ -73,7 +76,7 @@ class Costs:
 class Reading(NamedTuple):
     syscalls: bytes
     broker_cpu_ns: int
-    broker_host: CpuWork
+    cpus: CpuWork
     machine: CpuTimes
 
 
@@ -99,18 +102,19 @@ class Meters:
     def read(self) -> None:
         syscalls = self._syscalls.read() if self._syscalls else b""
         cpu_ns = sum(process.cpu_ns() for process in self._processes)
-        host = self._syscalls.cpu_clocks.read() if self._syscalls else CpuWork(0, 0)
-        self._readings.append(Reading(syscalls, cpu_ns, host, CpuTimes.read()))
+        cpus = self._syscalls.cpu_clocks.read() if self._syscalls else CpuWork(0, 0, 0)
+        self._readings.append(Reading(syscalls, cpu_ns, cpus, CpuTimes.read()))
 
     def costs(self) -> Costs:
         """Returns the costs between the first reading and the latest."""
         before, after, states = self._readings[0], self._readings[-1], self._query()
         if not self._syscalls:
             return Costs(after.machine.since(before.machine))
-        spin_ns = after.broker_host.spin_ns - before.broker_host.spin_ns
+        work = CpuWork(*map(operator.sub, after.cpus, before.cpus))
         return Costs(
-            machine=after.machine.since(before.machine, spin_ns),
-            broker_host_cpu_ns=after.broker_host.busy_ns - before.broker_host.busy_ns,
+            machine=after.machine.since(before.machine, work.spin_ns),
+            broker_host_cpu_ns=work.busy_ns,
+            generator_interrupt_ns=work.generator_interrupt_ns,
             syscalls=self._syscalls.between(before.syscalls, after.syscalls),
             context_switches=self._syscalls.switches_between(before.syscalls, after.syscalls),
             broker_cpu_ns=after.broker_cpu_ns - before.broker_cpu_ns,

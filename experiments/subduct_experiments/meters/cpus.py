@@ -6,7 +6,9 @@
 import ctypes
 import mmap
 import os
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from subduct_kernel.loader.toolchain import libbpf
@@ -17,9 +19,9 @@ MAX_CPUS = os.sysconf("SC_NPROCESSORS_CONF")
 
 _CLOCKS = """
 struct cpu_clock {
-    u64 busy_ns, spin_ns, last_ns;
-    u32 is_watched, spinner, in_softirq, in_irq, is_asleep;
-    u32 rest_of_cache_line[5];
+    u64 busy_ns, spin_ns, interrupt_ns, last_ns;
+    u32 is_watched, spinner, in_softirq, in_irq, is_asleep, follows_irq;
+    u32 rest_of_cache_line[2];
 };
 
 BPF_F_TABLE("array", u32, struct cpu_clock, cpu_clocks, MAX_CPUS, BPF_F_MMAPABLE);
@@ -37,6 +39,9 @@ static __always_inline struct cpu_clock *charge(void)
     u64 now_ns = bpf_ktime_get_ns(), elapsed_ns = now_ns - clock->last_ns;
 
     clock->last_ns = now_ns;
+    /* A softirq that follows no interrupt was raised by the task itself, as in a send. */
+    if (clock->in_irq || (clock->in_softirq && clock->follows_irq))
+        clock->interrupt_ns += elapsed_ns;
     if (clock->in_softirq || clock->in_irq)
         clock->busy_ns += elapsed_ns;
     else if (clock->spinner &&
@@ -78,17 +83,27 @@ RAW_TRACEPOINT_PROBE(%s)
     struct cpu_clock *clock = charge();
 
     if (clock)
-        clock->%s = %d;
+        %s;
     return 0;
 }
 """
 # On x86, the timer's interrupt and that of RPS do not pass through irq_handler.
 _X86_VECTORS = ("local_timer", "call_function_single") if os.uname().machine == "x86_64" else ()
-_FLAGS = {"softirq": "in_softirq"} | dict.fromkeys(("irq_handler", *_X86_VECTORS), "in_irq")
-PROGRAM = _CLOCKS + "".join(
-    _PROBE % (f"{event}_entry", flag, 1) + _PROBE % (f"{event}_exit", flag, 0)
-    for event, flag in _FLAGS.items()
-)
+_IRQS = ("irq_handler", *_X86_VECTORS)
+_STATEMENTS = {
+    "softirq_entry": "clock->in_softirq = 1",
+    "softirq_exit": "clock->in_softirq = clock->follows_irq = 0",
+    **{f"{irq}_entry": "clock->in_irq = 1" for irq in _IRQS},
+    **{
+        f"{irq}_exit": "clock->in_irq = 0, clock->follows_irq |= !clock->in_softirq"
+        for irq in _IRQS
+    },
+}
+PROGRAM = _CLOCKS + "".join(_PROBE % probe for probe in _STATEMENTS.items())
+
+
+def online_cpus() -> list[int]:
+    return [int(cpu) for cpu in re.findall(r"^cpu(\d+)", Path("/proc/stat").read_text(), re.M)]
 
 
 class CpuWork(NamedTuple):
@@ -96,6 +111,7 @@ class CpuWork(NamedTuple):
 
     busy_ns: int
     spin_ns: int
+    generator_interrupt_ns: int
 
 
 class _RunOptions(ctypes.Structure):
@@ -117,12 +133,17 @@ class CpuClocks:
         self._clocks = (table.Leaf * MAX_CPUS).from_buffer(self._memory)
         self._update = program.load_func(b"update_clock", PROGRAM_TYPE_RAW_TRACEPOINT).fd
         self._cpus: list[int] = []
+        self._generator_cpu: int | None = None
 
-    def watch(self, spinners: Mapping[int, int]) -> None:
-        """Times these CPUs from now on, and no other. Each has its spinner's pid, or 0."""
-        self._cpus = list(spinners)
+    def watch(self, spinners: Mapping[int, int], generator_cpu: int | None = None) -> None:
+        """Times these CPUs from now on, and no other. Each has its spinner's pid, or 0.
+
+        Of the generator's CPU, only the interrupts are reported.
+        """
+        self._cpus, self._generator_cpu = list(spinners), generator_cpu
         for cpu, clock in enumerate(self._clocks):
-            clock.is_watched, clock.spinner = cpu in spinners, spinners.get(cpu, 0)
+            clock.is_watched = cpu in spinners or cpu == generator_cpu
+            clock.spinner = spinners.get(cpu, 0)
 
     def read(self) -> CpuWork:
         """Returns the CPUs' sum, after interrupting each to bring its clock up to date."""
@@ -133,7 +154,9 @@ class CpuClocks:
                 raise OSError(-error, os.strerror(-error))
             busy_ns += self._clocks[cpu].busy_ns
             spin_ns += self._clocks[cpu].spin_ns
-        return CpuWork(busy_ns, spin_ns)
+        if self._generator_cpu is None:
+            return CpuWork(busy_ns, spin_ns, 0)
+        return CpuWork(busy_ns, spin_ns, self._clocks[self._generator_cpu].interrupt_ns)
 
     def close(self) -> None:
         del self._clocks

@@ -94,7 +94,9 @@ class LocalPlacement:
                 )
                 cpus, syscalls = self.pinning.broker_cpus(run), self.syscalls()
                 with testbed.broker.namespace.entered():
-                    started = started_server(variant, host, cpus, self.temp_root, syscalls)
+                    started = started_server(
+                        variant, host, cpus, self.temp_root, syscalls, self.pinning.generator
+                    )
                     server = stack.enter_context(started)
                 address, topology = (host.address, host.port), testbed.description
             else:

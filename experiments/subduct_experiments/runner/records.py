@@ -72,8 +72,24 @@ def unstored_settings(workload: Workload) -> list[object]:
 
 
 def broker_host_cpu_ns(plan: Plan, run: Run, costs: Costs) -> int | None:
-    """On a plain veth the sender's CPU does a part of the broker's work, as it may if unpinned."""
-    return costs.broker_host_cpu_ns if plan.hosts.link != "veth" and run.variant.pinned else None
+    """Returns None unless the timed CPUs do all of the broker's work, and none of the clients'."""
+    hosts = plan.hosts
+    if hosts.broker:
+        is_apart = all(client.ssh != hosts.broker.ssh for client in hosts.clients)
+    else:
+        is_apart = hosts.link == "nic" and run.variant.pinned
+    return costs.broker_host_cpu_ns if is_apart else None
+
+
+def _generator_idle_ns(outcome: Outcome, costs: Costs) -> int | None:
+    """The clients' receive work interrupts the generator's waits, and is work all the same.
+
+    The waits are taken to suffer as large a share of it as they have of the run's time.
+    """
+    if not outcome.generator_idle_ns:
+        return outcome.generator_idle_ns
+    interrupted_share = min(1, costs.generator_interrupt_ns / outcome.duration_ns)
+    return round(outcome.generator_idle_ns * (1 - interrupted_share))
 
 
 def figures(plan: Plan, run: Run, measurement: Measurement) -> dict[str, Any]:
@@ -102,7 +118,7 @@ def figures(plan: Plan, run: Run, measurement: Measurement) -> dict[str, Any]:
         **{name: getattr(outcome, name) for name in OUTCOME_COLUMNS},
         "lag_p99_ns": percentile(outcome.lag, 99),
         "lag_max_ns": percentile(outcome.lag, 100),
-        "generator_idle_ns": outcome.generator_idle_ns if is_accounted else None,
+        "generator_idle_ns": _generator_idle_ns(outcome, costs) if is_accounted else None,
     }
 
 

@@ -8,8 +8,11 @@ import time
 import pytest
 
 from harness.waiting import eventually
+from subduct_experiments.hosts.server import started_server
 from subduct_experiments.meters.costs import BrokerState, CpuTimes, Meters
 from subduct_experiments.meters.syscalls import SyscallCounter
+from subduct_experiments.plan.hosts import Machine
+from subduct_experiments.plan.reader import parse_plan
 from subduct_experiments.system.process import BrokerProcess
 
 pytestmark = pytest.mark.kernel
@@ -72,5 +75,23 @@ def test_busy_time_agrees_with_the_kernels_own_coarse_count(counter):
     kernels, own = CpuTimes.read(), counter.cpu_clocks.read()
     time.sleep(0.3)
     busy_ns = counter.cpu_clocks.read().busy_ns - own.busy_ns
-    coarse_ns = CpuTimes.read().since(kernels).busy_ns
-    assert 0 < busy_ns == pytest.approx(coarse_ns, rel=0.25, abs=5 * STEP_NS)
+    coarse = CpuTimes.read().since(kernels)  # It counts time that is stolen from an idle CPU too.
+    assert 0 < busy_ns == pytest.approx(coarse.busy_ns, rel=0.25, abs=5 * STEP_NS + coarse.steal_ns)
+
+
+def test_a_real_host_is_charged_for_work_on_a_cpu_that_is_not_the_brokers(counter, tmp_path):
+    load = {"kind": "flat_out", "payload_bytes": 8, "duration": "1s"}
+    values = {"version": 1, "variants": {"v": {"broker": "relay"}}, "workloads": {"w": load}}
+    (run,) = parse_plan(values | {"repeats": 1}, "", "p").runs()
+    machine, cpus = Machine(address="127.0.0.1", port=0), [min(os.sched_getaffinity(0))]
+    with (
+        started_server(run.variant, machine, cpus, tmp_path, counter) as server,
+        contextlib.closing(BrokerProcess([sys.executable, "-c", SPINS], [CPU], tmp_path)) as child,
+    ):
+        server.resume()
+        server.prepare(run)
+        before = counter.cpu_clocks.read()
+        start_ns, until_ns = time.monotonic_ns(), child.cpu_ns() + WORK_NS
+        eventually(lambda: child.cpu_ns() > until_ns, 60)
+        wall_ns = time.monotonic_ns() - start_ns
+        assert counter.cpu_clocks.read().busy_ns - before.busy_ns > 0.99 * wall_ns

@@ -11,7 +11,9 @@ import pytest
 from harness.devices import needs_native_veth
 from subduct.errors import SubductError
 from subduct_experiments.lab import Lab
-from subduct_experiments.runner import placement
+from subduct_experiments.meters.costs import Costs, CpuTimes
+from subduct_experiments.plan.reader import parse_plan
+from subduct_experiments.runner import placement, records
 from subduct_experiments.runner.pinning import Pinning
 from subduct_experiments.testbed.link import Link
 from subduct_kernel.loader.toolchain import libbpf
@@ -22,6 +24,7 @@ SHORT = {"payload_bytes": 16, "warmup": "10ms", "duration": "50ms", "drain": "5s
 PACED = SHORT | {"kind": "fixed_rate", "rate": "2k"}
 FLAT = SHORT | {"kind": "flat_out"}
 MAP_NAME_OFFSET, MAP_INFO_BYTES = 24, 40
+MIN_RECEIVE_NS = 50  # No CPU takes a packet through IP and UDP faster.
 LINKS = [
     pytest.param((link, xdp), id=f"{link}-{xdp}", marks=[needs_native_veth] * (xdp == "native"))
     for link in ("nic", "veth")
@@ -105,6 +108,25 @@ def test_the_programs_are_charged_to_the_brokers_host_and_not_to_its_process(lab
 def test_nothing_is_lost_flat_out_at_the_widest_fanout(lab):
     for variant in OFF | {"offload": "full"}, OFF, RELAY:
         measure(lab, variant, FLAT | {"fanout": 256})
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("link", LINKS[:1], indirect=True)
+def test_receive_work_that_interrupts_the_generators_waits_is_not_idle_time(lab, monkeypatch):
+    seen, figures = [], records.figures
+    monkeypatch.setattr(records, "figures", lambda *args: seen.append(args[-1]) or figures(*args))
+    run = measure(lab, OFF, FLAT | {"fanout": 8})
+    (measured,) = seen
+    assert 0 < run["generator_idle_ns"] < measured.outcome.generator_idle_ns
+    assert measured.costs.generator_interrupt_ns > MIN_RECEIVE_NS * run["received"]
+
+
+@pytest.mark.parametrize(("client", "stored"), [({"ssh": "b"}, 7), ({"ssh": "a"}, None)])
+def test_a_real_hosts_cpu_time_is_stored_unless_clients_share_the_host(client, stored):
+    hosts = {"broker": {"ssh": "a", "address": "10.77.0.1"}, "clients": [client]}
+    values = {"version": 1, "hosts": hosts, "variants": {"v": RELAY}, "workloads": {"w": PACED}}
+    plan, costs = parse_plan(values, "", "p"), Costs(CpuTimes(0, 0), broker_host_cpu_ns=7)
+    assert records.broker_host_cpu_ns(plan, plan.runs()[0], costs) == stored
 
 
 @pytest.mark.kernel
