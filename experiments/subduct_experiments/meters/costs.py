@@ -102,7 +102,7 @@ class Meters:
     def read(self) -> None:
         syscalls = self._syscalls.read() if self._syscalls else b""
         cpu_ns = sum(process.cpu_ns() for process in self._processes)
-        cpus = self._syscalls.cpu_clocks.read() if self._syscalls else CpuWork(0, 0, 0)
+        cpus = self._syscalls.cpu_clocks.read() if self._syscalls else CpuWork(0, 0, 0, 0)
         self._readings.append(Reading(syscalls, cpu_ns, cpus, CpuTimes.read()))
 
     def costs(self) -> Costs:

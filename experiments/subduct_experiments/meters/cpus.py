@@ -1,4 +1,4 @@
-"""Times how long chosen CPUs work, to the nanosecond, and how long they only spin to stay awake.
+"""Times how long chosen CPUs work for a broker, to the nanosecond, and how long for other tasks.
 
 /proc/stat has steps of 10 ms, and charges an interrupt to the task that it interrupts.
 """
@@ -19,19 +19,42 @@ MAX_CPUS = os.sysconf("SC_NPROCESSORS_CONF")
 
 _CLOCKS = """
 struct cpu_clock {
-    u64 busy_ns, spin_ns, interrupt_ns, last_ns;
-    u32 is_watched, spinner, in_softirq, in_irq, is_asleep, follows_irq;
-    u32 rest_of_cache_line[2];
+    u64 busy_ns, spin_ns, other_ns, interrupt_ns, last_ns;
+    u32 is_watched, spinner, brokers[2], in_softirq, in_irq, is_asleep, follows_irq;
+    u32 rest_of_cache_line[14];
 };
 
 BPF_F_TABLE("array", u32, struct cpu_clock, cpu_clocks, MAX_CPUS, BPF_F_MMAPABLE);
+
+/* The kernel's own threads have names such as swapper/1, kworker/1:0 and napi/eth0-1. */
+static __always_inline bool in_kernel_thread(void)
+{
+    char name[16] = {};
+
+    bpf_get_current_comm(name, sizeof(name));
+    return name[3] == '/' || name[4] == '/' || name[7] == '/' || name[9] == '/';
+}
+
+static __always_inline void charge_task(struct cpu_clock *clock, u64 elapsed_ns)
+{
+    struct bpf_pidns_info task = {};
+
+    bpf_get_ns_current_pid_tgid(PIDNS_DEV, PIDNS_INODE, &task, sizeof(task));
+    if (task.tgid && task.tgid == clock->spinner)
+        clock->spin_ns += elapsed_ns;
+    else if (task.tgid && (task.tgid == clock->brokers[0] || task.tgid == clock->brokers[1]))
+        clock->busy_ns += elapsed_ns;
+    else if (in_kernel_thread())
+        clock->busy_ns += elapsed_ns;
+    else
+        clock->other_ns += elapsed_ns;
+}
 
 /* Charges the time since this CPU's last event to what has run since then. */
 static __always_inline struct cpu_clock *charge(void)
 {
     u32 cpu = bpf_get_smp_processor_id();
     struct cpu_clock *clock = cpu_clocks.lookup(&cpu);
-    struct bpf_pidns_info task = {};
 
     if (!clock || !clock->is_watched)
         return 0;
@@ -44,12 +67,8 @@ static __always_inline struct cpu_clock *charge(void)
         clock->interrupt_ns += elapsed_ns;
     if (clock->in_softirq || clock->in_irq)
         clock->busy_ns += elapsed_ns;
-    else if (clock->spinner &&
-             !bpf_get_ns_current_pid_tgid(PIDNS_DEV, PIDNS_INODE, &task, sizeof(task)) &&
-             task.tgid == clock->spinner)
-        clock->spin_ns += elapsed_ns;
     else if (!clock->is_asleep)
-        clock->busy_ns += elapsed_ns;
+        charge_task(clock, elapsed_ns);
     return clock;
 }
 
@@ -110,7 +129,10 @@ class CpuWork(NamedTuple):
     """Only differences between two readings mean anything."""
 
     busy_ns: int
+    """Of the broker, interrupts and the kernel's threads."""
     spin_ns: int
+    other_ns: int
+    """Of other processes."""
     generator_interrupt_ns: int
 
 
@@ -145,18 +167,23 @@ class CpuClocks:
             clock.is_watched = cpu in spinners or cpu == generator_cpu
             clock.spinner = spinners.get(cpu, 0)
 
+    def set_brokers(self, pid: int, second_pid: int) -> None:
+        for clock in self._clocks:
+            clock.brokers[:] = pid, second_pid
+
     def read(self) -> CpuWork:
         """Returns the CPUs' sum, after interrupting each to bring its clock up to date."""
-        busy_ns = spin_ns = 0
+        busy_ns = spin_ns = other_ns = 0
         for cpu in self._cpus:
             options = _RunOptions(ctypes.sizeof(_RunOptions), flags=BPF_F_TEST_RUN_ON_CPU, cpu=cpu)
             if error := libbpf().bpf_prog_test_run_opts(self._update, ctypes.byref(options)):
                 raise OSError(-error, os.strerror(-error))
             busy_ns += self._clocks[cpu].busy_ns
             spin_ns += self._clocks[cpu].spin_ns
+            other_ns += self._clocks[cpu].other_ns
         if self._generator_cpu is None:
-            return CpuWork(busy_ns, spin_ns, 0)
-        return CpuWork(busy_ns, spin_ns, self._clocks[self._generator_cpu].interrupt_ns)
+            return CpuWork(busy_ns, spin_ns, other_ns, 0)
+        return CpuWork(busy_ns, spin_ns, other_ns, self._clocks[self._generator_cpu].interrupt_ns)
 
     def close(self) -> None:
         del self._clocks

@@ -84,6 +84,7 @@ class SyscallCounter:
     def watch(self, pid: int, second_pid: int = 0) -> None:
         """Counts all the threads of these processes from now on, and no other."""
         self._cells[:8] = (second_pid << 32 | pid).to_bytes(8, sys.byteorder)
+        self.cpu_clocks.set_brokers(pid, second_pid)
 
     def read(self) -> bytes:
         return self._cells[8:]

@@ -115,7 +115,7 @@ class Table:
 
     def number(self, key: str, unit: units.Unit, low: float, high: float) -> float:
         value = self._get(key)
-        if (amount := unit.read(value)) is None or not low <= amount <= high:
+        if (amount := unit.read(value)) is None or not low <= float(amount) <= high:
             raise self.error(
                 key, f"expected {unit.noun}, from {low} to {high}, not {_quote(value)}"
             )

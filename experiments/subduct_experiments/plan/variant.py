@@ -12,6 +12,7 @@ from subduct.core.tuning import SWITCHES, Tuning
 from subduct.errors import SubductError
 from subduct.trusted_paths import trusted
 from subduct_experiments.plan.brokers import BROKERS
+from subduct_experiments.plan.hosts import LINK_KEYS
 from subduct_experiments.plan.table import Table
 from subduct_kernel.errors import KernelError
 from subduct_kernel.loader.source import Source
@@ -25,6 +26,7 @@ SWEPT_KEYS = (
     *("broker", "transport", "client", "offload", "io", "workers", "busy_poll", "pinned"),
     *(*CONFIG_KEYS, "bpf", "executable", "switch_to"),
 )
+VARIANT_KEYS = tuple(dict.fromkeys([*SWEPT_KEYS, "url", *SUBDUCT_KEYS]))
 OFFLOAD_MODES = ("off", "filter", "xdp", "tc", "full")
 KINDS_WITHOUT_SWITCH = ("memory", "core_only", "search", "time_to_kernel")
 
@@ -96,7 +98,9 @@ class Variant:
 
 def read_variants(name: str, table: Table) -> list[Variant]:
     """Returns one variant for each combination of the table's lists."""
-    table.allow_only(*dict.fromkeys([*SWEPT_KEYS, "url", *SUBDUCT_KEYS]))
+    for key in LINK_KEYS:
+        table.forbid(key, "it holds for the whole plan: move it to the top")
+    table.allow_only(*VARIANT_KEYS)
     variants = []
     for chosen, each in table.sweep(SWEPT_KEYS):
         variant = _variant("-".join([name, *(_name_part(*pair) for pair in chosen.items())]), each)

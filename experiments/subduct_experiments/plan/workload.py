@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from subduct import frame
 from subduct_experiments.plan import units
+from subduct_experiments.plan.hosts import LINK_KEYS
 from subduct_experiments.plan.table import Table
-from subduct_experiments.plan.variant import Variant
+from subduct_experiments.plan.variant import VARIANT_KEYS, Variant
 
 COMMON_KEYS = ("kind", "variants", "warmup", "duration")
 MESSAGE_KEYS = ("payload_bytes", "fanout", "subject_bytes")
@@ -63,6 +64,8 @@ SYNONYMS = {
     "churn": "change_rate",
     "queue_groups": "queue_members",
     "headers": "header_bytes",
+    "storm": "connect_burst",
+    "file": "trace",
 }
 # Why a kind refuses a key, where there is more to say than that it has no use for the key.
 REFUSALS = {
@@ -356,6 +359,10 @@ def read_kind(table: Table) -> str:
     """Returns the workload's kind, and refuses the keys that belong to other kinds."""
     for word, key in SYNONYMS.items():
         table.forbid(word, f"unknown key; did you mean {key!r}?")
+    for key in VARIANT_KEYS:
+        table.forbid(key, "it belongs in a variant: move it there")
+    for key in LINK_KEYS:
+        table.forbid(key, "it holds for the whole plan: move it to the top")
     table.allow_only(*COMMON_KEYS, *ALL_KEYS)
     kind = table.choice("kind", KEYS_BY_KIND)
     for key in ALL_KEYS:

@@ -70,6 +70,7 @@ def _memory(footprint: Footprint, costs: Costs) -> list[str]:
 
 
 def _traffic(run: Run, outcome: Outcome, costs: Costs, host_cpu_ns: int | None) -> list[str]:
+    deliveries = outcome.received * (2 if run.workload.is_answered else 1)
     if outcome.median_ns is not None:
         parts = [f"p50 {outcome.median_ns / 1e3:7.1f} us"]
     elif run.fanout:
@@ -79,7 +80,7 @@ def _traffic(run: Run, outcome: Outcome, costs: Costs, host_cpu_ns: int | None) 
     if outcome.unwanted_sent and not run.workload.rate:
         parts.append(f"{outcome.sent / outcome.duration_ns * 1e9:,.0f} messages/s offered")
     if host_cpu_ns is not None and run.workload.rate and outcome.received and not outcome.probes:
-        parts.append(f"{host_cpu_ns / outcome.received / 1e3:5.1f} us of CPU a delivery")
+        parts.append(f"{host_cpu_ns / deliveries / 1e3:5.1f} us of CPU a delivery")
     if outcome.corrected:
         tails = (percentile(each, 99) or 0 for each in (outcome.latency, outcome.corrected))
         parts.append("p99 {:.1f} us, or {:.1f} corrected".format(*(ns / 1e3 for ns in tails)))
@@ -89,9 +90,8 @@ def _traffic(run: Run, outcome: Outcome, costs: Costs, host_cpu_ns: int | None) 
     if outcome.probes:
         parts.append(f"{outcome.sent:,} subscriptions live after {outcome.probes:,} probes")
     elif in_kernel := costs.counters.get("kernel_deliveries"):
-        legs = 2 if run.workload.is_answered else 1
         # Rounded down, so that 100% means all.
-        hundredths = min(10_000, in_kernel * 10_000 // (max(1, outcome.received) * legs))
+        hundredths = min(10_000, in_kernel * 10_000 // max(1, deliveries))
         parts.append(f"{hundredths / 100:g}% in the kernel")
     if costs.switch_began_ns is not None and costs.switch_ended_ns is not None:
         parts.append(f"switched in {(costs.switch_ended_ns - costs.switch_began_ns) / 1e6:.1f} ms")

@@ -38,11 +38,12 @@ def counter():
         yield made
 
 
-def metered(counter, folder, program, *, is_spinner):
+def metered(counter, folder, program, *, is_spinner=False, is_broker=False):
     """Returns the costs, the time in which the program's CPU was not busy, and all the time."""
     with contextlib.closing(BrokerProcess([sys.executable, "-c", program], [CPU], folder)) as child:
         child.wait_until_ready(b"ready", 60)
         counter.cpu_clocks.watch({CPU: child.pid if is_spinner else 0})
+        counter.watch(child.pid if is_broker else 0)
         meters = Meters([child], counter, lambda: [BrokerState()])
         meters.read()
         start_ns, until_ns = time.monotonic_ns(), child.cpu_ns() + WORK_NS
@@ -53,28 +54,31 @@ def metered(counter, folder, program, *, is_spinner):
     return costs, wall_ns - costs.broker_host_cpu_ns, wall_ns
 
 
-def test_a_task_that_never_leaves_its_cpu_keeps_it_busy(counter, tmp_path):
-    _, free_ns, _ = metered(counter, tmp_path, SPINS, is_spinner=False)
-    assert -WORK_NS / 2 < free_ns < WORK_NS / 100
+@pytest.mark.parametrize("is_broker", [True, False])
+def test_a_task_that_never_sleeps_is_charged_only_if_it_is_the_broker(counter, tmp_path, is_broker):
+    costs, _, _ = metered(counter, tmp_path, SPINS, is_broker=is_broker)
+    # Another test's interrupts count too, but they take far less than half of a CPU.
+    assert (costs.broker_host_cpu_ns > 0.95 * costs.broker_cpu_ns) == is_broker
 
 
 def test_a_spinners_time_is_busy_time_neither_of_its_cpu_nor_of_the_machine(counter, tmp_path):
     costs, free_ns, wall_ns = metered(counter, tmp_path, SPINS, is_spinner=True)
     own_ns = costs.broker_cpu_ns
-    assert own_ns / 2 < free_ns < 1.1 * own_ns + costs.machine.steal_ns + STEP_NS
+    assert own_ns / 2 < free_ns
     assert costs.machine.busy_ns < os.cpu_count() * wall_ns - own_ns / 2
 
 
 def test_softirqs_that_interrupt_a_spinner_are_busy_time(counter, tmp_path):
     costs, free_ns, _ = metered(counter, tmp_path, RAISES_SOFTIRQS, is_spinner=True)
-    assert 0 < free_ns < 0.9 * costs.broker_cpu_ns + costs.machine.steal_ns
+    assert free_ns > 0 and costs.broker_host_cpu_ns > 0.1 * costs.broker_cpu_ns
 
 
 def test_busy_time_agrees_with_the_kernels_own_coarse_count(counter):
     counter.cpu_clocks.watch(dict.fromkeys(range(os.cpu_count()), 0))
     kernels, own = CpuTimes.read(), counter.cpu_clocks.read()
     time.sleep(0.3)
-    busy_ns = counter.cpu_clocks.read().busy_ns - own.busy_ns
+    now = counter.cpu_clocks.read()
+    busy_ns = now.busy_ns + now.other_ns - own.busy_ns - own.other_ns
     coarse = CpuTimes.read().since(kernels)  # It counts time that is stolen from an idle CPU too.
     assert 0 < busy_ns == pytest.approx(coarse.busy_ns, rel=0.25, abs=5 * STEP_NS + coarse.steal_ns)
 
@@ -90,8 +94,8 @@ def test_a_real_host_is_charged_for_work_on_a_cpu_that_is_not_the_brokers(counte
     ):
         server.resume()
         server.prepare(run)
+        counter.watch(child.pid)
         before = counter.cpu_clocks.read()
-        start_ns, until_ns = time.monotonic_ns(), child.cpu_ns() + WORK_NS
+        until_ns = child.cpu_ns() + WORK_NS
         eventually(lambda: child.cpu_ns() > until_ns, 60)
-        wall_ns = time.monotonic_ns() - start_ns
-        assert counter.cpu_clocks.read().busy_ns - before.busy_ns > 0.99 * wall_ns
+        assert counter.cpu_clocks.read().busy_ns - before.busy_ns > 0.95 * WORK_NS

@@ -33,6 +33,8 @@ def read(tmp_path):
     [
         (SIZED + 'arrivals = "random"', "arrivals: unknown value"),
         (SIZED + 'popularity = "zipfian"', "did you mean 'zipf'"),
+        (SIZED + 'switch_to = "tc"', "belongs in a variant"),
+        (SIZED + 'link = "veth"', "move it to the top"),
         (SIZED + "skew = 2", "skew: only a Zipf"),
         (SIZED + "burst = 2000", "burst: at this rate"),
         (SIZED + "connect_burst = 5", "without connect_rate"),
@@ -76,6 +78,11 @@ def test_a_conflict_is_refused_with_its_key(read, workload, complaint):
 def test_a_broker_that_speaks_no_nats_is_refused(read, key):
     with pytest.raises(PlanError, match="compiled"):
         read(SIZED + key, 'broker = "redis"')
+
+
+def test_the_documented_bounds_are_taken(read):
+    assert read(SIZED + 'unwanted = "99.9%"').workloads[0].unwanted == 0.999
+    assert read(REPLAY + "speed = 0.001").workloads[0].speed == 0.001
 
 
 def test_a_mesh_sets_its_publishers_subjects_and_popularity(read):

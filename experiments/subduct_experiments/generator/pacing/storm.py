@@ -144,7 +144,7 @@ class Storm:
         self._lag.clear()
         self._start_ns = self._polled_ns = start_ns
         self._opened = self._done = self._late = 0
-        self._total = max(1, self._rate * duration_ns // 10**9 // self._burst) * self._burst
+        self._total = max(1, round(self._rate * duration_ns / 10**9 / self._burst)) * self._burst
         return self._next_due_ns
 
     def step(self, now_ns: int) -> int:
