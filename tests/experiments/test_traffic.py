@@ -137,6 +137,13 @@ def test_a_bystander_and_new_connections_are_measured_apart(measure, rows, varia
         assert (flow["received"], timed, flow["lost"]) == (flow["sent"], flow["sent"], 0)
 
 
+def test_a_bystander_waits_for_retransmissions_though_frames_do_not(lab, rows):
+    lossy = PACED | {"bystander_rate": "1k", "loss": "10%", "drain": "10ms"}
+    run = lab.measure(OFF, lossy).columns
+    (bystander,) = rows(run, "flows")
+    assert run["lost"] > 0 and bystander["lost"] == 0
+
+
 def test_a_window_of_frames_holds_few_of_those_that_go_by_tcp(measure):
     run = measure(OFF, FLAT | {"header_bytes": "1 MB"})
     assert run["environment"]["window"] == "16 messages, 1 a write"

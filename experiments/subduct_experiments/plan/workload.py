@@ -102,6 +102,7 @@ MAX_LOSS = 0.5
 MAX_SUBJECTS = 10**7  # As many as FIRST_SUFFIX can number.
 
 UNLIMITED = 1 << 60
+RETRANSMIT_DRAIN_NS = 30 * 10**9  # TCP doubles its wait with each loss in a row.
 QUICK_WARMUP_NS, QUICK_DURATION_NS = 50 * 10**6, 200 * 10**6
 QUICK_BATCHES = 20
 SUBJECT = b"bench"

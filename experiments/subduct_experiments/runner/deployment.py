@@ -15,6 +15,7 @@ from subduct_experiments.hosts.server import Server
 from subduct_experiments.meters.costs import Costs
 from subduct_experiments.plan.hosts import Address
 from subduct_experiments.plan.runs import Run
+from subduct_experiments.plan.workload import RETRANSMIT_DRAIN_NS
 from subduct_experiments.runner.measurement import Measurement
 from subduct_experiments.runner.memory import measure_memory
 from subduct_experiments.runner.progress import activity
@@ -23,7 +24,6 @@ from subduct_experiments.testbed.topology import Testbed
 
 SETTLE_TIMEOUT_S = 10.0
 SETTLE_S_PER_SUBJECT = 0.001
-RETRANSMIT_DRAIN_NS = 30 * 10**9  # TCP doubles its wait with each loss in a row.
 STATISTICS_PASS_NS = 200_000_000
 
 

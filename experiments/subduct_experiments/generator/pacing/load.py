@@ -13,7 +13,7 @@ from subduct_experiments.generator.pacing.pacer import Pacer
 from subduct_experiments.generator.recording.latency import RowWriter
 from subduct_experiments.generator.recording.outcome import MAX_LATE_SHARE, Flow, Outcome
 from subduct_experiments.generator.transports.transport import Clients
-from subduct_experiments.plan.workload import UNLIMITED, Workload
+from subduct_experiments.plan.workload import RETRANSMIT_DRAIN_NS, UNLIMITED, Workload
 
 MIN_WAITING_SHARE = 0.20
 
@@ -131,6 +131,8 @@ class Load(PhasedLoad):
         self._clients.schedule.recorder.finish()
         self._check_confirmed()
         if self._bystander:
+            while self.workload.loss and self._bystander.drain(RETRANSMIT_DRAIN_NS):
+                pass
             self._bystander.finish()
 
     def outcome(self) -> Outcome:
