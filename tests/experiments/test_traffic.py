@@ -35,7 +35,13 @@ def out(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def measure(out):
+def lab(out):
+    with Lab(out) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def measure(lab):
     def measure(variant, workload):
         run = lab.measure(variant, workload).columns
         assert run["status"] == "ok", run["error"]
@@ -44,8 +50,7 @@ def measure(out):
         assert run["received"] == wanted * run["fanout"] > 0
         return run
 
-    with Lab(out) as lab:
-        yield measure
+    return measure
 
 
 @pytest.fixture
