@@ -17,11 +17,20 @@ struct ingress {
 
 struct decision {
 	struct receiver_set set;
+	__u64 sent_ns;     /* when a reliable frame was first sent */
+	__u64 previous_ns; /* likewise, the frame before it on its subject */
+	__u32 only;
+	__u32 answer_to;   /* the session that gets the receipt, or the ack */
 	__u32 skip_client; /* the publisher, if it asked for no echo */
 	__u32 role;        /* this and the next two are copied from the publisher's session */
 	__u32 counter_slot;
 	__u16 vlan;
 	__u16 payload_bytes;
+	__u16 frame_bytes;
+	__u16 plain_bytes; /* without any trailer */
+	__u16 trailer_sum; /* of its last two fields */
+	__u8 flags;
+	__u8 is_ack;
 	__u8 messages;
 	__u8 is_request;
 	struct key key;
@@ -63,6 +72,9 @@ static __always_inline enum fallback authenticate(struct packet *packet, struct 
 
 	if (!session || !matches_session(session, packet, ingress))
 		return FALLBACK_UNKNOWN_SESSION;
+	if (!flags_are_valid(packet->datagram->frame.flags, session->self.features))
+		return FALLBACK_MALFORMED;
+	decision->answer_to = publisher;
 	decision->skip_client = publisher & (session->echo - 1); /* 0 with echo, and no branch */
 	decision->role = session->role;
 	decision->counter_slot = session->counter_slot;
@@ -159,10 +171,49 @@ static __always_inline enum fallback check_receiver_set(struct packet *packet,
 		return FALLBACK_FRAME_TOO_LARGE;
 	if (set->is_ipv6 != packet->is_ipv6)
 		return FALLBACK_MIXED_FAMILIES;
+	if (decision->flags & FRAME_HEADERS & ~set->features)
+		return FALLBACK_HEADERS;
 	/* If the publisher is in the queue group, skipping it would lose its share of messages. */
 	if (set->has_no_echo_member && decision->skip_client)
 		return FALLBACK_NO_ECHO_MEMBER;
 	return FALLBACK_NONE;
+}
+
+/* An ack goes to the session that it names, if it shows the token from that one's frames. */
+static __always_inline enum fallback decide_ack(struct packet *packet, struct fence *zones,
+						struct decision *decision)
+{
+	struct frame_header *frame = &packet->datagram->frame;
+	__u32 target = frame->sequence;
+
+	if (frame->flags | frame->subject_len | frame->reply_len | (frame->count ^ 1) ||
+	    frame_size(packet) > FRAME_MAX_ACK_BYTES)
+		return FALLBACK_MALFORMED;
+	if (is_raised(zones, session_zone(target)))
+		return FALLBACK_PENDING_CHANGE;
+
+	struct session *session = sessions.lookup(&target);
+
+	if (!session || !session->token || session->token != frame->sequence >> 32)
+		return FALLBACK_UNKNOWN_SESSION;
+	decision->is_ack = true;
+	decision->answer_to = target;
+	return session->is_ipv6 == packet->is_ipv6 ? FALLBACK_NONE : FALLBACK_MIXED_FAMILIES;
+}
+
+/* The trailer gives ages and not times, so the publisher needs no common clock. */
+static __always_inline bool read_trailer(struct packet *packet, struct decision *decision)
+{
+	struct frame_trailer *trailer = trailer_at(packet, decision->plain_bytes);
+	__u64 now_ns = bpf_ktime_get_ns();
+
+	if (!trailer)
+		return false;
+	decision->sent_ns = now_ns - trailer->age_us * 1000ull;
+	decision->previous_ns = now_ns - trailer->previous_age_us * 1000ull;
+	decision->only = trailer->only;
+	decision->trailer_sum = fold((__u64)trailer->total + trailer->balance);
+	return true;
 }
 
 static __always_inline enum fallback decide(struct packet *packet, struct ingress *ingress,
@@ -171,7 +222,7 @@ static __always_inline enum fallback decide(struct packet *packet, struct ingres
 	int zero = 0;
 	struct fence *zones = fence.lookup(&zero);
 	struct frame_header *frame = &packet->datagram->frame;
-	__u32 tokens = 1;
+	__u32 tokens = 1, has_trailer;
 	enum fallback reason;
 
 	if (!zones || !has_whole_header(packet))
@@ -179,9 +230,15 @@ static __always_inline enum fallback decide(struct packet *packet, struct ingres
 	if ((reason = check_ip(packet, ingress->size)) || (reason = check_frame_header(packet)) ||
 	    (reason = authenticate(packet, ingress, zones, decision)))
 		return reason;
+	decision->flags = frame->flags & ~FRAME_FIRST;
+	decision->frame_bytes = frame_size(packet);
+	has_trailer = (frame->flags & FRAME_RELIABLE) / FRAME_RELIABLE; /* with no branch */
+	decision->plain_bytes = frame_size(packet) - has_trailer * sizeof(struct frame_trailer);
 	if (!reply_is_valid(frame, packet->end) ||
-	    !payloads_are_valid(frame, packet->end, frame_size(packet)))
+	    !payloads_are_valid(frame, packet->end, READ_ONCE(decision->plain_bytes)))
 		return FALLBACK_MALFORMED;
+	if (READ_ONCE(frame->kind) == FRAME_ACK)
+		return decide_ack(packet, zones, decision);
 	/* Check the fence before the table. In the other order, a stale answer could slip by. */
 	if ((reason = read_subject(frame, packet->end, zones, &decision->key, &tokens)))
 		return reason;
@@ -189,12 +246,14 @@ static __always_inline enum fallback decide(struct packet *packet, struct ingres
 		return FALLBACK_PUBLISH_RIGHTS;
 	if (config->table_full)
 		return FALLBACK_TABLE_FULL;
+	if (READ_ONCE(frame->flags) & FRAME_RELIABLE && !read_trailer(packet, decision))
+		return FALLBACK_MALFORMED;
 
 	struct entry *entry = entries.lookup(&decision->key);
 
 	decision->messages = READ_ONCE(frame->count);
 	decision->is_request = READ_ONCE(frame->reply_len);
-	decision->payload_bytes = frame_size(packet) - sizeof(*frame) -
+	decision->payload_bytes = decision->plain_bytes - sizeof(*frame) -
 				  READ_ONCE(frame->subject_len) - READ_ONCE(frame->reply_len) -
 				  2 * decision->messages;
 	if (entry)

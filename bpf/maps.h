@@ -26,6 +26,9 @@ struct counters {
 	__u64 split_frames; /* frames that TC served and also passed up, for stream receivers */
 	__u64 no_interest;
 	__u64 failed_clones;
+	__u64 repairs; /* copies of frames that were sent again */
+	__u64 acks;
+	__u64 receipts;
 	__u64 fallbacks[NUM_FALLBACKS];
 };
 
@@ -40,23 +43,10 @@ struct settings {
 	__u8 table_full;   /* an entry is missing, so no answer can be trusted */
 };
 
-/* A datagram client that may publish. The key is the publisher id in its frames. */
-struct session {
-	__u64 secret_high;
-	__u32 secret_low;
-	__u32 addresses[8]; /* as in its packets: source, then destination; two words for IPv4 */
-	__u32 role;         /* selects its entries in `permissions`; 0 if it may publish anywhere */
-	__u32 counter_slot; /* an index into `traffic_counters` */
-	__u32 hook_ifindex;
-	__u16 vlan;
-	__u16 port;
-	__u8 is_ipv6;
-	__u8 echo;
-};
-
 /* A subscription, with all that it takes to address a packet to it. */
 struct receiver {
 	__u64 sid;
+	__u64 since_ns; /* when it was made. It gets no repair of an older frame */
 	__u32 client;
 	__u32 counter_slot;
 	__u32 addresses[8];
@@ -68,6 +58,24 @@ struct receiver {
 	__u16 group_size; /* 0 unless it is in a queue group with other members */
 	__u16 group_index;
 	__u32 round_robin; /* only in a set's first receiver: the messages sent to the set so far */
+	__u16 later_members; /* the receivers after it in its set; 0xffff unless all are in its group */
+	__u8 features;
+};
+
+/* A datagram client that may publish. The key is the publisher id in its frames. */
+struct session {
+	struct receiver self; /* addresses acks and receipts to it */
+	__u64 secret_high;
+	__u32 secret_low;
+	__u32 token;        /* which an ack for it must show */
+	__u32 addresses[8]; /* as in its packets: source, then destination; two words for IPv4 */
+	__u32 role;         /* selects its entries in `permissions`; 0 if it may publish anywhere */
+	__u32 counter_slot; /* an index into `traffic_counters` */
+	__u32 hook_ifindex;
+	__u16 vlan;
+	__u16 port;
+	__u8 is_ipv6;
+	__u8 echo;
 };
 
 /* A range of `receivers`. Only its `round_robin` changes while a program may be reading it. */
@@ -79,6 +87,7 @@ struct receiver_set {
 	__u8 is_ipv6;
 	__u8 has_groups;
 	__u8 has_no_echo_member;
+	__u8 features;    /* those that all its receivers have */
 	__u8 has_stream;  /* userspace has receivers too */
 	__u8 approximate; /* an inner wildcard may match: count messages to find hot subjects */
 	__u8 hot;         /* the entry exists for a hot subject: record that it is still in use */

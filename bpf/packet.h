@@ -42,6 +42,19 @@ struct packet {
 	__u64 tagged; /* a VLAN tag is among its bytes; the kernel takes it out before TC runs */
 };
 
+/* Ones' complement sums. One that is not 0 folds to 1..0xffff, so never to "no checksum". */
+static __always_inline __u16 fold(__u64 sum)
+{
+	sum = (sum & 0xffffff) + (sum >> 24 << 8);
+	sum = (sum & 0xffff) + (sum >> 16);
+	return sum + (sum >> 16);
+}
+
+static __always_inline __u16 negate(__u64 sum)
+{
+	return ~fold(sum);
+}
+
 static __always_inline void set_pointers(struct packet *packet, void *start, void *end)
 {
 	packet->eth = start;
@@ -132,9 +145,11 @@ static __always_inline enum fallback check_frame_header(struct packet *packet)
 {
 	struct frame_header *frame = &packet->datagram->frame;
 
-	if (frame->magic != FRAME_MAGIC || frame->version != FRAME_VERSION || frame->flags ||
+	if (frame->magic != FRAME_MAGIC || frame->version != FRAME_VERSION ||
 	    frame_size(packet) > FRAME_MAX_BYTES)
 		return FALLBACK_MALFORMED;
+	if (frame->kind == FRAME_ACK)
+		return FALLBACK_NONE;
 	if (frame->kind != FRAME_PUB)
 		return FALLBACK_CONTROL_FRAME;
 	if (!frame->count || !frame->subject_len)
@@ -179,6 +194,16 @@ static __always_inline bool payloads_are_valid(struct frame_header *frame, void 
 		at += sizeof(*length) + *length;
 	}
 	return at == size;
+}
+
+/* `at` is where the payloads end. Returns NULL if the packet does not hold a trailer there. */
+static __always_inline struct frame_trailer *trailer_at(struct packet *packet, __u64 at)
+{
+	barrier_var(at);
+
+	struct frame_trailer *trailer = (void *)&packet->datagram->frame + (at & (FRAME_MAX_BYTES - 1));
+
+	return (void *)(trailer + 1) > packet->end ? 0 : trailer;
 }
 
 #endif

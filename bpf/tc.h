@@ -27,7 +27,8 @@ struct fan_out {
 	struct decision decision;
 	struct saved_headers saved;
 	__u32 round_robin;
-	__u32 next; /* the index of the next receiver to serve */
+	__u32 next;  /* the index of the next receiver to serve */
+	__u32 total; /* of the weights so far */
 };
 
 BPF_PERCPU_ARRAY(fan_out_state, struct fan_out, 1);
@@ -69,19 +70,28 @@ static __always_inline bool clone_to_each(struct __sk_buff *skb, struct fan_out 
 		if (!receiver)
 			break;
 
-		struct share share = share_of(receiver, decision, state->round_robin);
+		struct copy copy = whole_copy(receiver, decision);
 
-		if (!share.messages || !reload_pointers(&packet, skb, state))
+		if (!choose_share(&copy, receiver, decision, state->round_robin))
 			continue;
-		rewrite(&packet, receiver, share, port);
-		if (state->next == decision->set.count && !decision->set.has_stream) {
-			count_delivery(stats, receiver, decision, share);
+		state->total += copy.weight;
+		if ((decision->only && decision->only != copy.weight) ||
+		    !reload_pointers(&packet, skb, state))
+			continue;
+
+		__u64 last = is_last(&copy, receiver, decision);
+
+		barrier_var(last);
+		copy.sid |= (state->total & -last) << 32;
+		rewrite(&packet, receiver, &copy, port);
+		if (last) {
+			count_delivery(stats, receiver, decision, &copy);
 			return bpf_redirect(receiver->egress_ifindex, 0) == TC_ACT_REDIRECT;
 		}
 		if (bpf_clone_redirect(skb, receiver->egress_ifindex, 0))
 			stats->failed_clones++;
 		else
-			count_delivery(stats, receiver, decision, share);
+			count_delivery(stats, receiver, decision, &copy);
 	}
 	return false;
 }
@@ -96,28 +106,44 @@ static __always_inline void restore_and_mark_served(struct __sk_buff *skb, struc
 	struct packet packet;
 
 	bpf_skb_store_bytes(skb, 0, state->saved.bytes, editable_bytes(state), 0);
+	if (state->decision.flags & FRAME_RELIABLE) {
+		struct {
+			__u32 total;
+			__u16 balance;
+		} end = { state->total, fold(state->decision.trailer_sum + negate(state->total)) };
+		__u32 size = sizeof(end.total) + sizeof(end.balance);
+
+		bpf_skb_store_bytes(skb, skb->len - size, &end, size, 0);
+	}
 	if (reload_pointers(&packet, skb, state)) {
 		packet.datagram->frame.secret_low = config->served_low;
 		packet.datagram->frame.secret_high = config->served_high;
 	}
 }
 
-static __always_inline int drop_or_pass(struct decision *decision, struct counters *stats)
+/* Ends a frame that is not passed up. The packet is dropped, unless it is to be an answer. */
+static __always_inline int finish(struct __sk_buff *skb, struct fan_out *state, __u16 port,
+				  struct counters *stats)
 {
-	enum fallback reason = reason_not_to_drop(decision);
+	struct decision *decision = &state->decision;
+	struct packet packet;
 
-	if (reason) {
-		count_fallback(stats, reason);
-		return TC_NEXT;
-	}
-	stats->no_interest++;
-	count_input(stats, decision);
-	return TC_ACT_SHOT;
+	if (!needs_answer(decision))
+		return TC_ACT_SHOT;
+
+	struct session *session = sessions.lookup(&decision->answer_to);
+	struct copy copy = answer(decision, state->total);
+
+	if (!session || !reload_pointers(&packet, skb, state))
+		return TC_ACT_SHOT;
+	count_answer(stats, decision);
+	rewrite(&packet, &session->self, &copy, port);
+	return bpf_redirect(session->self.egress_ifindex, 0);
 }
 
 int subduct_fan_out(struct __sk_buff *skb)
 {
-	int zero = 0, verdict = TC_NEXT;
+	int zero = 0;
 	struct settings *config = settings.lookup(&zero);
 	struct counters *stats = counters.lookup(&zero);
 	struct fan_out *state = fan_out_state.lookup(&zero);
@@ -134,21 +160,26 @@ int subduct_fan_out(struct __sk_buff *skb)
 		tc_programs.call(skb, TC_FAN_OUT);
 		return TC_ACT_SHOT; /* The daemon has died. */
 	}
-	if (reload_pointers(&packet, skb, state) && packet.datagram->frame.kind == FRAME_PUB) {
-		/* No copy was made: every receiver was the publisher, which asked for no echo. */
-		verdict = drop_or_pass(&state->decision, stats);
+	if (reload_pointers(&packet, skb, state) && packet.datagram->frame.kind != FRAME_MSG) {
+		enum fallback reason = reason_not_to_drop(&state->decision); /* No copy was made. */
+
+		if (!reason) {
+			count_unwanted(stats, &state->decision);
+			return finish(skb, state, config->port, stats);
+		}
+		count_fallback(stats, reason);
 	} else {
 		stats->tc_frames++;
 		if (!state->decision.set.has_stream) {
 			count_input(stats, &state->decision);
-			return TC_ACT_SHOT;
+			return finish(skb, state, config->port, stats);
 		}
 		stats->split_frames++;
 		restore_and_mark_served(skb, state, config);
 	}
 	if (state->saved.vlan_protocol)
 		bpf_skb_vlan_push(skb, state->saved.vlan_protocol, state->saved.vlan_control);
-	return verdict;
+	return TC_NEXT;
 }
 
 static __always_inline void start_fan_out(struct __sk_buff *skb, struct fan_out *state)
@@ -157,7 +188,7 @@ static __always_inline void start_fan_out(struct __sk_buff *skb, struct fan_out 
 
 	if (!first)
 		return;
-	state->next = 0;
+	state->next = state->total = 0;
 	state->round_robin = first->round_robin;
 	advance_round_robin(first, &state->decision);
 	if (state->decision.set.has_stream)
@@ -236,12 +267,17 @@ int subduct_tc(struct __sk_buff *skb)
 	enum fallback reason = decide(&packet, &ingress, config, decision);
 
 	track_usage(decision);
+	if (!reason && !decision->set.count)
+		reason = reason_not_to_drop(decision);
 	if (reason) {
 		count_fallback(stats, reason);
 		return TC_NEXT;
 	}
-	if (!decision->set.count)
-		return drop_or_pass(decision, stats);
+	if (!decision->set.count && !needs_answer(decision)) {
+		count_unwanted(stats, decision);
+		return TC_ACT_SHOT;
+	}
+	decision->set.is_ipv6 = packet.is_ipv6;
 	start_fan_out(skb, state);
 	return TC_NEXT; /* The daemon has died, and the kernel has emptied the array. */
 }

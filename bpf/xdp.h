@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The XDP program: drops a frame that has no receiver, and forwards a frame that has one. */
+/* The XDP program: drops a frame that has no receiver, and sends on any that makes one packet. */
 #ifndef SUBDUCT_XDP_H
 #define SUBDUCT_XDP_H
 
@@ -71,31 +71,55 @@ static __always_inline int serve_one(struct xdp_md *context, struct packet *pack
 	__u32 ifindex = context->ingress_ifindex;
 	struct receiver *first = decision->set.count ? receiver_at(decision, 0) : 0;
 	struct receiver *receiver = first ? only_receiver(first, decision) : 0;
+	bool is_answer = !first || (receiver && receiver->client == decision->skip_client);
+	struct copy copy;
 
-	if (!first || (receiver && receiver->client == decision->skip_client)) {
-		if ((*reason = reason_not_to_drop(decision)))
-			return XDP_PASS;
-		stats->no_interest++;
-		count_input(stats, decision);
+	if (is_answer && (*reason = reason_not_to_drop(decision)))
+		return XDP_PASS;
+	if (is_answer && !needs_answer(decision)) {
+		count_unwanted(stats, decision);
 		return XDP_DROP;
 	}
 	*reason = FALLBACK_MODE;
-	if (!receiver || !config->xdp_forwards || decision->set.has_stream ||
-	    !can_use_xdp_tx(packet, ifindex, decision, receiver) || !has_whole_header(packet))
+	if (decision->flags & FRAME_REPAIR)
+		return XDP_PASS;
+	if (is_answer) {
+		struct session *session = sessions.lookup(&decision->answer_to);
+
+		if (!session || (decision->is_ack && !config->xdp_forwards))
+			return XDP_PASS;
+		receiver = &session->self;
+		copy = answer(decision, 0);
+	} else {
+		if (!receiver || !config->xdp_forwards || decision->set.has_stream ||
+		    decision->flags & FRAME_WANTS_RECEIPT)
+			return XDP_PASS;
+		copy = whole_copy(receiver, decision);
+		copy.sid |= (__u64)copy.weight << 32;
+		/* This receiver sends no ack, so a receipt is due. With no TC, a repair asks for it. */
+		if ((decision->flags ^ copy.flags) & FRAME_RELIABLE && config->tc_follows)
+			return XDP_PASS;
+	}
+	if (!can_use_xdp_tx(packet, ifindex, decision, receiver) || !has_whole_header(packet))
 		return XDP_PASS;
 	/* Native XDP forgets that a checksum was left for a device to finish. */
 	if (checksum_looks_unfinished(packet) && native_interfaces.lookup(&ifindex) &&
 	    !finish_checksum(context, packet))
 		return XDP_PASS;
 
-	advance_round_robin(first, decision);
-	count_input(stats, decision);
-	count_delivery(stats, receiver, decision, (struct share){ .messages = decision->messages });
-	stats->xdp_frames++;
+	if (is_answer) {
+		count_unwanted(stats, decision);
+		count_answer(stats, decision);
+	} else {
+		advance_round_robin(first, decision);
+		count_input(stats, decision);
+		count_delivery(stats, receiver, decision, &copy);
+		stats->xdp_frames++;
+	}
 	if (packet->tagged)
 		tag_of(packet)->control = (tag_of(packet)->control & ~bpf_htons(VLAN_ID_MASK)) |
 					  bpf_htons(receiver->vlan);
-	rewrite(packet, receiver, (struct share){}, config->port);
+	rewrite(packet, receiver, &copy, config->port);
 	return XDP_TX;
 }
 

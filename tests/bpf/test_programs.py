@@ -254,7 +254,7 @@ def test_what_the_kernel_cannot_prove_goes_up_untouched(run, data, reason):
 
 
 def test_every_reason_has_its_packet():
-    with_tests_of_their_own = {"gso", "pending_change", "mode", "table_full"}
+    with_tests_of_their_own = {"gso", "pending_change", "mode", "table_full", "headers"}
     tried = {reason for _, reason in FALLBACKS} | with_tests_of_their_own
     assert tried == {reason.name.lower() for reason in Fallback}
 

@@ -214,7 +214,8 @@ class ScriptRun:
         worker = self.worker(int.from_bytes(data[16:20], "little"))
         before = worker.drops["malformed"]
         worker.receive_frame(address_of(client), data)
-        assert (worker.drops["malformed"] == before) == is_well_formed(data), data
+        if data[7:8] in (b"", bytes(1)):  # Whether flags are allowed depends on the session.
+            assert (worker.drops["malformed"] == before) == is_well_formed(data), data
 
     def publish_frame(self, client, data, key=SECRET):
         """From `subject,reply,payload,…`, since few mutations leave a frame's lengths right."""
@@ -266,7 +267,7 @@ def address_of(client):
 
 def is_well_formed(data):
     """By docs/reference/frame.md alone, since `subduct.frame` shares the core's codec."""
-    if not 32 <= len(data) <= 8192 or data[:3] != b"SD\1" or data[7]:
+    if not 32 <= len(data) <= 8192 or data[:3] != b"SD\1":
         return False
     kind, count, subject_size, reply_size = data[3:7]
     at = names_end = 32 + subject_size + reply_size
@@ -277,4 +278,6 @@ def is_well_formed(data):
     if kind == frame.Kind.PUB:
         assert frame.Frame.decode(data).encode() == data
         return bool(subject_size and count) and min(data[32:names_end]) > 0x20
+    if kind == frame.Kind.ACK:
+        return (count, subject_size, reply_size) == (1, 0, 0) and at <= 512
     return kind in (frame.Kind.HELLO, frame.Kind.PROOF, frame.Kind.PING) and at == 32

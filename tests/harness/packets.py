@@ -57,10 +57,13 @@ class ParsedPacket:
         self.macs, self.vlan = data[:12], int.from_bytes(data[14:16]) if tagged else None
         data = data[18 if tagged else 14 :]
         self.ip = data[: 40 if data[0] >> 4 == 6 else 20]
-        udp, addresses = data[len(self.ip) :], self.ip[8 if data[0] >> 4 == 6 else 12 :]
+        end = 40 + int.from_bytes(data[4:6]) if data[0] >> 4 == 6 else int.from_bytes(data[2:4])
+        udp, self.padding = data[len(self.ip) : end], data[end:]
+        addresses = self.ip[8 if data[0] >> 4 == 6 else 12 :]
         source_port, target_port, size, self.check = struct.unpack_from("!4H", udp)
         self.source = ip_address(addresses[: len(addresses) // 2]), source_port
         self.target = ip_address(addresses[len(addresses) // 2 :]), target_port
+        assert size == len(udp)
         pseudo = addresses + struct.pack("!HH", 17, size)
         self.is_finished = ones_complement_sum(pseudo + udp) == 0xFFFF
         self.is_unfinished = self.check == ones_complement_sum(pseudo)

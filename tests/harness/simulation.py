@@ -61,8 +61,8 @@ class Client(End):
         for _ in range(count):
             self.unread += b"PUB %b %d\r\n%b\r\n" % (subject, size, self.payload(subject, size))
 
-    def open_session(self):
-        self.worker.open_session(self.id, SECRET, False, b"")
+    def open_session(self, features=0, token=0):
+        self.worker.open_session(self.id, SECRET, False, b"", features, token)
         self.worker.bind_session(self.id, self.id.to_bytes(16, "little"), b"", frame.MAX_BYTES)
         return self
 

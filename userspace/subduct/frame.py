@@ -13,6 +13,9 @@ SECRET_BYTES = codec.SECRET_BYTES
 MAX_BYTES = codec.MAX_BYTES
 MAX_PAYLOADS = codec.MAX_PAYLOADS
 MAX_SUBJECT = codec.MAX_SUBJECT
+TRAILER_BYTES = codec.TRAILER_BYTES
+FEATURES = codec.FEATURES
+"""What a session can announce, with the flag of each."""
 new_secret = codec.new_secret
 key_for_sid = codec.key_for_sid
 
@@ -26,6 +29,10 @@ class Kind(enum.IntEnum):
     READY = codec.READY
     PING = codec.PING
     PONG = codec.PONG
+    ACK = codec.ACK
+    ACKED = codec.ACKED
+    LAST_REPAIR = codec.LAST_REPAIR
+    RECEIPT = codec.RECEIPT
 
 
 class Frame(NamedTuple):
@@ -37,6 +44,8 @@ class Frame(NamedTuple):
     subject: bytes = b""
     reply: bytes = b""
     payloads: Sequence[bytes] = ()
+    flags: int = 0
+    trailer: bytes = b""
 
     @property
     def sid(self) -> int:
@@ -59,5 +68,5 @@ class Frame(NamedTuple):
     @classmethod
     def decode(cls, data: bytes) -> "Frame":
         """Raises ValueError unless ``data`` is exactly one frame of this version."""
-        kind, sequence, publisher, key, subject, reply, payloads = codec.decode(data)
-        return cls(Kind(kind), sequence, publisher, key, subject, reply, payloads)
+        fields = codec.decode(data)
+        return cls(Kind(fields[0]), *fields[1:])

@@ -4,7 +4,9 @@ permissions. ``bpf/maps.h`` defines the structs, and bcc makes ctypes classes of
 import collections
 import contextlib
 import ctypes
+import functools
 import itertools
+import operator
 import random
 import socket
 from dataclasses import dataclass, field
@@ -25,6 +27,14 @@ def _try_update(table: Any, key: Any, value: Any) -> bool:
     except Exception:  # bcc raises nothing narrower when a map is full or memory is short.
         return False
     return True
+
+
+def _set_path(slot: Any, addresses: bytes, port: int, hop: Hop) -> None:
+    """Fills the fields of a ``struct receiver`` that address a packet."""
+    ctypes.memmove(slot.addresses, addresses, len(addresses))
+    slot.port = socket.htons(port)
+    slot.egress_ifindex, slot.hook_ifindex, slot.vlan = hop[:3]
+    ctypes.memmove(slot.macs, hop.macs, len(hop.macs))
 
 
 @dataclass(slots=True)
@@ -123,9 +133,11 @@ class TableWriter:
         for index, receiver in enumerate(receivers):
             slot, size = self._slots[first + index], sizes[receiver.queue]
             slot.sid, slot.client = receiver.sid, receiver.client
-            slot.counter_slot, slot.port = receiver.counter_slot, socket.htons(receiver.port)
-            ctypes.memmove(slot.addresses, receiver.addresses, len(receiver.addresses))
-            slot.egress_ifindex, slot.hook_ifindex, slot.vlan, _, slot.macs[:] = receiver.hop
+            slot.counter_slot, slot.since_ns = receiver.counter_slot, receiver.since_ns
+            _set_path(slot, receiver.addresses, receiver.port, receiver.hop)
+            slot.features, later = receiver.features, len(receivers) - 1 - index
+            is_in_last_group = receiver.queue and receiver.queue == receivers[-1].queue
+            slot.later_members = later if is_in_last_group or not later else 0xFFFF
             # A queue group's members are adjacent, so their indexes differ modulo its size.
             slot.group_size, slot.group_index = (size, index % size) if size > 1 else (0, 0)
         # Each change writes a new range, so a fixed start would favour a group's first member.
@@ -136,6 +148,7 @@ class TableWriter:
             "max_frame": min(receiver.max_frame for receiver in receivers),
             "is_ipv6": receivers[0].is_ipv6,
             "has_groups": bool(members),
+            "features": functools.reduce(operator.and_, (each.features for each in receivers)),
             "has_no_echo_member": not all(member.echo for member in members),
         }
         return self._ranges.setdefault(receivers, _SlotRange(receivers, fields))
@@ -192,7 +205,10 @@ class _SessionWriter:
             port=socket.htons(peer.port),
             is_ipv6=peer.address.version == 6,
             echo=peer.echo,
+            token=peer.token,
         )
+        value.self.features = peer.features
+        _set_path(value.self, peer.local_address.packed + peer.address.packed, peer.port, hop)
         value.secret_low, value.secret_high = split_secret(peer.secret)
         addresses = peer.address.packed + peer.local_address.packed
         ctypes.memmove(value.addresses, addresses, len(addresses))

@@ -26,11 +26,11 @@ FUNCTIONS = ("subduct_xdp", "subduct_tc", "subduct_fan_out", "subduct_stub")
 MAPS = {
     "settings": "served_high served_low port xdp_is_idle xdp_forwards tc_follows table_full",
     "counters": "deliveries bytes_out messages_in bytes_in xdp_frames tc_frames split_frames "
-    "no_interest failed_clones fallbacks",
+    "no_interest failed_clones repairs acks receipts fallbacks",
     "sessions": "secret_high secret_low addresses role counter_slot hook_ifindex vlan port "
-    "is_ipv6 echo",
+    "is_ipv6 echo token self",
     "receivers": "sid client counter_slot addresses egress_ifindex hook_ifindex vlan port macs "
-    "group_size group_index round_robin",
+    "group_size group_index round_robin since_ns later_members features",
     "entries": "tokens exact deeper",
     "fence": "changed installed",
     "subject_usage": "used_ns",
@@ -176,7 +176,7 @@ class Programs:
             return {name: sum(getattr(cpu, name) for cpu in cpus) for name in names}
 
         return totals("deliveries", "xdp_frames", "tc_frames", "split_frames") | {
-            **totals("messages_in", "bytes_in", "bytes_out"),
+            **totals("messages_in", "bytes_in", "bytes_out", "repairs", "acks", "receipts"),
             "hits": sum(totals("xdp_frames", "tc_frames", "no_interest").values()),
             "drops": totals("no_interest", "failed_clones"),
             "fallbacks": {

@@ -27,6 +27,8 @@ class Peer(NamedTuple):
     scope: int = 0  # the ifindex of a link-local address
     counter_slot: int = 0
     rules: PublishRules = PublishRules()
+    features: int = 0  # as flags of a frame
+    token: int = 0
 
 
 class Subscription(NamedTuple):
@@ -36,6 +38,7 @@ class Subscription(NamedTuple):
     counter_slot: int = 0
     queue: bytes = b""
     fallback: Fallback | None = None  # set if only userspace can serve it
+    since_ns: int = 0
 
 
 class Changes(NamedTuple):
@@ -106,7 +109,7 @@ class Interest:
         self.compiler.insert(serial, subscription.subject, self._target(subscription))
 
     def _target(self, subscription: Subscription) -> Target:
-        _, client, sid, counter_slot, queue, fallback = subscription
+        _, client, sid, counter_slot, queue, fallback, since_ns = subscription
         if fallback:
             return fallback
         if client not in self._sessions or not self._sessions[client][1].macs:
@@ -114,6 +117,5 @@ class Interest:
         peer, hop = self._sessions[client]
         addresses = peer.local_address.packed + peer.address.packed
         max_frame = min(peer.max_frame, hop.mtu - HEADER_BYTES[peer.address.version])
-        return Receiver(
-            queue, client, sid, counter_slot, addresses, peer.port, hop, max_frame, peer.echo
-        )
+        path = addresses, peer.port, hop, max_frame
+        return Receiver(queue, client, sid, counter_slot, *path, peer.echo, peer.features, since_ns)

@@ -28,6 +28,8 @@ class Receiver(NamedTuple):
     hop: Hop
     max_frame: int
     echo: bool
+    features: int = 0  # of its session
+    since_ns: int = 0
 
     @property
     def is_ipv6(self) -> bool:
@@ -94,5 +96,6 @@ def combine(
         reasons.add(Fallback.MIXED_FAMILIES)
     if reasons:
         return ReceiverSet((), min(reasons), has_stream, approximate, hot)
-    receivers.sort(key=lambda receiver: receiver.queue)
+    # If the last receiver sends acks, they can stand in for the frame's receipt.
+    receivers.sort(key=lambda receiver: (receiver.queue, receiver.features))
     return ReceiverSet(tuple(receivers), None, has_stream, approximate, hot)

@@ -15,7 +15,8 @@ def test_a_frame_has_the_bytes_of_version_1():
 
 def test_the_kinds_have_the_numbers_of_version_1():
     names = ["PUB", "MSG", "HELLO", "CHALLENGE", "PROOF", "READY", "PING", "PONG"]
-    assert {kind.name: kind.value for kind in Kind} == dict(zip(names, range(1, 9), strict=True))
+    names += "ACK", "ACKED", "LAST_REPAIR", "RECEIPT"
+    assert {kind.name: kind.value for kind in Kind} == dict(zip(names, range(1, 13), strict=True))
 
 
 def test_any_buffer_serves_as_bytes_and_a_number_does_not():
@@ -32,7 +33,7 @@ def test_a_frame_of_any_other_length_is_refused():
             Frame.decode(wrong)
 
 
-@pytest.mark.parametrize("at", [0, 1, 2, 7], ids=["magic", "magic too", "version", "flags"])
+@pytest.mark.parametrize("at", [0, 1, 2], ids=["magic", "magic too", "version"])
 def test_a_frame_of_another_version_is_refused(at):
     wrong = bytearray(VERSION_1)
     wrong[at] ^= 2

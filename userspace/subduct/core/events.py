@@ -115,6 +115,7 @@ class Subscribed(NamedTuple):
     limited: bool
     needs_checks: bool
     """Its permissions must be checked, or extended, message by message."""
+    since_ns: int
 
 
 class Unsubscribed(NamedTuple):

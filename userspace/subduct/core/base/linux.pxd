@@ -1,6 +1,7 @@
 # The parts of libc that Cython does not declare.
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from posix.uio cimport iovec
 
 
@@ -69,3 +70,9 @@ cdef extern from "<sys/socket.h>" nogil:
     int shutdown(int fd, int how)
     int recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags, void* timeout)
     int sendmmsg(int fd, mmsghdr* messages, unsigned count, int flags)
+
+
+cdef inline int64_t monotonic_ns() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return now.tv_sec * 1_000_000_000 + now.tv_nsec

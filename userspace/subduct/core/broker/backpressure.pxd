@@ -9,6 +9,9 @@ from subduct.core.sublist.match cimport Match
 
 
 cdef void stall(Shard* shard, Connection* connection) noexcept nogil
+cdef bint must_wait(
+    Shard* shard, Connection* publisher, Match* match, Span subject, Span queues
+) noexcept nogil
 cdef bint stall_for_receivers(
     Shard* shard, Connection* publisher, Match* match, Span subject, Span queues
 ) noexcept nogil

@@ -6,28 +6,32 @@ from libc.stdlib cimport free
 from subduct.core.auth.permissions cimport may_publish
 from subduct.core.base.intrinsics cimport allocate
 from subduct.core.base.span cimport equal, has_blank, span
-from subduct.core.broker.frames cimport forward_frame, send_control_frame
-from subduct.core.broker.handoff cimport begin_batch, post_handoffs, receive_handoffs
+from subduct.core.broker.frame_batch cimport forward_whole, unpack
+from subduct.core.broker.frames cimport forward_ack, send_control_frame
+from subduct.core.broker.handoff cimport (
+    begin_batch, hand_off_ack, post_handoffs, receive_handoffs
+)
 from subduct.core.broker.input cimport close_for_error
 from subduct.core.broker.publish cimport offer, report_no_responders
 from subduct.core.broker.queue_groups cimport offer_to_groups
+from subduct.core.broker.reliable cimport route_reliable_frame
 from subduct.core.protocol.frame cimport (
-    FRAME_HELLO, FRAME_MAX_PAYLOADS, FRAME_PING, FRAME_PONG, FRAME_PROOF, FRAME_PUB, FRAME_READY,
-    frame_header, frame_payloads, frame_reply, frame_subject, has_secret, header_of, lengths_add_up,
-    next_payload
+    FRAME_ACK, FRAME_HELLO, FRAME_LAST_REPAIR, FRAME_MAX_ACK_BYTES, FRAME_MAX_PAYLOADS, FRAME_PING,
+    FRAME_PONG, FRAME_PROOF, FRAME_PUB, FRAME_READY, FRAME_RELIABLE, FRAME_REPAIR, flags_are_valid,
+    frame_header, frame_reply, frame_subject, has_secret, header_of, lengths_add_up
 )
-from subduct.core.protocol.message cimport Batch, Message, batch_of, single_message
+from subduct.core.protocol.message cimport Batch, Message, single_message
 from subduct.core.protocol.parser cimport PAYLOAD_TOO_LARGE
 from subduct.core.protocol.subjects cimport is_reserved_reply
 from subduct.core.router.event_queue cimport EVENT_HANDSHAKE, Event, event_for, post_event
 from subduct.core.router.router cimport router_open_session
 from subduct.core.shard.authorization cimport authorize_publish
-from subduct.core.shard.connection cimport count_input, count_output, find_connection
+from subduct.core.shard.connection cimport count_input, find_connection
 from subduct.core.shard.fair_queue cimport (
     WORK_PER_ROUND, charge_work, may_work, queue_for_turn, renew_work, take_queued, trim_queue,
     work_done
 )
-from subduct.core.shard.state cimport OPEN, FairQueue, FrameQueue, QueuedFrame, skip_client
+from subduct.core.shard.state cimport OPEN, FairQueue, FrameQueue, QueuedFrame
 from subduct.core.sublist.match cimport Match
 from subduct.core.sublist.sublist cimport sublist_match
 from subduct.core.sublist.subscription cimport Subscription
@@ -37,7 +41,7 @@ cdef enum:
 
 
 cdef void open_session(Shard* shard, Connection* client, const Session* given) noexcept nogil:
-    """Takes the secret and `is_local` from `given`."""
+    """Takes the secret, the features, the token and `is_local` from `given`."""
     client.session = <Session*>allocate(sizeof(Session))
     client.session[0] = given[0]
     client.session.handshakes_left = MAX_HANDSHAKES
@@ -63,6 +67,8 @@ cdef void datagram_received(Shard* shard, Span source, Span frame, bint truncate
     cdef Session* session = sender.session
     if not (is_served(shard, header) or has_secret(header, session.secret)):
         shard.drops.wrong_secret += 1
+    elif not flags_are_valid(header.flags, session.features):
+        shard.drops.malformed += 1
     elif header.kind == FRAME_HELLO or header.kind == FRAME_PROOF:
         report_handshake(shard, sender, header, source)
     elif not equal(source, span(<char*>&session.path.address, session.path.address_size)):
@@ -77,8 +83,16 @@ cdef bint is_well_formed(const frame_header* header, size_t size) noexcept nogil
     if not lengths_add_up(header, size):
         return False
     if header.kind == FRAME_HELLO or header.kind == FRAME_PROOF or header.kind == FRAME_PING:
-        return size == sizeof(frame_header)
-    if header.kind != FRAME_PUB or not header.count or not header.subject_len:
+        return size == sizeof(frame_header) and not header.flags
+    if header.kind == FRAME_ACK:
+        return size <= FRAME_MAX_ACK_BYTES and header.count == 1 and not (
+            header.flags or header.subject_len or header.reply_len
+        )
+    if header.kind != FRAME_PUB and not (
+        header.kind == FRAME_LAST_REPAIR and header.flags & FRAME_REPAIR
+    ):
+        return False
+    if not header.count or not header.subject_len:
         return False
     # A blank in a subject would let a frame write operations of its own into a TCP stream.
     return not (has_blank(frame_subject(header)) or has_blank(frame_reply(header)))
@@ -103,7 +117,7 @@ cdef void report_handshake(
 
 
 cdef int64_t serve_frame(Shard* shard, Connection* sender, Span frame) noexcept nogil:
-    """For a PING or a PUB that has passed the checks. Returns the work that it took."""
+    """For a frame that has passed the checks. Returns the work that it took."""
     cdef const frame_header* header = <const frame_header*>frame.at
     receive_handoffs(shard)
     if header.kind == FRAME_PING or shard.peers.handoffs_are_due:
@@ -111,9 +125,19 @@ cdef int64_t serve_frame(Shard* shard, Connection* sender, Span frame) noexcept 
     cdef uint64_t before = work_done(shard)
     if header.kind == FRAME_PING:
         send_control_frame(shard, sender.session, FRAME_PONG, header.sequence)
+    elif header.kind == FRAME_ACK:
+        route_ack(shard, frame)
     else:
         publish_frame(shard, sender, frame, is_served(shard, header))
     return charge_work(shard, before)
+
+
+cdef void route_ack(Shard* shard, Span frame) noexcept nogil:
+    cdef size_t worker = <uint32_t>(<const frame_header*>frame.at).sequence % shard.peers.count
+    if worker == shard.peers.own_index:
+        forward_ack(shard, frame)
+    else:
+        hand_off_ack(shard, frame, worker)
 
 
 cdef void publish_frame(Shard* shard, Connection* sender, Span frame, bint served) noexcept nogil:
@@ -125,6 +149,9 @@ cdef void publish_frame(Shard* shard, Connection* sender, Span frame, bint serve
         if messages[index].payload.size > sender.grammar.max_payload and not served:
             close_for_error(shard, sender, PAYLOAD_TOO_LARGE)
             return
+    if (<const frame_header*>frame.at).flags & FRAME_RELIABLE:
+        route_reliable_frame(shard, sender, frame, &batch, served)
+        return
     count_input(shard, sender, batch.count, batch.payload_size)
     if may_publish_all and not is_reserved_reply(messages[0].reply):
         offer_frame(shard, sender, &batch, frame, served)
@@ -135,17 +162,6 @@ cdef void publish_frame(Shard* shard, Connection* sender, Span frame, bint serve
             return
         single = single_message(&batch, index)
         offer_frame(shard, sender, &single, span(NULL, 0), served)
-
-
-cdef Batch unpack(const frame_header* header, Connection* sender, Message* messages) noexcept nogil:
-    cdef Span subject = frame_subject(header), reply = frame_reply(header)
-    cdef const char* cursor = frame_payloads(header)
-    cdef uint32_t index
-    for index in range(header.count):
-        messages[index] = Message(subject, reply, next_payload(&cursor), 0, 0)
-    cdef Batch batch = batch_of(messages, header.count, skip_client(sender))
-    batch.publisher, batch.sequence = header.publisher, header.sequence
-    return batch
 
 
 cdef void offer_frame(
@@ -171,23 +187,6 @@ cdef void offer_frame(
     if match.group_count and not served:
         taken = max(taken, offer_to_groups(shard, match, batch))
     report_no_responders(shard, sender, batch, taken)
-
-
-cdef inline bint forward_whole(
-    Shard* shard, Subscription* subscription, Span frame, const Batch* batch
-) noexcept nogil:
-    """Returns False if the subscription needs the frame's messages one by one."""
-    if not subscription.by_datagram or subscription.worker != shard.peers.own_index:
-        return False
-    cdef Connection* receiver = <Connection*>subscription.connection
-    if subscription.limit or subscription.needs_checks or not receiver:
-        return False
-    if not 0 < frame.size <= receiver.session.path.max_frame:
-        return False
-    forward_frame(shard, receiver.session, frame, subscription.frame_sid)
-    subscription.delivered += batch.count
-    count_output(shard, receiver, batch.count, batch.payload_size)
-    return True
 
 
 cdef void serve_queued_frames(Shard* shard) noexcept nogil:

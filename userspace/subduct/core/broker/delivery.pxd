@@ -10,6 +10,9 @@ from subduct.core.sublist.subscription cimport Subscription
 
 
 cdef uint32_t deliver(Shard* shard, Subscription* subscription, const Batch* batch) noexcept nogil
+cdef void deliver_frame(
+    Shard* shard, Subscription* subscription, Span frame, uint32_t total
+) noexcept nogil
 cdef bint deliver_claimed(Shard* shard, Subscription* member, const Batch* single) noexcept nogil
 cdef void write_msg(
     Shard* shard, Connection* connection, Span sid, const Message* message, Block* block

@@ -1,19 +1,26 @@
 """From a subscription of this worker's to its client's output. `deliver` is the way in."""
 
+from libc.stdint cimport uint64_t
+
 from subduct.core.auth.permissions cimport Permissions, shares_verdict, verdict_prefix
 from subduct.core.auth.replies cimport allow_reply
 from subduct.core.base.output cimport output_seal, output_size
-from subduct.core.base.span cimport SLACK, span
-from subduct.core.broker.frames cimport add_to_frame
+from subduct.core.base.span cimport SLACK, put, span
+from subduct.core.broker.frames cimport add_to_frame, copy_frame
 from subduct.core.broker.routes cimport forward_to_route
 from subduct.core.protocol.encoder cimport (
     PADDED_SID, begin_msg, can_copy_pubs, copy_as_msgs, finish_message, msg_line_size, msgs_size
+)
+from subduct.core.protocol.frame cimport (
+    FRAME_FIRST, FRAME_MAX_BYTES, FRAME_PUB, FRAME_REPAIR, address_to, frame_header, frame_reply,
+    frame_size, frame_trailer, trailer_of
 )
 from subduct.core.protocol.message cimport single_message
 from subduct.core.router.offload cimport total_delivered
 from subduct.core.shard.authorization cimport is_readable
 from subduct.core.shard.backlog cimport add_unthrottled, drops_frames
 from subduct.core.shard.connection cimport count_output, end_subscription, make_room, trace_delivery
+from subduct.core.shard.state cimport exact_time_ns
 from subduct.core.sublist.subscription cimport close_claims, sid_of
 
 
@@ -130,6 +137,48 @@ cdef void write_msg(
     if make_room(shard, connection, line_size + message.payload.size, line_size):
         to = begin_msg(connection.output.to, message, sid, headers)
         finish_message(&connection.output, &shard.blocks, to, message, headers, block)
+
+
+cdef void deliver_frame(
+    Shard* shard, Subscription* subscription, Span frame, uint32_t total
+) noexcept nogil:
+    """Sends a reliable frame whole, to a subscription that will acknowledge it.
+
+    A last repair, or a frame too long for the path, goes by TCP, as the payload of a MSG for sid 0.
+    """
+    cdef Connection* connection = <Connection*>subscription.connection
+    if not connection:
+        return
+    cdef char[FRAME_MAX_BYTES + SLACK] wrapped
+    cdef bint fits = frame.size <= connection.session.path.max_frame and (
+        (<const frame_header*>frame.at).kind == FRAME_PUB
+    )
+    cdef frame_header* header = <frame_header*>wrapped
+    if fits:
+        header = <frame_header*>copy_frame(shard, connection.session, frame)
+    else:
+        put(wrapped, frame)
+    address_to(header, subscription.frame_sid | <uint64_t>total << 32)
+    header.flags &= ~FRAME_FIRST
+    if subscription.since_ns > exact_time_ns(shard) - trailer_of(frame).previous_age_us * 1000LL:
+        header.flags |= FRAME_FIRST
+    cdef Span reply = frame_reply(header)
+    if connection.auth.replies and reply.size:
+        for _ in range(header.count):
+            shard.counters.forgotten_requests += allow_reply(
+                connection.auth.replies, connection.auth.permissions, reply, shard.now_ms
+            )
+    cdef size_t bare_size = frame_size(header.subject_len + reply.size, header.count, 0)
+    if not header.flags & FRAME_REPAIR:
+        subscription.delivered += header.count
+        count_output(
+            shard, connection, header.count, frame.size - bare_size - sizeof(frame_trailer)
+        )
+    cdef Message message = Message(span(b"_", 1), span(NULL, 0), span(wrapped, frame.size), 0, 0)
+    if not fits:
+        write_msg(shard, connection, span(b"0", 1), &message, NULL)
+    if subscription.limit and subscription.connection:
+        end_if_at_limit(shard, subscription)
 
 
 cdef bint deliver_claimed(Shard* shard, Subscription* member, const Batch* single) noexcept nogil:

@@ -1,13 +1,19 @@
 """Frames on their way out. They gather in the shard's `outgoing` until the engine sends them."""
 
+from libc.stdint cimport uint32_t
+
 from subduct.core.base.linux cimport msghdr
 from subduct.core.base.span cimport equal, has_blank, put, span
 from subduct.core.protocol.frame cimport (
-    FRAME_LENGTH_BYTES, FRAME_MAX_PAYLOADS, FRAME_MAX_SUBJECT, FRAME_MSG, add_payload, address_to,
-    begin_frame, frame_header, frame_reply, frame_size, frame_subject
+    FRAME_ACKED, FRAME_HEADERS, FRAME_LENGTH_BYTES, FRAME_MAX_PAYLOADS, FRAME_MAX_SUBJECT,
+    FRAME_MSG, FRAME_RELIABLE, add_payload, add_range, address_to, begin_ack, begin_frame,
+    frame_header, frame_reply, frame_size, frame_subject, trailer_size
 )
 from subduct.core.protocol.message cimport Message
-from subduct.core.shard.state cimport MAX_OUTGOING_FRAMES, OutgoingFrame, OutgoingFrames
+from subduct.core.shard.connection cimport find_connection
+from subduct.core.shard.state cimport (
+    MAX_OUTGOING_FRAMES, OPEN, Connection, OutgoingFrame, OutgoingFrames
+)
 
 
 cdef OutgoingFrame* queue_frame(Shard* shard, Session* session) noexcept nogil:
@@ -34,12 +40,47 @@ cdef OutgoingFrame* queue_frame(Shard* shard, Session* session) noexcept nogil:
     return frame
 
 
-cdef void forward_frame(Shard* shard, Session* session, Span frame, uint64_t sid) noexcept nogil:
-    """Sends a publisher's frame on whole, as the kernel would."""
+cdef char* copy_frame(Shard* shard, Session* session, Span frame) noexcept nogil:
+    """Returns the copy, which still has its sender's secret."""
     cdef OutgoingFrame* copy = queue_frame(shard, session)
     put(copy.data, frame)
     copy.iov.iov_len = frame.size
-    address_to(<frame_header*>copy.data, sid)
+    return copy.data
+
+
+cdef void forward_frame(Shard* shard, Session* session, Span frame, uint64_t sid) noexcept nogil:
+    """Sends a publisher's frame on without any trailer, as the kernel would."""
+    frame.size -= trailer_size(<const frame_header*>frame.at)
+    cdef frame_header* header = <frame_header*>copy_frame(shard, session, frame)
+    header.flags &= FRAME_HEADERS
+    address_to(header, sid)
+
+
+cdef void forward_ack(Shard* shard, Span frame) noexcept nogil:
+    """On the worker of the session that the ACK names."""
+    cdef uint64_t named = (<const frame_header*>frame.at).sequence
+    cdef Connection* target = find_connection(shard, <uint32_t>named)
+    cdef Session* session = target.session if target and target.life.phase == OPEN else NULL
+    if session == NULL or not (session.path.address_size and 0 < session.token == named >> 32):
+        shard.drops.unknown_session += 1
+        return
+    cdef frame_header* header = <frame_header*>copy_frame(shard, session, frame)
+    address_to(header, 0)
+    header.kind = FRAME_ACKED
+
+
+cdef void send_ack(Shard* shard, Session* session, ack_range acked) noexcept nogil:
+    """The broker's own acks for one turn share a frame."""
+    cdef uint64_t age = shard.outgoing.last_serial - session.last_ack
+    cdef OutgoingFrame* frame
+    if age < shard.outgoing.count:
+        frame = &shard.outgoing.frames[shard.outgoing.count - 1 - age]
+        if add_range(<frame_header*>frame.data, &frame.iov.iov_len, acked):
+            return
+    frame = queue_frame(shard, session)
+    session.last_ack = session.last_frame
+    frame.iov.iov_len = begin_ack(<frame_header*>frame.data, FRAME_ACKED, 0, 0)
+    add_range(<frame_header*>frame.data, &frame.iov.iov_len, acked)
 
 
 cdef void send_control_frame(
@@ -63,6 +104,7 @@ cdef OutgoingFrame* frame_to_continue(
     if (
         header.kind == FRAME_MSG
         and header.sid == sid
+        and header.flags == (FRAME_HEADERS if message.header_size else 0)
         and header.publisher == single.publisher
         and sequence == (header.sequence + header.count if header.sequence else 0)
         and header.count < FRAME_MAX_PAYLOADS
@@ -86,9 +128,14 @@ cdef bint fits_a_frame(const Message* message, size_t max_frame) noexcept nogil:
 cdef bint add_to_frame(
     Shard* shard, Session* session, Subscription* subscription, const Batch* single
 ) noexcept nogil:
-    """Returns False if the message has to go by TCP."""
+    """Returns False if the message has to go by TCP.
+
+    The broker keeps no history, so a reliable session gets by TCP what came to the broker whole.
+    """
     cdef const Message* message = single.messages
-    if message.header_size:
+    if not single.publisher and (message.header_size or session.features & FRAME_RELIABLE):
+        return False
+    if message.header_size and not session.features & FRAME_HEADERS:
         return False
     cdef uint64_t sid = subscription.frame_sid
     cdef uint64_t sequence = single.sequence if single.publisher else subscription.numbered + 1
@@ -102,6 +149,7 @@ cdef bint add_to_frame(
         header = <frame_header*>frame.data
         end = begin_frame(header, FRAME_MSG, sequence, message.subject, message.reply)
         header.publisher, header.sid = single.publisher, sid
+        header.flags = FRAME_HEADERS if message.header_size else 0
     else:
         return False
     frame.iov.iov_len = add_payload(header, end, message.payload) - frame.data

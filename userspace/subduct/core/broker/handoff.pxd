@@ -7,6 +7,7 @@
 from libc.stdint cimport uint32_t
 
 from subduct.core.base.mailbox cimport mailbox_waiting
+from subduct.core.base.span cimport Span
 from subduct.core.protocol.message cimport Batch
 from subduct.core.shard.state cimport Shard
 from subduct.core.sublist.match cimport Match
@@ -19,15 +20,18 @@ cdef enum RecordKind:
     MEMBER  # a queue member, which gets one message of the last batch
     REMOTE  # a subscription on another node, likewise; those on one node come together
     LAST_REMOTE
+    FRAME  # a subscription, which gets the reliable frame that is the last batch's one payload
+    ACK  # followed by the frame
 
 
 cdef struct Record:
     RecordKind kind
-    uint32_t index  # of the one message
+    uint32_t index  # of the one message; a FRAME's total weight; an ACK's size
     void* item
 
 
 cdef void hand_off(Shard* shard, Match* match, const Batch* batch, Record receiver) noexcept nogil
+cdef void hand_off_ack(Shard* shard, Span frame, size_t worker) noexcept nogil
 cdef void post_handoffs(Shard* shard) noexcept nogil
 cdef void deliver_handoffs(Shard* shard) noexcept nogil
 cdef void free_empty_handoffs(Shard* shard) noexcept nogil

@@ -7,8 +7,9 @@ from subduct.core.base.intrinsics cimport (
 )
 from subduct.core.base.linux cimport sched_yield
 from subduct.core.base.mailbox cimport mailbox_post, mailbox_take
-from subduct.core.base.span cimport Span, put, span
-from subduct.core.broker.delivery cimport deliver, deliver_claimed
+from subduct.core.base.span cimport put, span
+from subduct.core.broker.delivery cimport deliver, deliver_claimed, deliver_frame
+from subduct.core.broker.frames cimport forward_ack
 from subduct.core.broker.routes cimport forward_to_groups
 from subduct.core.protocol.message cimport Message, batch_bytes, move_message, single_message
 from subduct.core.shard.backlog cimport default_high_water
@@ -62,6 +63,15 @@ cdef void hand_off(Shard* shard, Match* match, const Batch* batch, Record receiv
         shard.peers.frames_handed_off += 1
     if handoff.records.size + handoff.shared_size > max_unread(shard) // EARLY_POST_DIVISOR:
         shard.peers.handoffs_are_due = True
+
+
+cdef void hand_off_ack(Shard* shard, Span frame, size_t worker) noexcept nogil:
+    cdef Handoff* handoff = &shard.peers.handoffs[worker]
+    push_record(handoff, Record(ACK, frame.size, NULL))
+    put(buffer_reserve(&handoff.records, aligned(frame.size)), frame)
+    handoff.records.size += aligned(frame.size)
+    handoff.frames += 1
+    shard.peers.frames_handed_off += 1
 
 
 cdef void post_handoff(Shard* shard, Handoff* handoff, Shard* peer) noexcept nogil:
@@ -134,6 +144,11 @@ cdef void deliver_handoffs(Shard* shard) noexcept nogil:
             at = unpack_batch(shard, batch)
         elif record.kind == RECEIVER:
             deliver(shard, subscription, batch)
+        elif record.kind == FRAME:
+            deliver_frame(shard, subscription, batch.messages.payload, record.index)
+        elif record.kind == ACK:
+            forward_ack(shard, span(at, record.index))
+            at += aligned(record.index)
         else:
             single = single_message(batch, record.index)
             if record.kind != MEMBER:

@@ -19,6 +19,7 @@ from subduct.core.broker.delivery cimport end_if_at_limit
 from subduct.core.broker.handoff cimport receive_handoffs
 from subduct.core.broker.publish cimport acknowledge, publish_fast, publish_one
 from subduct.core.broker.routes cimport flush_route_interest
+from subduct.core.protocol.frame cimport FRAME_RELIABLE
 from subduct.core.protocol.parser cimport (
     CONNECT, ERR, IGNORED, INCOMPLETE, INFO, LINE_TOO_LONG, PAYLOAD_TOO_LARGE, PING, PONG, PUB, SUB,
     UNKNOWN_OPERATION, UNSUB, Operation, parse
@@ -37,7 +38,7 @@ from subduct.core.shard.connection cimport (
     close_connection, end_subscription, find_subscription, is_paused, is_running, mark_dirty,
     note_input, pong_received, send_pong, start_subscription, trace, write_line
 )
-from subduct.core.shard.state cimport OPEN, Input
+from subduct.core.shard.state cimport OPEN, Input, exact_time_ns
 from subduct.core.sublist.sublist cimport Sublist
 from subduct.core.sublist.subscription cimport Subscription, close_claims, subscription_new
 from subduct.core.sublist.trie cimport MAX_TOKENS
@@ -197,10 +198,13 @@ cdef void subscribe(Shard* shard, Connection* connection, Operation* operation) 
 
 cdef void add_subscription(Shard* shard, Connection* connection, Operation* sub) noexcept nogil:
     cdef Subscription* made = subscription_new(sub.message.subject, sub.queue, sub.sid)
-    made.weight = sub.number
+    made.weight, made.since_ns = sub.number, exact_time_ns(shard)
     made.needs_checks = update_filter(connection.auth.permissions, made)
     if connection.session and connection.session.path.address_size:
         made.by_datagram = read_frame_sid(sub.sid, &made.frame_sid)
+        if connection.session.features & FRAME_RELIABLE and made.frame_sid >> 32:
+            made.by_datagram = False
+        made.features = connection.session.features if made.by_datagram else 0
         made.offloadable = made.by_datagram and not connection.session.is_local
     start_subscription(shard, connection, made)
 

@@ -12,6 +12,6 @@ cdef inline uint64_t next_timer_ms(Shard* shard) noexcept nogil:
     """The time by which the next turn must come. A stall is looked at every millisecond."""
     if shard.fair_queue.senders.size:
         return shard.now_ms
-    if shard.stalled.size:
+    if shard.stalled.size or shard.reassemblies.stalled_sessions.size:
         return shard.now_ms + 1
     return min(shard.backlogs.review_ms, shard.trim.due_ms)

@@ -9,6 +9,7 @@ from subduct.core.broker.backpressure cimport (
 from subduct.core.broker.datagram cimport serve_queued_frames
 from subduct.core.broker.handoff cimport free_empty_handoffs
 from subduct.core.broker.input cimport resume_input
+from subduct.core.broker.reliable cimport retry_stalled_sessions
 from subduct.core.broker.routes cimport flush_route_interest
 from subduct.core.shard.backlog cimport default_high_water
 from subduct.core.shard.state cimport NEVER, Backlogs, Connection
@@ -26,6 +27,8 @@ cdef void run_timers(Shard* shard) noexcept nogil:
         review_backlogs(shard)
     if shard.stalled.size:
         retry_stalled(shard, stays_stalled)
+    if shard.reassemblies.stalled_sessions.size:
+        retry_stalled_sessions(shard)
     serve_queued_frames(shard)
     if backlogs.watched.size or backlogs.worst or backlogs.high_water != default_high_water(shard):
         enforce_budget(shard)

@@ -65,7 +65,9 @@ class Worker:
     def set_permissions(self, client: int, permissions: CompiledPermissions | None) -> None:
         """The client then need not log in."""
 
-    def open_session(self, client: int, secret: bytes, is_local: bool, info: bytes) -> None: ...
+    def open_session(
+        self, client: int, secret: bytes, is_local: bool, info: bytes, features: int, token: int
+    ) -> None: ...
     def bind_session(self, client: int, address: bytes, source: bytes, max_frame: int) -> None:
         """Sends READY to the proven ``sockaddr``. Every frame goes with the cmsg ``source``."""
 

@@ -235,6 +235,7 @@ cdef class Worker:
         buffer_free(&shard.routes.queues)
         buffer_free(&shard.picker.remotes)
         buffer_free(&shard.stalled)
+        buffer_free(&shard.reassemblies.stalled_sessions)
         buffer_free(&shard.backlogs.watched)
         buffer_free(&shard.fair_queue.senders)
         block_pool_drain(&shard.blocks)
@@ -309,12 +310,13 @@ cdef class Worker:
     def set_permissions(self, client, permissions):
         post(self.shard, command_for(SET_PERMISSIONS, client, permissions))
 
-    def open_session(self, client, bytes secret, is_local, bytes info):
+    def open_session(self, client, bytes secret, is_local, bytes info, features=0, token=0):
         cdef Command command = command_for(OPEN_SESSION, client)
         if len(secret) != FRAME_SECRET_BYTES:
             raise ValueError("the secret has the wrong length")
         memcpy(command.session.secret, <char*>secret, FRAME_SECRET_BYTES)
         command.session.is_local = is_local
+        command.session.features, command.session.token = features, token
         post(self.shard, command, info)
 
     def bind_session(self, client, bytes address, bytes source, max_frame):

@@ -210,7 +210,7 @@ cdef class EpollWorker(Worker):
             engine = <Epoll*>allocate(sizeof(Epoll))
             engine.shard, engine.poller = self.shard, poller.fileno()
             engine.udp_fd, engine.busy_poll = self.udp_fd, self.busy_poll
-            self.shard.engine = Engine(engine, sizeof(Socket), send_frames, update_socket)
+            self.shard.engine = Engine(engine, False, sizeof(Socket), send_frames, update_socket)
             with nogil:
                 loop(engine)
             free(engine)

@@ -1,8 +1,7 @@
 # A worker's turn. Its engine waits, calls `begin_turn`, passes on all that has come, and calls
 # `end_turn`. Nothing waits for more, so a lone message leaves with the very next system call.
 
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
-
+from subduct.core.base.linux cimport monotonic_ns
 from subduct.core.broker.handoff cimport post_handoffs
 from subduct.core.broker.timers cimport run_timers
 from subduct.core.shard.connection cimport pop_dirty
@@ -10,9 +9,7 @@ from subduct.core.shard.state cimport Shard
 
 
 cdef inline void begin_turn(Shard* shard) noexcept nogil:
-    cdef timespec now
-    clock_gettime(CLOCK_MONOTONIC, &now)
-    shard.now_ms = now.tv_sec * 1000 + now.tv_nsec // 1_000_000
+    shard.now_ms = monotonic_ns() // 1_000_000
 
 
 cdef inline void end_turn(Shard* shard) noexcept nogil:

@@ -182,7 +182,7 @@ cdef class UringWorker(Worker):
         io_uring_queue_init(RING_ENTRIES, self.ring, flags)
         engine.ring = <c.Ring*>&self.ring.ptr
         engine.shard, engine.udp_fd = self.shard, self.udp_fd
-        self.shard.engine = Engine(engine, sizeof(Socket), send_frames, update_socket)
+        self.shard.engine = Engine(engine, False, sizeof(Socket), send_frames, update_socket)
         try:
             self.set_up_ring()
         except BaseException:

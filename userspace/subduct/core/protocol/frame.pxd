@@ -1,6 +1,6 @@
 # The codec of the datagram frame (docs/reference/frame.md), for the core, the client and the
 # laboratory alike. The header is bpf/frame.h, which the BPF programs share. Behind it come the
-# subject, the reply subject, and each payload after its length.
+# subject, the reply subject, each payload after its length, and a reliable frame's trailer.
 
 from libc.stdint cimport uint16_t, uint32_t, uint64_t, uint8_t
 from libc.string cimport memcpy, memset
@@ -17,6 +17,7 @@ cdef extern from "frame.h" nogil:
         FRAME_MAX_SUBJECT
         FRAME_LENGTH_BYTES
         FRAME_SECRET_BYTES
+        FRAME_MAX_ACK_BYTES
         FRAME_PUB
         FRAME_MSG
         FRAME_HELLO
@@ -25,6 +26,24 @@ cdef extern from "frame.h" nogil:
         FRAME_READY
         FRAME_PING
         FRAME_PONG
+        FRAME_ACK
+        FRAME_ACKED
+        FRAME_LAST_REPAIR
+        FRAME_RECEIPT
+        FRAME_HEADERS
+        FRAME_RELIABLE
+        FRAME_REPAIR
+        FRAME_URGENT
+        FRAME_WANTS_RECEIPT
+        FRAME_AFTER_STREAM
+        FRAME_AFTER_GAP
+        FRAME_FIRST
+        ACK_TAKEN
+        ACK_GAP
+        ACK_MEMBER
+        ACK_OF_REPAIR
+        ACK_ROUTED
+        ACK_STALLED
 
     struct frame_header:
         uint16_t magic
@@ -43,13 +62,44 @@ cdef extern from "frame.h" nogil:
         uint8_t share_start
         uint64_t sid
 
+    struct frame_trailer:
+        uint64_t number
+        uint32_t distance
+        uint32_t previous_age_us
+        uint32_t age_us
+        uint32_t only
+        uint32_t token
+        uint32_t total
+        uint16_t balance
+
+    struct ack_range:
+        uint64_t first
+        uint16_t count
+        uint16_t kind
+        uint32_t sid
+        uint32_t total
+
+    bint flags_are_valid(uint8_t flags, uint8_t features)
+    uint32_t weight_of(uint32_t client, uint32_t sid)
+
+
+cdef extern from "<string.h>" nogil:
+    void* memmem(const void* text, size_t size, const void* word, size_t word_size)
+
+
+cdef enum:
+    # The payload's length and the window come before an ACK's ranges.
+    ACK_START = 32 + 2 + 4
+    # A publisher stays within half of this many frames of the oldest that the broker may lack.
+    BROKER_WINDOW_FRAMES = 4096
+
 
 cdef inline const frame_header* header_of(Span frame) noexcept nogil:
     """NULL unless the bytes begin with a header of this version."""
     cdef const frame_header* header = <const frame_header*>frame.at
     if frame.size < sizeof(frame_header):
         return NULL
-    if header.magic != FRAME_MAGIC or header.version != FRAME_VERSION or header.flags:
+    if header.magic != FRAME_MAGIC or header.version != FRAME_VERSION:
         return NULL
     return header
 
@@ -91,7 +141,57 @@ cdef inline bint lengths_add_up(const frame_header* header, size_t size) noexcep
         if end + FRAME_LENGTH_BYTES > size:
             return False
         end += FRAME_LENGTH_BYTES + load16(<const char*>header + end)
-    return end == size
+    return end + trailer_size(header) == size
+
+
+cdef inline size_t trailer_size(const frame_header* header) noexcept nogil:
+    return sizeof(frame_trailer) if header.flags & FRAME_RELIABLE else 0
+
+
+cdef inline frame_trailer* trailer_of(Span frame) noexcept nogil:
+    return <frame_trailer*>(frame.at + frame.size) - 1
+
+
+cdef inline void balance(frame_trailer* trailer) noexcept nogil:
+    cdef uint64_t total = 0
+    cdef size_t at
+    for at in range(0, sizeof(frame_trailer) - sizeof(trailer.balance), 4):
+        total += load32(<char*>trailer + at)
+    trailer.balance = 0xFFFF - total % 0xFFFF
+
+
+cdef inline size_t header_block_size(Span payload) noexcept nogil:
+    """For a frame with headers. They end at the first empty line, or else with the payload."""
+    cdef const char* end = <const char*>memmem(payload.at, payload.size, b"\r\n\r\n", 4)
+    return end + 4 - payload.at if end else payload.size
+
+
+cdef inline size_t begin_ack(
+    frame_header* header, uint8_t kind, uint64_t target, uint32_t window
+) noexcept nogil:
+    """Returns the frame's size."""
+    cdef char* end = begin_frame(header, kind, target, span(NULL, 0), span(NULL, 0))
+    return add_payload(header, end, span(<char*>&window, sizeof(window))) - <char*>header
+
+
+cdef inline bint add_range(frame_header* header, size_t* size, ack_range added) noexcept nogil:
+    """Extends the ACK's last range if it can. Returns False if there is no room."""
+    cdef ack_range* last = <ack_range*>(<char*>header + size[0]) - 1
+    if (
+        size[0] > ACK_START
+        and last.first + last.count == added.first
+        and last.kind == added.kind and last.sid == added.sid and last.total == added.total
+        and last.count + added.count <= BROKER_WINDOW_FRAMES
+    ):
+        last.count += added.count
+        return True
+    if size[0] + sizeof(ack_range) > FRAME_MAX_ACK_BYTES:
+        return False
+    last[1] = added
+    size[0] += sizeof(ack_range)
+    cdef uint16_t length = size[0] - sizeof(frame_header) - FRAME_LENGTH_BYTES
+    memcpy(header + 1, &length, FRAME_LENGTH_BYTES)
+    return True
 
 
 cdef inline size_t frame_size(

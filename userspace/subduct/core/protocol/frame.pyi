@@ -15,6 +15,12 @@ PROOF: int
 READY: int
 PING: int
 PONG: int
+ACK: int
+ACKED: int
+LAST_REPAIR: int
+RECEIPT: int
+TRAILER_BYTES: int
+FEATURES: dict[str, int]
 
 def new_secret() -> bytes:
     """80 random bits, and a word that makes the checksum of the whole come to zero.
@@ -37,5 +43,7 @@ def encode(
     subject: bytes,
     reply: bytes,
     payloads: Sequence[bytes],
+    flags: int,
+    trailer: bytes,
 ) -> bytes: ...
-def decode(data: bytes) -> tuple[int, int, int, bytes, bytes, bytes, list[bytes]]: ...
+def decode(data: bytes) -> tuple[int, int, int, bytes, bytes, bytes, list[bytes], int, bytes]: ...

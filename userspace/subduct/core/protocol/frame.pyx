@@ -15,6 +15,9 @@ MAX_PAYLOADS = FRAME_MAX_PAYLOADS
 MAX_SUBJECT = FRAME_MAX_SUBJECT
 PUB, MSG, PING, PONG = FRAME_PUB, FRAME_MSG, FRAME_PING, FRAME_PONG
 HELLO, CHALLENGE, PROOF, READY = FRAME_HELLO, FRAME_CHALLENGE, FRAME_PROOF, FRAME_READY
+ACK, ACKED, LAST_REPAIR, RECEIPT = FRAME_ACK, FRAME_ACKED, FRAME_LAST_REPAIR, FRAME_RECEIPT
+TRAILER_BYTES = sizeof(frame_trailer)
+FEATURES = {"headers": FRAME_HEADERS, "reliable": FRAME_RELIABLE}
 
 
 def new_secret():
@@ -44,7 +47,10 @@ def key_for_sid(uint64_t sid):
     return frame_key(&header)[:FRAME_SECRET_BYTES]
 
 
-def encode(uint8_t kind, uint64_t sequence, uint32_t publisher, key, subject, reply, payloads):
+def encode(
+    uint8_t kind, uint64_t sequence, uint32_t publisher, key, subject, reply, payloads,
+    uint8_t flags, bytes trailer not None
+):
     cdef list bodies = [as_bytes(each) for each in payloads]
     subject, reply = as_bytes(subject), as_bytes(reply)
     cdef size_t payloads_size = 0
@@ -58,11 +64,11 @@ def encode(uint8_t kind, uint64_t sequence, uint32_t publisher, key, subject, re
     cdef bytes data = bytes(frame_size(len(subject) + len(reply), len(bodies), payloads_size))
     cdef frame_header* header = <frame_header*><char*>data
     cdef char* end = begin_frame(header, kind, sequence, span_of(subject), span_of(reply))
-    header.publisher = publisher
+    header.publisher, header.flags = publisher, flags
     set_key(header, key)
     for payload in bodies:
         end = add_payload(header, end, span_of(payload))
-    return data
+    return data + trailer
 
 
 def decode(given):
@@ -81,4 +87,6 @@ def decode(given):
         bytes_of(frame_subject(header)),
         bytes_of(frame_reply(header)),
         [bytes_of(next_payload(&cursor)) for _ in range(header.count)],
+        header.flags,
+        data[len(data) - trailer_size(header):],
     )

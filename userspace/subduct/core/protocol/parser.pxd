@@ -1,4 +1,4 @@
-# The NATS protocol, from clients and routes. No I/O, no allocation and no state: an operation that
+# The NATS protocol, from all sides. No I/O, no allocation and no state: an operation that
 # is cut short is parsed again, from its start, once more of it has come.
 #
 # `parse` reads any operation. `parse_pub_fast` reads only a PUB as clients really write it.
@@ -23,14 +23,14 @@ cdef enum:
     MAX_ROUTE_PAYLOAD = 1 << 30
 
 
-cpdef enum Verb:  # A route's RMSG, RS+ and RS- are PUB, SUB and UNSUB.
+cpdef enum Verb:  # A route's RMSG, RS+ and RS- are PUB, SUB and UNSUB. A server's MSG is PUB.
     PUB
     SUB
     UNSUB
     PING
     PONG
     CONNECT
-    INFO  # from a route
+    INFO  # from a route or a server
     IGNORED  # +OK, a client's INFO, and what a route says of other accounts
     ERR
     INCOMPLETE
@@ -57,6 +57,7 @@ cdef struct Operation:
 
 
 cdef Verb parse(Span text, const Grammar* grammar, Operation* operation) noexcept nogil
+cdef Verb parse_from_server(Span text, const Grammar* grammar, Operation* operation) noexcept nogil
 
 
 cdef inline Grammar client_grammar(uint32_t max_line, uint32_t max_payload) noexcept nogil:

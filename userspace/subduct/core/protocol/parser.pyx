@@ -1,4 +1,4 @@
-"""The NATS protocol, from clients and routes, as forgiving and as strict as nats-server."""
+"""The NATS protocol, from all sides, as forgiving and as strict as nats-server."""
 
 from libc.string cimport memchr, memcmp
 
@@ -44,6 +44,18 @@ cdef Keyword[KEYWORDS] ROUTE_KEYWORDS = [
 ]
 
 
+cdef Keyword[KEYWORDS] SERVER_KEYWORDS  # The unused ones are NULL.
+SERVER_KEYWORDS[:7] = [
+    Keyword(b"MSG ", PUB),
+    Keyword(b"HMSG ", PUB),
+    Keyword(b"PING", PING),
+    Keyword(b"PONG", PONG),
+    Keyword(b"+OK", IGNORED),
+    Keyword(b"INFO", INFO),
+    Keyword(b"-ERR", ERR),
+]
+
+
 cdef inline char normalize(char byte) noexcept nogil:
     if c'a' <= byte <= c'z':
         return byte - 32
@@ -56,6 +68,8 @@ cdef Verb read_verb(Span text, const Keyword* keywords, size_t* size) noexcept n
     cdef size_t index, same
     for index in range(<size_t>KEYWORDS):
         keyword = keywords[index].text
+        if not keyword:
+            break
         same = 0
         while keyword[same] and same < text.size and normalize(text.at[same]) == keyword[same]:
             same += 1
@@ -209,10 +223,28 @@ cdef Verb parse_interest(Verb verb, Span line, Operation* operation) noexcept no
     return verb if is_our_account(words[0]) else IGNORED
 
 
-cdef Verb parse(Span text, const Grammar* grammar, Operation* operation) noexcept nogil:
+cdef Verb parse_msg(
+    Span text, Span line, const Grammar* grammar, Operation* operation
+) noexcept nogil:
+    """subject sid [reply] [header size] size"""
+    cdef Message* message = &operation.message
+    cdef int64_t size = last_number(&line)
+    cdef int64_t header_size = last_number(&line) if normalize(text.at[0]) == c'H' else 0
+    message.subject = first_word(&line)
+    operation.sid = first_word(&line)
+    message.reply = first_word(&line)
+    if line.size or not (0 <= header_size <= size and operation.sid.size):
+        return BAD_ARGUMENTS
+    message.header_size, message.line_end_size = header_size, 0
+    return parse_payload(text, operation.size, size, grammar, operation)
+
+
+cdef inline Verb read_line(
+    Span text, const Keyword* keywords, const Grammar* grammar, Operation* operation
+) noexcept nogil:
+    """Leaves the arguments as the operation's payload."""
     cdef size_t start = 0
     operation.size = 0
-    cdef const Keyword* keywords = &ROUTE_KEYWORDS[0] if grammar.is_route else &CLIENT_KEYWORDS[0]
     cdef Verb verb = read_verb(text, keywords, &start)
     if verb == INCOMPLETE or verb == UNKNOWN_OPERATION:
         return verb
@@ -227,18 +259,28 @@ cdef Verb parse(Span text, const Grammar* grammar, Operation* operation) noexcep
         return LINE_TOO_LONG
     if not newline:
         return INCOMPLETE
-
-    cdef Span line = span(text.at + start, end - start)
     operation.size = newline + 1 - text.at
+    operation.message.payload = span(text.at + start, end - start)
+    return verb
+
+
+cdef Verb parse(Span text, const Grammar* grammar, Operation* operation) noexcept nogil:
+    cdef const Keyword* keywords = &ROUTE_KEYWORDS[0] if grammar.is_route else &CLIENT_KEYWORDS[0]
+    cdef Verb verb = read_line(text, keywords, grammar, operation)
+    if verb not in (PUB, SUB, UNSUB):
+        return verb
+    cdef Span line = operation.message.payload
     if grammar.is_route and verb == PUB:
         return parse_routed(text, line, grammar, operation)
-    if grammar.is_route and verb in (SUB, UNSUB):
+    if grammar.is_route:
         return parse_interest(verb, line, operation)
     if verb == PUB:
         return parse_publish(text, line, grammar, operation)
     if verb == SUB:
         return parse_subscribe(line, operation)
-    if verb == UNSUB:
-        return parse_unsubscribe(line, operation)
-    operation.message.payload = line
-    return verb
+    return parse_unsubscribe(line, operation)
+
+
+cdef Verb parse_from_server(Span text, const Grammar* grammar, Operation* operation) noexcept nogil:
+    cdef Verb verb = read_line(text, SERVER_KEYWORDS, grammar, operation)
+    return parse_msg(text, operation.message.payload, grammar, operation) if verb == PUB else verb

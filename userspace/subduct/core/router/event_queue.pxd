@@ -49,6 +49,7 @@ cdef struct Event:  # Each kind sets only its own fields. Its text follows it.
     uint64_t serial
     uint64_t sid
     uint64_t cookie
+    uint64_t since_ns
     uint32_t counter_slot
     uint32_t zone
     uint32_t changed

@@ -24,6 +24,7 @@ cdef object decode(Event* event, bytes text):
             event.counter_slot,
             bool(event.limited),
             bool(event.needs_checks),
+            event.since_ns,
         )
     if event.kind == EVENT_UNSUBSCRIBED:
         return events.Unsubscribed(event.serial)

@@ -39,6 +39,7 @@ cdef void report_subscribed(void* queue, const Subscription* subscription) noexc
     event.serial, event.sid = subscription.serial, subscription.frame_sid
     event.counter_slot, event.limited = subscription.counter_slot, subscription.limit != 0
     event.needs_checks, event.subject_size = subscription.needs_checks, subject.size
+    event.since_ns = subscription.since_ns
     post_event(<Mailbox*>queue, event, span(subject.at, subject.size + subscription.queue_size))
 
 

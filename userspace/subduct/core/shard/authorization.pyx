@@ -16,7 +16,7 @@ from subduct.core.router.event_queue cimport (
 )
 from subduct.core.router.router cimport router_fence_session, router_set_checks
 from subduct.core.shard.connection cimport end_subscription, write
-from subduct.core.shard.state cimport OPEN, Auth
+from subduct.core.shard.state cimport OPEN, Auth, exact_time_ns
 from subduct.core.sublist.subscription cimport sid_of, subject_of
 
 cdef enum:
@@ -131,6 +131,8 @@ cdef void reauthorize(Shard* shard, Connection* client, Subscription* subscripti
     cdef Buffer line
     cdef bint needs_checks
     if may_subscribe(client.auth.permissions, pattern, queue_of(subscription)):
+        if subscription.filter:  # It may now read what it could not.
+            subscription.since_ns = exact_time_ns(shard)
         needs_checks = update_filter(client.auth.permissions, subscription)
         if needs_checks != subscription.needs_checks:
             router_set_checks(shard.router, client.sublist.shared, subscription, needs_checks)

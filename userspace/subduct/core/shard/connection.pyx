@@ -23,7 +23,9 @@ from subduct.core.shard.backlog cimport (
 )
 from subduct.core.shard.fair_queue cimport drop_queue
 from subduct.core.shard.snapshot cimport snapshot_connection
-from subduct.core.shard.state cimport ENDED, LAGGING, LINGERING, Pings, Settings
+from subduct.core.shard.state cimport (
+    ENDED, LAGGING, LINGERING, HeldFrame, Pings, Reassembly, Settings
+)
 from subduct.core.sublist.subscription cimport (
     close_claims, level_release, sid_of, subscription_release
 )
@@ -108,6 +110,16 @@ cdef void end_subscription(Shard* shard, Subscription* subscription) noexcept no
     subscription_release(subscription)
 
 
+cdef void drop_held_frames(Shard* shard, Reassembly* reassembly) noexcept nogil:
+    cdef HeldFrame* held
+    while reassembly and reassembly.first_held:
+        held = reassembly.first_held
+        reassembly.first_held = held.next
+        shard.reassemblies.held_bytes -= held.size
+        shard.drops.unknown_session += 1
+        free(held)
+
+
 cdef void leave(Shard* shard, Connection* connection, Reason reason, bint lingering) noexcept nogil:
     """Takes the client out of all routing, the kernel's included, and reports that it closed."""
     cdef Buffer stats = Buffer(NULL, 0, 0)
@@ -124,6 +136,7 @@ cdef void leave(Shard* shard, Connection* connection, Reason reason, bint linger
     update_level(shard, connection, output_size(&connection.output))
     if connection.session:
         drop_queue(shard, &connection.session.queue)
+        drop_held_frames(shard, connection.session.reassembly)
         router_end_session(shard.router, connection.client, connection.session.counter_slot)
 
 
@@ -168,6 +181,8 @@ cdef void free_connection(Shard* shard, Connection* connection) noexcept nogil:
     level_release(connection.backlog.shared)
     replies_free(connection.auth.replies)
     drop_output(shard, connection)
+    if connection.session:
+        free(connection.session.reassembly)
     free(connection.session)
     free(connection)
 

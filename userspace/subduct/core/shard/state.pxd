@@ -12,11 +12,13 @@ from subduct.core.auth.replies cimport AllowedReplies
 from subduct.core.base.block cimport BlockPool
 from subduct.core.base.buffer cimport Buffer
 from subduct.core.base.hash_table cimport HashLink, HashTable
-from subduct.core.base.linux cimport mmsghdr, sockaddr_in6
+from subduct.core.base.linux cimport mmsghdr, monotonic_ns, sockaddr_in6
 from subduct.core.base.mailbox cimport Mailbox
 from subduct.core.base.output cimport Output
 from subduct.core.base.switches cimport Switches
-from subduct.core.protocol.frame cimport FRAME_MAX_BYTES, FRAME_SECRET_BYTES
+from subduct.core.protocol.frame cimport (
+    BROKER_WINDOW_FRAMES, FRAME_MAX_BYTES, FRAME_SECRET_BYTES
+)
 from subduct.core.protocol.parser cimport Grammar, skip_word_fn
 from subduct.core.router.router cimport RouterState
 from subduct.core.sublist.match cimport Match
@@ -142,14 +144,41 @@ cdef struct FrameQueue:  # One sender's frames that wait for their turn.
     int64_t deficit  # the work that it may still do in this round
 
 
+cdef struct HeldFrame:  # Its bytes follow.
+    HeldFrame* next
+    int64_t sent_ns
+    uint32_t size
+    uint32_t total
+    bint served
+
+
+cdef struct Reassembly:  # The broker as a receiver of one session's reliable frames.
+    uint64_t highest
+    uint8_t marks[BROKER_WINDOW_FRAMES]  # for the frames up to that one
+    HeldFrame* first_held
+    HeldFrame* last_held
+    uint32_t held_count
+    bint is_stalled  # A frame is held for a FULL subscriber, and the later ones behind it.
+    bint is_listed  # among the shard's `stalled_sessions`
+
+
+cdef struct Reassemblies:
+    Buffer stalled_sessions  # their ids
+    size_t held_bytes
+
+
 cdef struct Session:  # A client's UDP session.
     DatagramPath path
     FrameQueue queue  # shard/fair_queue, with broker/datagram
+    Reassembly* reassembly  # broker/reliable; NULL until its first reliable frame
     char secret[FRAME_SECRET_BYTES]
+    uint32_t token  # which an ACK for it must show; 0 unless it is reliable
+    uint8_t features
     uint32_t handshakes_left
     uint32_t counter_slot  # where the kernel counts what it takes from this client; or 0
     bint is_local  # on this host, and so behind no interface
     uint64_t last_frame  # broker/frames: the serial of the latest frame queued for this client
+    uint64_t last_ack  # broker/frames: likewise, of the broker's own acks
 
 
 cdef struct Connection:  # A client or a route. The engine's state for its socket follows it.
@@ -252,6 +281,7 @@ cdef struct OutgoingFrames:
 
 cdef struct Engine:  # What the I/O engine does for the shard.
     void* state
+    bint is_stepped  # by a test, so `now_ms` is all the clock there is
     size_t socket_size  # the bytes that it wants behind each Connection
     # Sends and empties `outgoing`. Unless `at_once`, the frames may wait for the next syscall.
     void (*send_frames)(Shard* shard, bint at_once) noexcept nogil
@@ -266,6 +296,7 @@ cdef struct Counters:
     uint64_t bytes_out
     uint64_t frames_in
     uint64_t frames_out
+    uint64_t repairs  # frames that came again
     uint64_t reads  # I/O calls that brought something
     uint64_t writes
     uint64_t syscalls  # to wait, to move bytes, and to wake another worker
@@ -315,6 +346,7 @@ cdef struct Shard:
     BlockPool blocks  # base/block
     Backlogs backlogs  # shard/backlog, with broker/backpressure
     FairQueue fair_queue  # shard/fair_queue, with broker/datagram
+    Reassemblies reassemblies  # broker/reliable, with shard/connection
     uint64_t log_credit_ms  # shard/authorization
     Routes routes  # broker/routes
     Peers peers  # broker/handoff
@@ -325,6 +357,10 @@ cdef struct Shard:
     Drops drops  # and here.
     Mail mail  # other threads
     OutgoingFrames outgoing  # broker/frames fills it, and the engine empties it
+
+
+cdef inline int64_t exact_time_ns(const Shard* shard) noexcept nogil:
+    return shard.now_ms * 1_000_000 if shard.engine.is_stepped else monotonic_ns()
 
 
 cdef inline uint32_t skip_client(const Connection* publisher) noexcept nogil:

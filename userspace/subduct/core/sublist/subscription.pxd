@@ -1,7 +1,7 @@
 # A subscription. It is counted by reference, because caches and other workers may hold it after it
 # has left the sublist.
 
-from libc.stdint cimport uint32_t, uint64_t, uint8_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t, uint8_t
 from libc.stdlib cimport free
 
 from subduct.core.base.hash_table cimport HashLink
@@ -30,6 +30,7 @@ cdef struct Subscription:
     uint8_t is_remote  # It stands for the subscriptions of another node. Its client is the route.
     uint8_t by_datagram
     uint8_t offloadable
+    uint8_t features  # of its session, if it is `by_datagram`
     uint32_t subject_size
     uint32_t queue_size
     uint32_t sid_size
@@ -37,6 +38,7 @@ cdef struct Subscription:
     SharedLevel* backlog
     # Written by the owning worker alone, and read by the others atomically.
     void* filter  # the client's permissions, if it matches subjects that they forbid; else NULL
+    int64_t since_ns  # when it got its right to its messages. It gets no repair of an older one
     uint64_t limit  # from UNSUB; 0 for none
     uint32_t weight  # of a remote queue group: its members on that node
     # The owning worker's.

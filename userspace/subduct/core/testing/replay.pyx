@@ -39,7 +39,7 @@ cdef class ReplayWorker(Worker):
     cdef uint64_t dropped_bytes
 
     def __cinit__(self, *_):
-        self.shard.engine = Engine(&self.dropped_bytes, 0, drop_frames, drop_wire_output)
+        self.shard.engine = Engine(&self.dropped_bytes, False, 0, drop_frames, drop_wire_output)
 
     def run(self):
         run_commands(self.shard)
@@ -84,7 +84,7 @@ cdef class SteppedWorker(Worker):
 
     def __cinit__(self, *_):
         self.sent, self.frames, self.blocked = [], [], []
-        self.shard.engine = Engine(<void*>self, 0, keep_frames, keep_wire_output)
+        self.shard.engine = Engine(<void*>self, True, 0, keep_frames, keep_wire_output)
         self.shard.now_ms = 1
         self.shard.mail.is_stopping = True  # Its peers share its thread, and must never wait.
 

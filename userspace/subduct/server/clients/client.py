@@ -35,10 +35,15 @@ CONNECT_TYPES = {
     **dict.fromkeys([field.name for field in dataclasses.fields(Options)], bool),
     **dict.fromkeys(["name", "lang", "version", "user", "pass", "auth_token", "nkey", "sig"], str),
     **dict.fromkeys(["jwt", "account"], str),
-    **dict.fromkeys(["protocol", "subduct_datagram"], int),
+    **dict.fromkeys(["protocol", "subduct_datagram", "subduct_features"], int),
     **dict.fromkeys(["tls_required", "new_account"], bool),
 }
-RENAMED = {"pass": "password", "auth_token": "token", "subduct_datagram": "frame_version"}
+RENAMED = {
+    "pass": "password",
+    "auth_token": "token",
+    "subduct_datagram": "frame_version",
+    "subduct_features": "frame_features",
+}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -52,6 +57,15 @@ class Connect(Credentials):
     protocol: int = 0
     frame_version: int | None = None
     """None unless the client asks for the datagram leg."""
+    frame_features: int = 0
+
+    @property
+    def granted_features(self) -> int:
+        """Those that this broker knows. Each needs the one before it."""
+        headers, reliable = frame.FEATURES.values()
+        if not (self.options.headers and self.frame_features & headers):
+            return 0
+        return self.frame_features & (headers | reliable)
 
     def updated(self, text: bytes) -> "Connect":
         """Reads the JSON of a CONNECT. A second CONNECT changes only the fields that it names."""
@@ -250,12 +264,17 @@ class Clients(Connections[Client]):
     def _open_session(self, client: Client, user: User) -> None:
         assert client.endpoints, "only TCP clients are offered datagrams"
         session = client.session = Session(
-            client.id, client.endpoints, client.connect.options.echo, user.permissions.publish
+            client.id,
+            client.endpoints,
+            client.connect.options.echo,
+            user.permissions.publish,
+            client.connect.granted_features,
         )
         fields = session.info_fields | {"can_offload": bool(self._server.settings.interfaces)}
         info = self.info_for(client, subduct_session=fields)
+        is_local = client.endpoints.are_one_host
         self._pool.worker_of(client.id).open_session(
-            client.id, session.secret, client.endpoints.are_one_host, info
+            client.id, session.secret, is_local, info, session.features, session.token
         )
 
     def _compile(self, permissions: Permissions) -> CompiledPermissions | None:

@@ -174,7 +174,9 @@ class Offloader:
             case events.FenceRaised(zone, changed):
                 self._raised[zone] = changed
             case events.Subscribed(serial, client, subject, queue, sid, counter_slot):
-                wanted = Subscription(subject, client, sid, counter_slot, queue, _fallback(event))
+                wanted = Subscription(
+                    subject, client, sid, counter_slot, queue, _fallback(event), event.since_ns
+                )
                 self._interest.subscribe(serial, wanted)
             case events.Unsubscribed(serial):
                 self._interest.unsubscribe(serial)

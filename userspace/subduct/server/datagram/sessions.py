@@ -33,6 +33,9 @@ class Session:
     endpoints: Endpoints
     echo: bool
     publish_rules: Rules
+    features: int
+    token: int = field(init=False)
+    """Its receivers learn this from its frames, and must show it in their acks. 0 if none may."""
     secret: bytes = field(default_factory=frame.new_secret)
     port: int | None = None
     """The client's UDP port, once it is proven."""
@@ -40,12 +43,18 @@ class Session:
     _cookies: dict[int, int] = field(default_factory=dict)
     """By port. The core bounds the number of handshakes."""
 
+    def __post_init__(self) -> None:
+        is_reliable = self.features & frame.FEATURES["reliable"]
+        self.token = 1 + secrets.randbelow(2**32 - 1) if is_reliable else 0
+
     @property
     def info_fields(self) -> dict[str, int | str]:
+        granted = {"features": self.features, "token": self.token} if self.features else {}
         return {
             "publisher": self.client,
             "secret": self.secret.hex(),
             "max_frame": self.endpoints.max_frame,
+            **granted,
         }
 
     @property
@@ -138,6 +147,8 @@ class Sessions:
             scope,
             session.counter_slot,
             _for_kernel(session.publish_rules),
+            session.features,
+            session.token,
         )
         return self._offloader.put_session(session.client, peer)
 
