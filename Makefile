@@ -25,7 +25,7 @@ HEADERS := bpf/frame.h bpf/fence.h $(shell find userspace experiments -name '*.h
 QUICK_TESTS := $(addprefix tests/, core config bpf fuzz lint docs/test_links.py \
 	kernel/table kernel/test_layout.py \
 	server/auth server/clients/test_stream.py server/datagram server/net server/monitoring/test_pages.py \
-	client/protocol client/datagram client/patterns client/test_sender.py \
+	client/protocol client/datagram/test_sequences.py client/datagram/test_reliability.py client/patterns client/test_sender.py \
 	experiments/plan experiments/store experiments/generator spark/model spark/store/test_schema.py)
 
 .PHONY: demo check test test-wheel lint peers notebooks setup test-setup packages root clean

@@ -15,8 +15,7 @@ from client.proxy import Relay
 from harness.daemon import Daemon
 from harness.ports import quiet_port
 from subduct.client import connect
-from subduct.client.connection import health
-from subduct.client.protocol import batching
+from subduct.client.connection import health, outbox
 
 ENDPOINTS = [pytest.param("nats", marks=pytest.mark.nats_server), "stream", "datagram"]
 
@@ -117,9 +116,9 @@ def client_log():
 @pytest.fixture
 def long_bursts(monkeypatch):
     """No pause of a busy machine ends a burst."""
-    monkeypatch.setattr(batching, "BURST_GAP_S", 60)
-    monkeypatch.setattr(batching, "MAX_HOLD_S", 60)
-    monkeypatch.setattr("subduct.client.sender.MAX_TURN_S", 60)
+    monkeypatch.setattr(outbox, "BURST_GAP_S", 60)
+    monkeypatch.setattr(outbox, "MAX_HOLD_S", 60)
+    monkeypatch.setattr(outbox, "MAX_TURN_S", 60)
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ import socket
 
 from subduct.frame import Frame, Kind
 
+REPAIR = 4
+
 
 class Relay:
     def __init__(self, broker):
@@ -24,7 +26,7 @@ class Relay:
 
     @property
     def published(self):
-        return [frame for frame in self.sent if frame.kind == Kind.PUB]
+        return [frame for frame in self.sent if frame.kind == Kind.PUB and not frame.flags & REPAIR]
 
     def forge(self, datagram):
         """Sends the client a datagram from what it takes for the broker."""

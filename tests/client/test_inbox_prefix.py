@@ -7,7 +7,7 @@ import pytest
 from cli.processes import finish, running
 from client.brokers import KINDS, configured
 from subduct.client import InvalidError, RefusedError, connect, patterns
-from subduct.client.datagram import framing
+from subduct.client.datagram import history
 
 USERS = """
 authorization { users: [
@@ -79,7 +79,7 @@ async def test_a_bad_prefix_is_refused(shared_server, prefix):
 async def test_answers_leave_sequence_numbers_for_other_subjects(
     relay, broker, connect_to, monkeypatch
 ):
-    monkeypatch.setattr(framing, "MAX_NUMBERED_SUBJECTS", 4)
+    monkeypatch.setattr(history, "MAX_NUMBERED_SUBJECTS", 4)
     responder = await connect_to(relay.url, datagram="required")
     asker = await connect_to(broker.url, inbox_prefix="r" * 200)
     async with await patterns.serve(responder, "echo", echo, heartbeat=None):

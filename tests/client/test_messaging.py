@@ -7,7 +7,8 @@ import nats
 import pytest
 
 from harness.nats_py import settle
-from subduct.client import ClosedError, InvalidError, NoRespondersError, TimedOutError, subscription
+from subduct.client import ClosedError, InvalidError, NoRespondersError, TimedOutError
+from subduct.client.protocol import pending
 
 
 async def listen(client, *args, **options):
@@ -142,7 +143,7 @@ async def test_a_timeout_in_next_loses_no_later_message(new_client):
     ("limit", "value"), [("MAX_PENDING_MESSAGES", 4), ("MAX_PENDING_BYTES", 8)]
 )
 async def test_a_full_subscription_drops_counts_and_recovers(new_client, monkeypatch, limit, value):
-    monkeypatch.setattr(subscription, limit, value)
+    monkeypatch.setattr(pending, limit, value)
     client = await new_client()
     sub = await listen(client, "a")
     for dropped in 6, 12:

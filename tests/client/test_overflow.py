@@ -1,14 +1,14 @@
 """Messages that are dropped for a slow reader are never dropped in silence."""
 
 import asyncio
-import math
 
 import pytest
 
 from cli.processes import running
 from client.brokers import configured
-from subduct.client import LostError, logs, subscription
-from subduct.client.connection import stream, udp
+from subduct.client import LostError, logs
+from subduct.client.connection import sockets, udp
+from subduct.client.protocol import pending
 
 TEN = [b"%d" % number for number in range(10)]
 
@@ -21,7 +21,7 @@ def broker(shared_server):
 async def test_an_overflow_warns_at_once_and_then_seldom(
     broker, connect_to, client_log, monkeypatch
 ):
-    monkeypatch.setattr(subscription, "MAX_PENDING_MESSAGES", 4)
+    monkeypatch.setattr(pending, "MAX_PENDING_MESSAGES", 4)
     client = await connect_to(broker.url)
     full, other = await client.subscribe("a"), await client.subscribe("b")
     await client.publish_many("a", TEN)
@@ -39,7 +39,7 @@ async def test_an_overflow_warns_at_once_and_then_seldom(
 async def test_check_can_leave_out_drops_that_the_reader_has_not_reached(
     broker, connect_to, monkeypatch
 ):
-    monkeypatch.setattr(subscription, "MAX_PENDING_MESSAGES", 4)
+    monkeypatch.setattr(pending, "MAX_PENDING_MESSAGES", 4)
     client = await connect_to(broker.url)
     full = await client.subscribe("a")
     await client.publish_many("a", TEN)
@@ -58,7 +58,7 @@ async def test_an_overflow_of_the_udp_socket_warns(
     broker, connect_to, client_log, monkeypatch, queue
 ):
     monkeypatch.setattr(udp, "RECEIVE_BUFFER_BYTES", 212_992)  # Linux's default limit.
-    client = await connect_to(broker.url, datagram="required")
+    client = await connect_to(broker.url, datagram="required", reliable=False)
     sub = await client.subscribe("a", queue, confirm=True)
     with running("pub", "a", "x" * 1000, "--count", "2000", "-s", broker.url) as pub:
         assert pub.wait(30) == 0  # Meanwhile the event loop reads nothing.
@@ -70,7 +70,7 @@ async def test_an_overflow_of_the_udp_socket_warns(
 async def test_a_client_that_is_cut_off_is_told_why_and_reconnects(
     connect_to, client_log, monkeypatch
 ):
-    monkeypatch.setattr(stream, "BEHIND_BYTES", math.inf)  # Only the broker's word counts.
+    monkeypatch.setattr(sockets, "BEHIND_BYTES", 1 << 30)  # Only the broker's word counts.
     with configured("subduct", "max_pending: 2MB") as daemon:
         client = await connect_to(daemon.url)
         sub = await client.subscribe("a", confirm=True)

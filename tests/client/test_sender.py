@@ -7,9 +7,10 @@ import time
 import pytest
 
 from harness.wire import Wire
-from subduct.client.protocol import batching
+from subduct.client.connection import outbox
 
 NUMBERS = [b"%d" % number for number in range(2000)]
+BY_TCP = {"Subduct-Leg": "stream"}
 
 
 @pytest.fixture
@@ -31,12 +32,12 @@ def carried(relay):
 
 
 async def test_lone_messages_leave_though_the_caller_never_yields(new_client, receive, monkeypatch):
-    monkeypatch.setattr("subduct.client.sender.MAX_TURN_S", 60)
+    monkeypatch.setattr(outbox, "MAX_TURN_S", 60)
     client = await new_client()
     for payload in NUMBERS[:3]:
         await client.publish("a", payload)
         assert receive() == payload
-        time.sleep(2 * batching.BURST_GAP_S)  # The pause is what makes the next one lone.
+        time.sleep(2 * outbox.BURST_GAP_S)  # The pause is what makes the next one lone.
 
 
 @pytest.mark.usefixtures("long_bursts")
@@ -61,11 +62,11 @@ async def test_a_burst_holds_no_more_than_a_frame(new_client, receive):
 
 @pytest.mark.usefixtures("long_bursts")
 async def test_a_slow_burst_does_not_wait_for_a_full_frame(new_client, receive, monkeypatch):
-    monkeypatch.setattr(batching, "MAX_HOLD_S", 0.001)
+    monkeypatch.setattr(outbox, "MAX_HOLD_S", 0.001)
     client = await new_client()
     for payload in NUMBERS[:3]:
         await client.publish("a", payload)
-        time.sleep(batching.MAX_HOLD_S)
+        time.sleep(outbox.MAX_HOLD_S)
     assert [receive() for _ in range(3)] == NUMBERS[:3]
 
 
@@ -84,7 +85,7 @@ async def test_a_tight_loop_shares_frames_with_a_frozen_broker(broker, relay, co
 async def test_concurrent_publishers_share_frames(relay, connect_to, after_stream):
     client = await connect_to(relay.url, datagram="required")
     if after_stream:
-        await client.publish("a", headers={"Makes": "them queue behind a change of leg"})
+        await client.publish("a", headers=BY_TCP)
     await asyncio.gather(*(client.publish("a", payload) for payload in NUMBERS))
     await client.flush()
     assert carried(relay) == NUMBERS and len(relay.published) <= 10

@@ -12,6 +12,9 @@ REPORTS = FOLDER / "reports"
 TESTS = [
     "tests/core",
     "tests/fuzz",
+    "tests/client/datagram/test_reliability.py",
+    "tests/client/protocol",
+    "tests/client/test_sender.py",
     "tests/server/clients/test_stream.py",
     "tests/server/datagram/test_datagrams.py",
     "tests/server/clients/test_slow_subscribers.py::test_many_publishers_take_turns_and_may_leave_while_they_wait",

@@ -1,6 +1,5 @@
 """Reads one connection's messages into the recorder, and knows how far behind the server it is."""
 
-import asyncio
 import collections
 import math
 import time
@@ -24,7 +23,7 @@ def now_ns() -> int:
     return _BOOT_NS + time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
 
-class Receiver(asyncio.Protocol):
+class Receiver:
     """Stands between the socket and the client's stream, which gets all but the messages.
 
     A server queues a PONG behind the messages that it already holds for a client. So whatever
@@ -54,7 +53,6 @@ class Receiver(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         time_ns = now_ns()
-        self.stream.activity += 1
         self._buffer += data
         try:
             while self._take_messages_and_line(time_ns):
@@ -73,7 +71,7 @@ class Receiver(asyncio.Protocol):
         line = bytes(self._buffer[start:end])
         del self._buffer[:end]
         if line:
-            self.stream.data_received(line)
+            self.stream.parser.feed(line)
         elif (
             len(self._buffer) >= MAX_LINE_BYTES and self._buffer.find(b"\n", 0, MAX_LINE_BYTES) < 0
         ):
@@ -91,12 +89,3 @@ class Receiver(asyncio.Protocol):
             if self.subscribed_ns is None:
                 self.subscribed_ns = time_ns
                 self._on_change()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.stream.connection_lost(exc)
-
-    def pause_writing(self) -> None:
-        self.stream.pause_writing()
-
-    def resume_writing(self) -> None:
-        self.stream.resume_writing()

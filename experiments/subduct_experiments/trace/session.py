@@ -12,7 +12,8 @@ from subduct.client.connection.reconnector import Reconnector
 from subduct.client.connection.stream import client_closed
 from subduct.client.errors import ClosedError, RefusedError, TimedOutError
 from subduct.client.protocol import operations
-from subduct.client.protocol.operations import Delivery, PermissionViolation
+from subduct.client.protocol.dispatch import DispatchTable
+from subduct.client.protocol.operations import PermissionViolation
 from subduct.client.protocol.settings import Settings
 from subduct.errors import SubductError
 from subduct_experiments.trace.receiver import PING_INTERVAL_S, Receiver, now_ns
@@ -32,7 +33,8 @@ class Session:
 
     def __init__(self, settings: Settings, pattern: bytes, recorder: Recorder) -> None:
         self._failure: SubductError | None = None
-        self._reconnector = Reconnector(settings)
+        self._settings = settings
+        self.table = DispatchTable(None, None)
         self._timeout_s = settings.timeout_s
         self._pattern = pattern
         self._recorder = recorder
@@ -42,6 +44,7 @@ class Session:
 
     async def run(self, duration_s: float = math.inf) -> None:
         """Raises SubductError for what ends the capture before its time. A signal does not."""
+        self._reconnector = Reconnector(self._settings, asyncio.get_running_loop())
         await self._reconnector.start(self)
         for number in signal.SIGINT, signal.SIGTERM:
             asyncio.get_running_loop().add_signal_handler(number, self._stop)
@@ -139,7 +142,7 @@ class Session:
         self._connection, self._has_connected = connection, True
         self._receiver = Receiver(connection.stream, self._recorder, self._changed.set)
         if not connection.failure:
-            connection.stream.transport.set_protocol(self._receiver)
+            connection.stream.divert = self._receiver.data_received
             connection.stream.write(operations.encode_sub(self._pattern, SID, None))
             self._receiver.ping()
 
@@ -154,8 +157,6 @@ class Session:
 
     # A capture publishes nothing, has no datagram leg and is in no queue group. The receiver takes
     # its messages, and each lost connection is a gap.
-    def on_datagram_delivery(self, delivery: Delivery) -> None: ...
-    def on_stream_delivery(self, delivery: Delivery) -> None: ...
     def on_unconfirmed(self, leg_name: str) -> None: ...
     def on_loss(self, cause: str) -> None: ...
     def on_fallback(self) -> None: ...

@@ -125,7 +125,7 @@ def test_a_missing_datagram_leg_takes_one_line(nats_server, flag, status, start_
 
 async def test_sub_ends_with_what_the_network_did(broker, relay, connect_to):
     command = [*SUBDUCT, "sub", "a", "--raw", "--count", "2", "--datagram", "-s", relay.url]
-    sub = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=PIPE)
+    sub = await asyncio.create_subprocess_exec(*command, "--fresh", stdout=PIPE, stderr=PIPE)
     await sub.stderr.readline()
     relay.mangles = lambda frame: [frame] * {1: 3, 2: 0, 3: 1}[frame.sequence]
     publisher = await connect_to(broker.url, datagram=True)

@@ -14,8 +14,8 @@ from client.brokers import KINDS, configured
 WITH_ROOM_FOR_4 = """
 import sys
 from subduct.cli.main import main
-from subduct.client import subscription
-subscription.MAX_PENDING_MESSAGES = 4
+from subduct.client.protocol import pending
+pending.MAX_PENDING_MESSAGES = 4
 sys.exit(main())
 """
 TEN = [b"%d" % number for number in range(10)]

@@ -92,7 +92,10 @@ async def test_flush_reports_once_the_frames_that_may_have_vanished(relay, conne
 
 
 async def test_frames_that_still_arrive_do_not_hide_a_dead_way_out(broker, relay, connect_to):
-    client, other = await connect_to(relay.url, datagram=True), await connect_to(broker.url)
+    client, other = (
+        await connect_to(relay.url, datagram=True, reliable=False),
+        await connect_to(broker.url),
+    )
     sub = await client.subscribe("a")
     await client.flush()
     relay.loses = lambda frame: frame.kind == Kind.PING

@@ -173,7 +173,7 @@ async def test_the_kernel_times_out_only_a_connection_that_is_silent(
 ):
     monkeypatch.setattr(health, "USER_TIMEOUT_AFTER_S", 0.5)
     client = await connect_to(spare.url, ping_interval=INTERVAL_S)
-    sock = client._reconnector.latest.stream.transport.get_extra_info("socket")
+    sock = client._reconnector.latest.stream.socket
 
     async def until_timeout_is(milliseconds):
         async with asyncio.timeout(20):

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import signal
 
 import pytest
@@ -82,6 +83,7 @@ async def test_flush_reports_messages_that_died_with_the_server(
 ):
     client = await new_client()
     endpoint.daemon.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, endpoint.daemon.process.pid, os.WSTOPPED)
     await client.publish("a")
     await kill(endpoint.daemon, client_log)
     restart(endpoint.daemon)
@@ -144,23 +146,18 @@ async def test_close_in_the_gap_ends_every_wait_and_task(broker, connect_to, cli
     assert asyncio.all_tasks() <= tasks
 
 
-async def test_a_held_batch_is_sent_on_the_next_connection_or_reported(
-    relay, broker, connect_to, client_log, long_bursts
+async def test_a_held_batch_is_reported_if_its_connection_ends(
+    relay, connect_to, client_log, long_bursts
 ):
-    watcher = await connect_to(broker.url)
-    sub = await watcher.subscribe("a")
-    await watcher.flush()
-    for reconnect in 0, 20:
-        client = await connect_to(relay.url, datagram="required", reconnect=reconnect)
-        for payload in b"lone", b"held", b"held":
-            await client.publish("a", payload)
-        # No peer can end a connection between a burst and the loop's next turn on cue.
-        client._reconnector.latest.stream.connection_lost(None)
-        await client.close()
-    await watcher.flush()
-    await watcher.close()
-    assert [message.data async for message in sub].count(b"held") == 2
-    assert client_log.count(r"Messages not sent \(2\)") == 1
+    client = await connect_to(relay.url, reconnect=20)
+    await client.flush()
+    for payload in b"lone", b"held", b"held":
+        await client.publish("a", payload)
+    # No peer can end a connection between a burst and the loop's next turn on cue.
+    client._reconnector.latest.stream.on_lost(None)
+    with pytest.raises(UnconfirmedError):
+        await client.flush()
+    assert client_log.count("The latest messages may be lost") == 1
 
 
 async def test_the_backoff_is_random_and_doubles_up_to_a_limit(broker, connect_to, monkeypatch):

@@ -10,9 +10,10 @@ import pytest
 
 from harness.network import Host
 from subduct.client import ClosedError, TimedOutError, connect
-from subduct.frame import MAX_BYTES, Frame, Kind
+from subduct.frame import MAX_BYTES, TRAILER_BYTES, Frame, Kind
 
 NUMBERS = [b"%d" % number for number in range(2000)]
+BY_TCP = {"Subduct-Leg": "stream"}
 
 
 def msg(*payloads, sid=1, subject=b"a", step=0, start=0):
@@ -51,10 +52,10 @@ async def test_publish_many_fills_frames(relay, connect_to):
 
 async def test_what_a_frame_cannot_hold_takes_the_stream(relay, connect_to):
     client = await connect_to(relay.url, datagram="required")
-    largest = MAX_BYTES - 32 - len("a") - 2
+    largest = MAX_BYTES - 32 - len("a") - 2 - TRAILER_BYTES
     await client.publish("a", bytes(largest))
     await client.publish("a", bytes(largest + 1))
-    await client.publish("a", headers={"A": "b"})
+    await client.publish("a", headers=BY_TCP)
     await client.publish("a" * 256)
     await client.publish("a", reply="b" * 256)
     await client.flush()
@@ -100,7 +101,7 @@ async def test_a_publishers_order_holds_across_changes_of_leg(broker, connect_to
     for number, payload in enumerate(NUMBERS):
         if number % 300 == 0:
             await publisher.subscribe("b")
-        await publisher.publish("a", payload, headers={"A": "b"} if number % 70 == 0 else None)
+        await publisher.publish("a", payload, headers=BY_TCP if number % 70 == 0 else None)
     assert [(await sub.next(10)).data for _ in NUMBERS] == NUMBERS
 
 
@@ -112,7 +113,7 @@ async def test_the_handshake_and_the_echo_survive_the_loss_of_each_frame(relay, 
 
 
 async def test_flush_and_close_wait_for_the_echo(relay, connect_to):
-    client = await connect_to(relay.url, datagram="required")
+    client = await connect_to(relay.url, datagram="required", reliable=False)
     await client.publish("a")
     relay.loses = lambda frame: frame.kind == Kind.PONG
     with pytest.raises(TimedOutError, match="no datagram echo"):
@@ -124,7 +125,7 @@ async def test_flush_and_close_wait_for_the_echo(relay, connect_to):
 
 
 async def test_a_flush_pings_again_after_a_frame_that_was_sent_during_it(relay, connect_to):
-    client = await connect_to(relay.url, datagram="required")
+    client = await connect_to(relay.url, datagram="required", reliable=False)
     relay.streamed = b""
     await client.flush()
     assert relay.streamed == b"PING\r\n"
@@ -136,12 +137,12 @@ async def test_a_flush_pings_again_after_a_frame_that_was_sent_during_it(relay, 
 
 async def test_close_confirms_a_message_that_was_sent_during_it(relay, connect_to, client_log):
     client = await connect_to(relay.url, datagram="required")
-    await client.publish("a", headers={"On": "the stream"})
+    await client.publish("a", headers=BY_TCP)
     awaits_echo = asyncio.Event()
     relay.loses = lambda frame: frame.kind == Kind.PING and (awaits_echo.set() or True)
     closing = asyncio.create_task(client.close())
     await asyncio.wait_for(awaits_echo.wait(), 10)
-    await client.publish("b", headers={"On": "the stream"})
+    await client.publish("b", headers=BY_TCP)
     relay.loses = lambda frame: False
     await closing
     assert b"HPUB b" in relay.streamed
@@ -159,7 +160,7 @@ async def test_a_frame_takes_any_bytes_like_payload(relay, connect_to):
 
 
 async def test_frames_leave_while_the_broker_is_frozen(broker, relay, connect_to):
-    client = await connect_to(relay.url, datagram="required")
+    client = await connect_to(relay.url, datagram="required", reliable=False)
     await client.subscribe("b")
     await client.flush()
     seen = asyncio.Queue()
@@ -167,7 +168,7 @@ async def test_frames_leave_while_the_broker_is_frozen(broker, relay, connect_to
     broker.process.send_signal(signal.SIGSTOP)
     async with asyncio.timeout(10):
         await client.publish("a", b"1")
-        await client.publish("a", headers={"On": "the stream"})
+        await client.publish("a", headers=BY_TCP)
         await client.publish("a", b"2")
         assert [await seen.get(), await seen.get()] == [[b"1"], [b"2"]]
     broker.process.send_signal(signal.SIGCONT)

@@ -7,9 +7,8 @@ import pytest
 from harness.network import Host
 from subduct.client import Counts, connect
 from subduct.client.datagram import sequences
-from subduct.client.datagram.sequences import LossCounter, SequenceTracker
-from subduct.client.patterns.tunnel import WINDOW
-from subduct.client.protocol.operations import Delivery
+from subduct.client.datagram.counts import LossCounter
+from subduct.client.datagram.sequences import WINDOW, SequenceTracker
 
 
 class Receiver:
@@ -18,11 +17,12 @@ class Receiver:
 
     def frame(self, first, count=1, *, publisher=7, subject=b"a", now=0, text=b"%d"):
         payloads = [text % number for number in range(first, first + count)]
-        delivery = Delivery(1, subject, b"", payloads, b"", publisher, first)
-        return list(self.sequences.admit(delivery, self.counter, now))
+        numbered = 1, publisher, subject, first, count, hash(payloads[0])
+        chosen = self.sequences.admit(*numbered, self.counter, now)
+        return payloads if chosen is None else [payloads[index] for index in chosen]
 
     def rerouted(self, now=0):
-        self.sequences.note_rerouted(Delivery(1, b"a", b"", [b""]), self.counter, now)
+        self.sequences.note_rerouted(1, b"a", self.counter, now)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_a_rerouted_message_explains_one_gap_beside_it_and_no_other():
 async def test_a_bad_network_is_counted_for_each_subscription_and_in_total(
     broker, relay, connect_to
 ):
-    client = await connect_to(relay.url, datagram="required")
+    client = await connect_to(relay.url, datagram="required", reliable=False)
     plain, wide = await client.subscribe("a"), await client.subscribe(">")
     member = await client.subscribe("a", queue="q")
     await client.flush()
@@ -115,7 +115,7 @@ async def test_a_bad_network_is_counted_for_each_subscription_and_in_total(
         return [frames[frame.sid, number] for number in order]
 
     relay.mangles = mangle
-    publisher = await connect_to(broker.url, datagram="required")
+    publisher = await connect_to(broker.url, datagram="required", reliable=False)
     for number in range(1, 6):
         await publisher.publish_many("a", [b"%d" % number])
         await publisher.flush()
@@ -127,7 +127,7 @@ async def test_a_bad_network_is_counted_for_each_subscription_and_in_total(
 
 
 async def test_unnumbered_frames_are_never_taken_for_copies(broker, connect_to):
-    client = await connect_to(broker.url, datagram="required")
+    client = await connect_to(broker.url, datagram="required", reliable=False)
     sub = await client.subscribe("_INBOX.a")
     for _ in range(3):
         await client.flush()
@@ -143,9 +143,9 @@ async def test_a_message_too_large_for_this_receivers_frames_is_not_lost(serve):
         far.wire_to(host, ("far0", "10.9.0.1"), ("near0", "10.9.0.2"))
         url = serve(prefix=far.prefix, host="10.9.0.1").url
         with host.entered():
-            narrow = await connect(url, datagram="required")
+            narrow = await connect(url, datagram="required", reliable=False)
         with far.entered():
-            wide = await connect(url, datagram="required")
+            wide = await connect(url, datagram="required", reliable=False)
         async with narrow, wide:
             sub = await narrow.subscribe("a")
             await narrow.flush()

@@ -66,7 +66,9 @@ async def test_a_directory_need_not_wait_for_a_heartbeat_or_an_expiry(new_client
 async def test_a_member_that_falls_silent_expires_and_returns_with_its_heartbeat(
     relay, broker, connect_to
 ):
-    async with await watch(await connect_to(relay.url, datagram="required"), "a") as directory:
+    async with await watch(
+        await connect_to(relay.url, datagram="required", reliable=False), "a"
+    ) as directory:
         relay.mangles = lambda frame: [frame, frame]
         service = await serve(await connect_to(broker.url), "a", heartbeat=0.02)
         await until(directory, service.member.id)

@@ -57,7 +57,7 @@ async def test_workers_that_come_and_go_lose_and_double_nothing(new_client):
 async def test_an_item_with_a_lost_receipt_is_reported_and_not_sent_again(
     relay, broker, connect_to
 ):
-    client = await connect_to(relay.url, datagram="required")
+    client = await connect_to(relay.url, datagram="required", reliable=False)
     async with await pull(await connect_to(broker.url), "a") as worker:
         relay.loses = lambda frame: frame.kind == Kind.MSG
         client._timeout_s = 0.05

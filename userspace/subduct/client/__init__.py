@@ -1,11 +1,12 @@
 """An asyncio client for core NATS, and for Subduct's datagram leg (docs/guides/client.md).
 
-The names here are the whole public interface. Start reading at ``client``. A message goes out
-through ``sender``, and comes in through ``dispatcher`` to a ``subscription`` or the ``inbox``.
+The names here, in ``blocking`` and in ``patterns`` are the whole public interface. Start reading at
+``client``. A message goes out through ``connection.outbox``, and comes in through
+``protocol.dispatch``. Those are compiled; ``sender`` and ``dispatcher`` hold their policy.
 """
 
 from subduct.client.client import Client, connect
-from subduct.client.datagram.sequences import Counts
+from subduct.client.datagram.counts import Counts
 from subduct.client.errors import (
     ClosedError,
     ConnectError,
@@ -18,7 +19,8 @@ from subduct.client.errors import (
     TimedOutError,
     UnconfirmedError,
 )
-from subduct.client.subscription import Message, Subscription
+from subduct.client.protocol.message import Message
+from subduct.client.subscription import Subscription
 
 __all__ = [
     "Client",

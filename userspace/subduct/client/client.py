@@ -10,18 +10,19 @@ from typing import Literal, Self
 from subduct.client.connection.connection import Leg
 from subduct.client.connection.reconnector import Reconnector
 from subduct.client.connection.udp import DatagramLeg
-from subduct.client.connection.waiting import deadline
-from subduct.client.datagram.sequences import Counts, LossCounter
+from subduct.client.connection.waiting import Poller, deadline
+from subduct.client.datagram.counts import Counts, LossCounter
 from subduct.client.dispatcher import Dispatcher
 from subduct.client.errors import ClosedError, DatagramError, InvalidError, TimedOutError
-from subduct.client.inbox import no_reply, no_responders
 from subduct.client.protocol import subjects
-from subduct.client.protocol.headers import NO_RESPONDERS
+from subduct.client.protocol.inbox import no_reply
 from subduct.client.protocol.login import Login
+from subduct.client.protocol.message import Message
+from subduct.client.protocol.pending import PendingQueue
 from subduct.client.protocol.servers import parse_urls
 from subduct.client.protocol.settings import Settings, check_seconds
-from subduct.client.sender import Sender
-from subduct.client.subscription import Message, PendingQueue, Subscription
+from subduct.client.sender import TURN_IS_OVER, Attempt, Sender
+from subduct.client.subscription import Subscription
 from subduct.errors import SubductError
 
 # Servers read UNSUB's count with the parser for sizes, which stops at nine digits.
@@ -37,6 +38,7 @@ async def connect(
     nkey_seed: str | None = None,
     tls: ssl.SSLContext | None = None,
     datagram: bool | Literal["required"] = False,
+    reliable: bool = True,
     name: str | None = None,
     echo: bool = True,
     timeout: float = 5.0,
@@ -50,7 +52,8 @@ async def connect(
     ``tls://`` URL, every TCP connection is encrypted or fails.
 
     With ``datagram``, messages travel by UDP where they can. If none can, the client warns and
-    uses TCP or, with ``"required"``, raises DatagramError. Without ``echo``, the client's
+    uses TCP or, with ``"required"``, raises DatagramError. Without ``reliable``, lost frames are
+    not repaired, and nobody waits for this client or is waited for. Without ``echo``, the client's
     subscriptions do not get its own messages. ``timeout`` bounds, in seconds, the opening of each
     leg, and is the default for the client's other waits. Once connected, the client tries for
     ``reconnect`` seconds to replace a connection that it loses. It pings a server that has been
@@ -58,24 +61,29 @@ async def connect(
     Replies come to subjects under ``inbox_prefix``.
     """
     login = Login(token, user, password, nkey_seed)
-    urls = parse_urls(url)
+    waits = timeout, reconnect, ping_interval
     settings = Settings(
-        urls, login, tls, datagram, name, echo, timeout, reconnect, ping_interval, inbox_prefix
+        parse_urls(url), login, tls, datagram, name, echo, *waits, inbox_prefix, reliable
     )
-    client = Client(settings)
-    await client._reconnector.start(client._dispatcher)
-    return client
+    return await Client.open(settings, asyncio.get_running_loop())
 
 
 class Client:
     """Made by ``connect``. Any task of its event loop may use it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, poller: Poller) -> None:
         self._timeout_s = settings.timeout_s
         self._inbox_prefix = settings.inbox_prefix
-        self._reconnector = Reconnector(settings)
+        self._loop = asyncio.get_running_loop()
+        self._reconnector = Reconnector(settings, poller)
         self._sender = Sender(self._reconnector)
         self._dispatcher = Dispatcher(self._sender, self.new_inbox)
+
+    @classmethod
+    async def open(cls, settings: Settings, poller: Poller) -> Self:
+        client = cls(settings, poller)
+        await client._reconnector.start(client._dispatcher)
+        return client
 
     @property
     def max_payload(self) -> int:
@@ -110,14 +118,20 @@ class Client:
 
         It waits for room in the socket and for a connection, but not for the message to arrive.
         """
-        await self._sender.publish(subject, payload, reply, headers)
+        if status := self._sender.outbox.publish(subject, payload, reply, headers):
+            await self._sender.finish(
+                status, self._sender.attempt(subject, payload, reply, headers)
+            )
 
     async def publish_many(self, subject: str, payloads: Iterable[bytes]) -> None:
         """Sends each payload as a message, many to a frame or a write.
 
         If one is over ``max_payload``, some of those before it may have been sent.
         """
-        await self._sender.publish_many(subject, payloads)
+        for attempt in self._sender.attempts(subject, payloads):
+            if status := attempt(0):
+                await self._sender.finish(status, attempt)
+        self._sender.outbox.flush()
 
     async def subscribe(
         self,
@@ -138,7 +152,10 @@ class Client:
         if confirm:
             await self._confirm_subscription(sid, pending)
         return Subscription(
-            pending, lambda: self._dispatcher.cancel(sid), lambda: self._drain(sid), counter
+            pending,
+            lambda: self._dispatcher.cancel(sid),
+            lambda: self._drain(sid),
+            _counter=counter,
         )
 
     async def _confirm_subscription(self, sid: int, pending: PendingQueue) -> None:
@@ -146,7 +163,7 @@ class Client:
         try:
             await self._round_trip(self._timeout_s)
             if not pending.finished:
-                pending.condition.check()
+                pending.check_open()
             if (refusal := self._dispatcher.max_subscriptions_error) and refusal is not earlier:
                 raise copy.copy(refusal)
         except BaseException:
@@ -157,6 +174,7 @@ class Client:
         if self._dispatcher.start_drain(sid):
             with contextlib.suppress(ClosedError, TimedOutError):
                 await self._round_trip(self._timeout_s)
+            self._dispatcher.finish_drain(sid)
 
     async def request(
         self,
@@ -168,15 +186,26 @@ class Client:
     ) -> Message:
         """Returns the first reply. Raises NoRespondersError at once if nobody subscribes."""
         seconds = self._timeout_s if timeout is None else timeout
-        with self._dispatcher.inbox().expect(subject) as (reply, future):
-            async with deadline(seconds, lambda: no_reply(subject, seconds)):
-                await self._sender.publish(subject, payload, reply, headers)
-                response = await future
+        inbox, future = self._dispatcher.inbox(), self._loop.create_future()
+        reply = inbox.expect(subject, future, seconds)
+        try:
+            if (
+                status := self._sender.outbox.publish(subject, payload, reply, headers)
+            ) > TURN_IS_OVER:
+                attempt = self._sender.attempt(subject, payload, reply, headers)
+                await self._finish_request(status, attempt, subject, seconds)
+            response: Message | SubductError = await future
+        finally:
+            inbox.forget(reply)
         if isinstance(response, SubductError):
             raise response
-        if response.status == NO_RESPONDERS:
-            raise no_responders(subject)
         return response
+
+    async def _finish_request(
+        self, status: int, attempt: Attempt, subject: str, seconds: float
+    ) -> None:
+        async with deadline(seconds, lambda: no_reply(subject, seconds)):
+            await self._sender.finish(status, attempt)
 
     async def survey(
         self,
@@ -198,7 +227,7 @@ class Client:
         reply, responses = self._dispatcher.inbox().expect_many(subject, seconds, max_messages)
         try:
             async with deadline(seconds, lambda: TimedOutError(unsent)):
-                await self._sender.publish(subject, payload, reply, headers)
+                await self.publish(subject, payload, reply, headers)
         except BaseException:
             responses.end(None)
             raise
@@ -221,21 +250,23 @@ class Client:
             errors.raise_since(reported)
 
     async def _retry_while_stalled(self, wait: Callable[[], Awaitable[None]]) -> None:
-        """Retries after a timeout if the broker's PINGs show that it stalls this publisher."""
+        """Retries after a timeout if the broker lives, and subscribers hold this publisher up."""
         while True:
-            stream = self._reconnector.latest.stream
-            pings = stream.stall_pings
+            connection = self._reconnector.latest
+            stream = connection.stream
+            pings, pongs = stream.stall_pings, stream.pongs
             try:
                 return await wait()
             except TimeoutError:
-                if stream.stall_pings == pings:
+                leg = connection.datagram
+                awaits_acks = leg and leg.history.in_flight and stream.pongs > pongs
+                if stream.stall_pings == pings and not awaits_acks:
                     raise
 
     async def _round_trip(self, seconds: float) -> None:
         """Sends what is held and confirms both legs, on the next connection if this one ends."""
         leg: Leg | None = None
         async with deadline(seconds, lambda: self._no_answer_error(leg, seconds)):
-            await self._sender.drain()
             while True:
                 leg = None
                 connection = await self._reconnector.wait_connected()
@@ -250,6 +281,11 @@ class Client:
 
     def _no_answer_error(self, leg: Leg | None, seconds: float) -> TimedOutError:
         address = self._reconnector.latest.server.address
+        if isinstance(leg, DatagramLeg) and leg.echoed == leg.pings:
+            return TimedOutError(
+                f"subscribers did not acknowledge all messages within {seconds:g} s; "
+                "they read more slowly than this client publishes"
+            )
         if isinstance(leg, DatagramLeg):
             return TimedOutError(
                 f"{address} answers on TCP, but sent no datagram echo "
@@ -268,16 +304,15 @@ class Client:
                 await confirmation
         finally:
             await self._reconnector.close()
-            await self._sender.wait_closed()
 
     async def _confirm_last_messages(self) -> None:
-        """Unlike ``flush``, waits for another connection only if it has something to send."""
+        """Unlike ``flush``, waits for no other connection."""
         async with asyncio.timeout(self._timeout_s):
-            if self._sender.has_unsent:
-                await self._sender.drain()
             connection = self._reconnector.latest
             if not connection.confirmed:
                 await connection.confirm()
+            if connection.datagram and not connection.failure:
+                await connection.datagram.hand_over()
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,25 +1,23 @@
-"""Delivers incoming messages to subscriptions, and restores those on each new connection."""
+"""Keeps the subscriptions, and restores them on each new connection."""
 
+import asyncio
 import copy
 import itertools
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from types import MappingProxyType
 
 from subduct.client.connection.connection import Connection
-from subduct.client.datagram.sequences import LossCounter, SequenceTracker
+from subduct.client.datagram.counts import LossCounter
 from subduct.client.errors import ClosedError, RefusedError, UnconfirmedError
-from subduct.client.inbox import Inbox
 from subduct.client.logs import RateLimitedWarning, log
 from subduct.client.protocol import operations, subjects
-from subduct.client.protocol.headers import decode_headers
-from subduct.client.protocol.operations import Delivery, PermissionViolation
+from subduct.client.protocol.dispatch import DispatchTable
+from subduct.client.protocol.inbox import Inbox
+from subduct.client.protocol.operations import PermissionViolation
+from subduct.client.protocol.pending import PendingQueue
 from subduct.client.sender import Sender
-from subduct.client.subscription import Message, PendingQueue
 from subduct.errors import SubductError
-
-_NO_HEADERS: Mapping[str, str] = MappingProxyType({})
 
 
 class DeferredErrors:
@@ -49,11 +47,8 @@ class _Entry:
     receiver: PendingQueue | Inbox
     queue: str | None
     names: bytes
-    remaining: int | None
-    counter: LossCounter | None
-    """None for a queue member or the inbox, whose sequence numbers show no losses."""
-    changed_leg: bool = False
-    """Whether it moved to the stream, so that the server's count may be behind ``remaining``."""
+    counts_alone: bool = False
+    """Whether the server has no count for it, or one that may be behind ours."""
     draining: bool = False
     """Whether UNSUB was sent for a drain, so that a new connection must not restore it."""
 
@@ -76,7 +71,8 @@ class Dispatcher:
         self._new_inbox = new_inbox
         self._sids = itertools.count(1)
         self._entries: dict[int, _Entry] = {}
-        self._sequences = SequenceTracker()
+        self._loop = asyncio.get_running_loop()
+        self.table = DispatchTable(sender.respond, self._on_exhausted)
         self._inbox: Inbox | None = None
 
     def add(
@@ -91,7 +87,10 @@ class Dispatcher:
         group = b"" if queue is None else subjects.encode_queue(queue)
         names = operations.join_names(pattern, group)
         sid = next(self._sids)
-        self._entries[sid] = _Entry(receiver, queue, names, max_messages, counter)
+        receiver.remaining, receiver.counter = max_messages or -1, counter
+        receiver.is_member = queue is not None
+        self._entries[sid] = _Entry(receiver, queue, names)
+        self.table.add(sid, receiver)
         self._connection.change_interest(self._encode_sub(sid))
         return sid
 
@@ -108,16 +107,20 @@ class Dispatcher:
         self._connection.change_interest(self._encode_unsub(sid))
         return True
 
+    def finish_drain(self, sid: int) -> None:
+        if leg := self._connection.datagram:
+            leg.reassembler.release_all(time.monotonic_ns(), sid)
+
     def inbox(self) -> Inbox:
         """Returns the inbox, and subscribes to it on first use."""
         if self._inbox is None or self._inbox.ended:
-            inbox = Inbox(self._new_inbox())
+            inbox = Inbox(self._new_inbox(), self._loop.call_later)
             self.add(inbox)
             self._inbox = inbox
         return self._inbox
 
     def on_connect(self, connection: Connection) -> None:
-        self._connection, self._sequences = connection, SequenceTracker()
+        self._connection, self._sender.outbox = connection, connection.outbox
         # Errors from the previous connection do not apply to this one.
         self.refused.clear()
         self.max_subscriptions_error, self._last_warning = None, ""
@@ -131,24 +134,10 @@ class Dispatcher:
     def on_fallback(self) -> None:
         commands = []
         for sid, entry in self._entries.items():
-            entry.changed_leg = True
+            entry.counts_alone = True
             # UNSUB goes first: a message between the two may then be lost, but not duplicated.
             commands += [operations.encode_unsub(b"%d" % sid), self._encode_sub(sid)]
         self._connection.change_interest(b"".join(commands))
-
-    def on_datagram_delivery(self, delivery: Delivery) -> None:
-        if entry := self._entries.get(delivery.sid):
-            payloads = delivery.payloads
-            if entry.counter and delivery.sequence:
-                payloads = self._sequences.admit(delivery, entry.counter, time.monotonic())
-            self._dispatch(entry, delivery, payloads)
-
-    def on_stream_delivery(self, delivery: Delivery) -> None:
-        if entry := self._entries.get(delivery.sid):
-            leg = self._connection.datagram
-            if entry.counter and leg and leg.framer.is_rerouted(delivery):
-                self._sequences.note_rerouted(delivery, entry.counter, time.monotonic())
-            self._dispatch(entry, delivery, delivery.payloads)
 
     def on_server_error(self, reason: str) -> None:
         text = f"the server refused an operation: {reason!r}; check its permissions and limits"
@@ -198,27 +187,22 @@ class Dispatcher:
         entry = self._entries[sid]
         if entry.draining:
             return b""
-        return operations.encode_sub(entry.names, self._wire_sid(sid), entry.remaining)
+        remaining, leg = entry.receiver.remaining, self._connection.datagram
+        if leg and leg.is_reliable and entry.queue is None:
+            # The broker would end the subscription before its last frames could be repaired.
+            entry.counts_alone, remaining = True, -1
+        limit = remaining if remaining > 0 else None
+        return operations.encode_sub(entry.names, self._wire_sid(sid), limit)
 
     def _encode_unsub(self, sid: int) -> bytes:
         return operations.encode_unsub(self._wire_sid(sid))
 
     def _remove(self, sid: int, error: ClosedError | RefusedError | None) -> None:
+        self.table.remove(sid)
         self._entries.pop(sid).receiver.end(error)
 
-    def _dispatch(self, entry: _Entry, delivery: Delivery, payloads: Sequence[bytes]) -> None:
-        sid, raw_subject, raw_reply, _, header_block, _, _ = delivery
-        subject, reply = subjects.decode(raw_subject), subjects.decode(raw_reply) or None
-        status, headers = decode_headers(header_block) if header_block else (None, _NO_HEADERS)
-        overhead = len(raw_subject) + len(raw_reply) + len(header_block)
-        if entry.remaining is not None:
-            payloads = payloads[: entry.remaining]
-            entry.remaining -= len(payloads)
-        for payload in payloads:
-            message = Message(subject, payload, reply, headers, status, self._sender)
-            entry.receiver.put(message, overhead + len(payload))
-        if entry.remaining == 0:
-            if entry.changed_leg:
-                self.cancel(sid)
-            else:
-                self._remove(sid, None)
+    def _on_exhausted(self, sid: int) -> None:
+        if self._entries[sid].counts_alone:
+            self.cancel(sid)
+        else:
+            self._remove(sid, None)

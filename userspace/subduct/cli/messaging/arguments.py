@@ -98,6 +98,7 @@ def _run(name: str, options: argparse.Namespace) -> int:
 
     delivery = {
         "datagram": "required" if options.require_datagram else options.datagram,
+        "reliable": not options.fresh,
         "inbox_prefix": options.inbox_prefix,
     }
     return commands.run(getattr(commands, name), options, connect_arguments(options) | delivery)
@@ -184,10 +185,13 @@ def _add_delivery_flags(parser: argparse.ArgumentParser) -> None:
     legs.add_argument(
         "--datagram",
         action="store_true",
-        help="carry messages by UDP, at most once; use TCP if UDP does not get through",
+        help="carry messages by UDP; use TCP if UDP does not get through",
     )
     legs.add_argument(
         "--require-datagram", action="store_true", help="as --datagram, but fail and not use TCP"
+    )
+    parser.add_argument(
+        "--fresh", action="store_true", help="with datagrams: repair no loss, and wait for nobody"
     )
     parser.add_argument(
         "--inbox-prefix",

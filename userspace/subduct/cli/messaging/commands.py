@@ -20,10 +20,10 @@ from subduct.client import (
     UnconfirmedError,
     connect,
 )
-from subduct.client.inbox import no_reply
 from subduct.client.logs import log
 from subduct.client.patterns.calls import ServiceError, check_response
 from subduct.client.protocol.headers import encode_headers
+from subduct.client.protocol.inbox import no_reply
 from subduct.errors import SubductError
 
 Command = Callable[[Client, Namespace], Awaitable[None]]

@@ -1,21 +1,23 @@
-"""One connection to a server: picks the leg for each message, and keeps order between legs."""
+"""One connection to a server: keeps order between its legs, and drops one that fails."""
 
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
+from subduct import frame
+from subduct.client.connection.outbox import Outbox, Status
 from subduct.client.connection.stream import Stream
 from subduct.client.connection.udp import DatagramLeg
-from subduct.client.connection.waiting import Condition, try_for
+from subduct.client.connection.waiting import Condition, Poller, try_for
 from subduct.client.errors import ClosedError, DatagramError
 from subduct.client.logs import log
-from subduct.client.protocol import operations
-from subduct.client.protocol.batching import Envelope, framed_bytes
-from subduct.client.protocol.operations import Delivery
+from subduct.client.protocol.dispatch import DispatchTable
 
-STREAM_BATCH_BYTES = 64 << 10
 # How long a switch of legs waits for the old leg to be confirmed. After that, messages may be
 # reordered rather than held: the kernel can route frames while the broker answers nothing.
 SWITCH_LEG_TIMEOUT_S = 0.25
+# A reliable session waits until the stream has been silent for this long.
+RELIABLE_SWITCH_TIMEOUT_S = 1.0
 UDP_OVERFLOW = "the UDP socket overflowed; read faster, raise net.core.rmem_max, or use TCP"
 
 Leg = Stream | DatagramLeg
@@ -24,8 +26,8 @@ Leg = Stream | DatagramLeg
 class ConnectionHandler(Protocol):
     """Outlives connections. The reconnector makes the last three calls."""
 
-    def on_datagram_delivery(self, delivery: Delivery) -> None: ...
-    def on_stream_delivery(self, delivery: Delivery) -> None: ...
+    table: DispatchTable
+
     def on_server_error(self, reason: str) -> None: ...
     def on_unconfirmed(self, leg_name: str) -> None: ...
     def on_loss(self, cause: str) -> None: ...
@@ -37,7 +39,13 @@ class ConnectionHandler(Protocol):
 
 class Connection:
     def __init__(
-        self, stream: Stream, udp: DatagramLeg | None, handler: ConnectionHandler, *, strict: bool
+        self,
+        stream: Stream,
+        udp: DatagramLeg | None,
+        handler: ConnectionHandler,
+        poller: Poller,
+        *,
+        strict: bool,
     ) -> None:
         """With ``strict``, losing the datagram leg ends the connection too."""
         self.server = stream.server
@@ -49,12 +57,27 @@ class Connection:
         """The count of activity when the server was last found silent."""
         self._handler = handler
         self._strict = strict
-        self._leg: Leg = stream
-        self._interest_ping = 0
-        stream.handler = self
+        self.outbox = Outbox(stream, udp, handler.table, poller, self._on_send_error)
+        stream.handler, stream.leg, stream.parser.table = self, udp, handler.table
         if udp:
-            udp.on_delivery = handler.on_datagram_delivery
             udp.on_overflow = lambda: handler.on_loss(UDP_OVERFLOW)
+            self._watch_stream_for_frames(udp)
+
+    def _watch_stream_for_frames(self, udp: DatagramLeg) -> None:
+        """A frame that is too large for our path comes by TCP: whole, or as its messages."""
+        parser, overhead = self.stream.parser, frame.HEADER_BYTES + frame.LENGTH_BYTES
+
+        def on_large_message(sid: int, subject: bytes, size: int) -> None:
+            if size + overhead <= frame.MAX_BYTES:
+                udp.note_rerouted(sid, subject, time.monotonic_ns())
+
+        parser.large_bytes = max(0, udp.session.max_frame - overhead + 1)
+        parser.on_large_message = on_large_message
+        parser.on_frame = lambda data: udp.receive_frames([data], time.monotonic_ns())
+
+    def _on_send_error(self) -> None:
+        if self.datagram:
+            self.drop_datagram_leg(self.datagram.refusal)
 
     @property
     def lame_duck(self) -> bool:
@@ -63,7 +86,7 @@ class Connection:
     @property
     def offloaded_leg(self) -> DatagramLeg | None:
         """The datagram leg, if it may go on working while the broker is stopped."""
-        return self.datagram if self.datagram and self.datagram.can_offload else None
+        return self.datagram if self.datagram and self.datagram.session.can_offload else None
 
     @property
     def silent(self) -> bool:
@@ -82,63 +105,68 @@ class Connection:
         """Waits for a test of ``lame_duck`` or ``silent`` to hold, or the connection to end."""
         await self._condition.wait_for(lambda: self.failure or predicate())
 
-    def room(self, envelope: Envelope) -> int:
-        """The bytes of payloads, with their lengths, that are worth sending together."""
-        return self._frame_room(envelope) or STREAM_BATCH_BYTES
-
-    def leg_for(self, envelope: Envelope, payloads: Sequence[bytes]) -> Leg:
-        if (
-            self.datagram
-            and self.stream.answered(self._interest_ping)
-            and framed_bytes(payloads) <= self._frame_room(envelope)
-        ):
-            return self.datagram
-        return self.stream
-
-    def _frame_room(self, envelope: Envelope) -> int:
-        if self.datagram is None or envelope.header_block:
-            return 0
-        return self.datagram.framer.room(envelope.subject, envelope.reply)
-
-    async def send(self, envelope: Envelope, payloads: Sequence[bytes]) -> None:
-        """Sends all or, if it raises, nothing. After DatagramError, the stream may take them."""
-        while (leg := self.leg_for(envelope, payloads)) is not self._leg:
-            await self.switch_leg(leg)
-        subject, reply, header_block, is_response = envelope
-        if isinstance(leg, Stream):
-            leg.publish(operations.encode_pub(subject, reply, payloads, header_block))
+    async def wait_out(self, status: int) -> None:
+        """Waits for what kept the outbox from taking a message."""
+        stream, leg = self.stream, self.datagram
+        if status == Status.STREAM_FULL:
+            await stream.writable()
+        elif leg is None:
             return
-        try:
-            await leg.publish(subject, reply, payloads, is_response)
-        except DatagramError as error:
-            self.drop_datagram_leg(str(error))
-            raise
+        elif status == Status.WINDOW_FULL:
+            await leg.wait_for_room()
+        elif status == Status.INTEREST_UNCONFIRMED:
+            await self._wait_for_stream(self.outbox.interest_ping, SWITCH_LEG_TIMEOUT_S)
+        elif status == Status.STREAM_UNCONFIRMED:
+            ping = stream.ping() if stream.pings < stream.confirming_ping else stream.pings
+            seconds = RELIABLE_SWITCH_TIMEOUT_S if leg.is_reliable else SWITCH_LEG_TIMEOUT_S
+            await self._wait_for_stream(ping, seconds)
+        elif leg.is_reliable:
+            await leg.wait_for_acks(leg.history.next_number)
+        else:
+            await self.wait_for_frames()
 
-    async def switch_leg(self, leg: Leg) -> None:
-        """Makes ``leg`` the one in use, once it cannot overtake the other."""
-        if leg is not self._leg and not self._leg.confirmed:
+    async def _wait_for_stream(self, ping: int, seconds: float) -> None:
+        stream, activity = self.stream, -1
+        while not stream.answered(ping) and activity != stream.activity:
+            activity = stream.activity
+            async with try_for(seconds):
+                await stream.wait_for_pong(ping)
+            if not (self.datagram and self.datagram.is_reliable):
+                break
+        stream.cleared_ping = max(stream.cleared_ping, ping)
+
+    async def wait_for_frames(self) -> None:
+        """Waits until the broker has read our frames, so that the stream cannot overtake them."""
+        self.outbox.flush()
+        leg = self.datagram
+        if leg and not leg.confirmed and leg.cleared_ping < leg.confirming_ping:
+            ping = leg.new_ping()
             async with try_for(SWITCH_LEG_TIMEOUT_S, ClosedError, DatagramError):
-                await self._leg.confirm()
-        self._leg = leg
+                await leg.echo(ping)
+            leg.cleared_ping = max(leg.cleared_ping, ping)
 
     def change_interest(self, data: bytes) -> None:
-        """Sends SUB or UNSUB. Messages then take the stream until the server has read it."""
+        """Sends SUB or UNSUB. No frame is published until the server has read it."""
+        self.outbox.flush()
         if self.failure or not data:
             return
         self.stream.write(data)
         if self.datagram:
-            self._interest_ping = self.stream.ping()
+            self.outbox.interest_ping = self.stream.ping()
 
     @property
     def confirmed(self) -> bool:
         """Whether the server is known to have handled all messages that either leg sent."""
+        self.outbox.flush()
         return self.stream.confirmed and (self.datagram is None or self.datagram.confirmed)
 
     def legs_to_confirm(self) -> Iterator[Leg]:
         """The round trips of a flush, in order. Confirm each leg before taking the next."""
+        self.outbox.flush()
         idle = self.confirmed
         yield self.stream
         if self.datagram:
+            self.outbox.flush()
             idle &= self.confirmed  # Another task may have published meanwhile.
             # The echo goes second, to follow any frames that the stream's messages caused.
             yield self.datagram
@@ -152,30 +180,29 @@ class Connection:
     def drop_datagram_leg(self, cause: str) -> None:
         if (leg := self.datagram) is None or self.failure:
             return
+        self.outbox.flush()
+        if self.datagram is None or self.failure:
+            return
         if self._strict:
             self.stream.end(ClosedError(f"lost the datagram leg: {cause}"))
             return
         leg.close(DatagramError(cause))
-        self.datagram = None
+        self.datagram = self.outbox.leg = self.stream.leg = None
         warn_of_fallback(cause)
         if not leg.confirmed:
             self._handler.on_unconfirmed("the datagram leg")
         self._handler.on_fallback()
 
-    def on_delivery(self, delivery: Delivery) -> None:
-        # Frames that wait in the other socket were most likely sent before this message.
-        if self.datagram:
-            self.datagram.receive()
-        self._handler.on_stream_delivery(delivery)
-
     def on_server_error(self, reason: str) -> None:
         self._handler.on_server_error(reason)
 
     def on_info(self) -> None:
+        self.outbox.update_limits()
         self._condition.notify()
 
     def on_close(self, error: ClosedError) -> None:
-        self.failure = error
+        self.failure, self.outbox.is_open = error, False
+        self.outbox.flush()
         if self.datagram:
             self.datagram.close(error)
         if not self.confirmed:

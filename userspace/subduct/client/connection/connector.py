@@ -1,61 +1,76 @@
 """Opens a connection: the socket, any TLS, the login and, if asked for, the datagram leg."""
 
 import asyncio
+import contextlib
 import os
 import socket
 import ssl
+from typing import Any
 
 from subduct.client.connection import health
 from subduct.client.connection.connection import Connection, ConnectionHandler, warn_of_fallback
 from subduct.client.connection.stream import Stream, describe_loss
 from subduct.client.connection.udp import DatagramLeg
-from subduct.client.connection.waiting import deadline
-from subduct.client.datagram.framing import Session
+from subduct.client.connection.waiting import Poller, deadline
+from subduct.client.datagram.session import Session
 from subduct.client.errors import ClosedError, ConnectError, DatagramError
 from subduct.client.protocol import handshake, operations
+from subduct.client.protocol.dispatch import DispatchTable
 from subduct.client.protocol.servers import Address
 from subduct.client.protocol.settings import Settings
 
 
 async def open_connection(
-    address: Address, settings: Settings, handler: ConnectionHandler
+    address: Address, settings: Settings, handler: ConnectionHandler, poller: Poller
 ) -> Connection:
     """Raises ConnectError, or DatagramError if a fallback to TCP is not allowed."""
     seconds = settings.timeout_s
     no_answer = f"no NATS server answered at {address} within {seconds:g} s; check the URL"
-    stream = None
+    stream = leg = None
     try:
         async with deadline(seconds, lambda: ConnectError(no_answer)):
-            stream = await _open_stream(address)
+            stream = Stream(address, await _connect(address), poller)
             await _log_in(stream, settings)
-        leg = await _try_datagram_leg(stream, settings) if settings.datagram else None
+        if settings.datagram:
+            leg = await _try_datagram_leg(stream, settings, handler.table, poller)
         stream.check()
     except BaseException as error:
         if stream:
-            await stream.close()
+            stream.close()
             if isinstance(error, ClosedError):
                 raise handshake.explain_close(stream.server, error, settings) from None
         raise
-    return Connection(stream, leg, handler, strict=settings.needs_datagram)
+    return Connection(stream, leg, handler, poller, strict=settings.needs_datagram)
 
 
-async def _open_stream(address: Address) -> Stream:
-    loop, stream = asyncio.get_running_loop(), Stream(address)
+async def _connect(address: Address) -> socket.socket:
     try:
         if address.port is None:
-            await loop.create_unix_connection(lambda: stream, address.host)
-        else:
-            await loop.create_connection(lambda: stream, address.host, address.port)
+            return await _connect_to(socket.AF_UNIX, address.host)
+        loop = asyncio.get_running_loop()
+        *others, last = await loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+        for family, _, _, _, where in others:
+            with contextlib.suppress(OSError):
+                return await _connect_to(family, where)
+        return await _connect_to(last[0], last[4])
     except (socket.gaierror, ValueError):
         raise ConnectError(f"cannot find the host {address.host!r}; check the URL") from None
     except OSError as error:
-        # With no errno, a path is too long, or each of the host's several addresses has failed.
-        other_cause = str(error) if address.is_unix else "no address of it accepts"
-        cause = os.strerror(error.errno) if error.errno else other_cause
+        cause = os.strerror(error.errno) if error.errno else str(error)  # A path is too long.
         raise ConnectError(
             f"cannot connect to {address}: {cause}; start `subduct serve` there, or check the URL"
         ) from None
-    return stream
+
+
+async def _connect_to(family: socket.AddressFamily, where: Any) -> socket.socket:
+    sock = socket.socket(family)
+    try:
+        sock.setblocking(False)
+        await asyncio.get_running_loop().sock_connect(sock, where)
+    except BaseException:
+        sock.close()
+        raise
+    return sock
 
 
 async def _log_in(stream: Stream, settings: Settings) -> None:
@@ -83,9 +98,11 @@ async def _start_tls(stream: Stream, settings: Settings) -> None:
         raise ConnectError(f"TLS with {address} failed: {describe_loss(error)}") from None
 
 
-async def _try_datagram_leg(stream: Stream, settings: Settings) -> DatagramLeg | None:
+async def _try_datagram_leg(
+    stream: Stream, settings: Settings, table: DispatchTable, poller: Poller
+) -> DatagramLeg | None:
     try:
-        leg = _open_datagram_leg(stream)
+        leg = _open_datagram_leg(stream, table, poller)
         await _prove_address(stream, leg, settings.timeout_s)
     except DatagramError as error:
         if settings.needs_datagram:
@@ -95,14 +112,16 @@ async def _try_datagram_leg(stream: Stream, settings: Settings) -> DatagramLeg |
     return leg
 
 
-def _open_datagram_leg(stream: Stream) -> DatagramLeg:
+def _open_datagram_leg(stream: Stream, table: DispatchTable, poller: Poller) -> DatagramLeg:
     server = stream.server
     if reason := handshake.why_no_datagram_leg(server):
         raise DatagramError(f"{server.address} {reason}")
     try:
-        return DatagramLeg(Session.from_info(server.info), stream.transport)
+        return DatagramLeg(Session.from_info(server.info), stream, table, poller)
     except ValueError:
-        raise DatagramError(f"{server.address} granted no datagram session; see its log") from None
+        raise DatagramError(
+            f"{server.address} granted no datagram session with features; upgrade it"
+        ) from None
     except OSError as error:
         raise DatagramError(f"cannot open a UDP socket: {error.strerror}") from None
 

@@ -31,6 +31,7 @@ UDP_ATTEMPT_S = 0.25
 UDP_ATTEMPTS = 6
 # While frames still arrive, the echoes may only have been dropped by a full receive buffer.
 UDP_BUSY_ATTEMPTS = 30
+MAX_UNROUTED_ATTEMPTS = 12
 
 
 @dataclass
@@ -110,6 +111,7 @@ async def check_legs(connection: Connection, *, reconnected: bool) -> None:
         with contextlib.suppress(ClosedError):
             await connection.stream.confirm()
             log.warning("Reconnected to %s", connection.server.address)
+    unrouted = None
     while True:
         await asyncio.sleep(LEG_CHECK_INTERVAL_S)
         if connection.failure:
@@ -120,6 +122,22 @@ async def check_legs(connection: Connection, *, reconnected: bool) -> None:
                 await connection.stream.confirm()
             if connection.datagram and not connection.lame_duck:
                 await _check_datagram_leg(connection, connection.datagram)
+            unrouted = _check_large_frames(connection, unrouted)
+
+
+def _check_large_frames(
+    connection: Connection, earlier: tuple[int, int] | None
+) -> tuple[int, int] | None:
+    """Follows an echo. A frame that the broker still lacks after many more attempts never will
+    arrive. Returns what to pass the next time."""
+    oldest = connection.datagram.history.oldest_unrouted() if connection.datagram else None
+    if not (oldest and earlier and oldest[0] == earlier[0] and oldest[1] >= earlier[1]):
+        return oldest
+    if oldest[1] >= earlier[1] + MAX_UNROUTED_ATTEMPTS:
+        connection.drop_datagram_leg(
+            f"{connection.server.address} gets small datagrams, but not all; check the path's MTU"
+        )
+    return earlier
 
 
 async def _check_datagram_leg(connection: Connection, leg: DatagramLeg) -> None:

@@ -10,7 +10,7 @@ from subduct.client.connection import health
 from subduct.client.connection.connection import Connection, ConnectionHandler
 from subduct.client.connection.connector import open_connection
 from subduct.client.connection.stream import client_closed
-from subduct.client.connection.waiting import Condition, cancel, deadline, try_for
+from subduct.client.connection.waiting import Condition, Poller, cancel, deadline, try_for
 from subduct.client.errors import ClosedError, ConnectError, DatagramError, LoginError
 from subduct.client.logs import log
 from subduct.client.protocol.servers import Address, ServerPool
@@ -30,8 +30,8 @@ class Reconnector:
     latest: Connection
     """The connection in use or, between connections, the one that ended."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, poller: Poller) -> None:
+        self._settings, self._poller = settings, poller
         self._servers = ServerPool(settings.addresses)
         self._errors: dict[str, ConnectFailure] = {}
         """Why each server has failed since the last connection was made."""
@@ -59,7 +59,7 @@ class Reconnector:
         self.latest.stream.end(error)
         self._end(error)
         await asyncio.wait([self._task])
-        await self.latest.stream.close()
+        self.latest.stream.close()
 
     def _end(self, error: ClosedError) -> None:
         self._condition.fail(error)
@@ -74,10 +74,15 @@ class Reconnector:
         self._handler.on_connect(connection)
 
     def _resume_on(self, connection: Connection) -> None:
-        self.latest, self._switching = connection, False
+        self.latest = connection
+        self._hold_publishers(False)
         self._errors.clear()
         self._login_failures.clear()
         self._condition.notify()
+
+    def _hold_publishers(self, held: bool) -> None:
+        self._switching = held
+        self.latest.outbox.is_open = not (held or self.latest.failure)
 
     async def _run(self) -> None:
         first, interval_s = self.latest, self._settings.ping_interval_s
@@ -136,7 +141,7 @@ class Reconnector:
         # With offload, the kernel may forward the next frame, so publishers are not held back. A
         # frame does not prove that the server answers again: check_liveness reports that.
         may_forward = old.offloaded_leg is not None
-        self._switching = not may_forward
+        self._hold_publishers(not may_forward)
         try:
             async with self._reconnecting(cause):
                 if new := await self._retry_while_silent(old):
@@ -168,7 +173,7 @@ class Reconnector:
             if not search.done():
                 await cancel([search])
             if not (new or search.cancelled()) and (unused := search.result()):
-                await unused.stream.close()
+                unused.stream.close()
             recovery.cancel()
 
     async def _leave_lame_duck(self, old: Connection) -> None:
@@ -178,7 +183,7 @@ class Reconnector:
             try:
                 await self._confirm_before_switch(old)
             except BaseException:
-                await new.stream.close()
+                new.stream.close()
                 raise
             self._switch_to(new, f"left {old.server.address}, which is shutting down")
         await old.wait_for(lambda: old.silent)
@@ -194,7 +199,7 @@ class Reconnector:
 
     async def _confirm_before_switch(self, old: Connection) -> None:
         """Holds the publishers back until the server has confirmed all that they sent it."""
-        self._switching = True
+        self._hold_publishers(True)
         self._handler.on_leave()
         async with try_for(self._settings.timeout_s, ClosedError, DatagramError):
             await old.confirm()
@@ -225,7 +230,7 @@ class Reconnector:
     async def _try_each(self, addresses: Sequence[Address]) -> Connection | None:
         for address in addresses:
             try:
-                return await open_connection(address, self._settings, self._handler)
+                return await open_connection(address, self._settings, self._handler, self._poller)
             except (ConnectError, DatagramError) as error:
                 self._errors[str(address)] = error
                 self._login_failures[str(address)] += isinstance(error, LoginError)

@@ -1,27 +1,24 @@
 """The datagram leg: the UDP socket, with its handshake and its PINGs (docs/reference/frame.md)."""
 
-import asyncio
-import errno
 import socket
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable
 from typing import Any
 
-from subduct import frame
-from subduct.client.connection.waiting import Condition, try_for
-from subduct.client.datagram import framing
-from subduct.client.datagram.framing import Framer, Session
+from subduct.client.connection.sockets import UdpSocket
+from subduct.client.connection.stream import Stream
+from subduct.client.connection.waiting import Condition, Poller, try_for
+from subduct.client.datagram.session import Session
 from subduct.client.errors import DatagramError
-from subduct.client.protocol.operations import Delivery
+from subduct.client.protocol.dispatch import DispatchTable
 from subduct.errors import SubductError
 from subduct.frame import Frame, Kind
 from subduct.udp import dropped_datagrams
 
 RECEIVE_BUFFER_BYTES = 16 << 20
-FRAMES_PER_WAKE_UP = 512
-# More than the receive buffer can hold, but still a limit, so that a flood cannot block the loop.
-FRAMES_PER_DRAIN = 65_536
-# A full buffer of Linux's default size holds over 20 frames, so a shorter read means no overflow.
-FRAMES_BEFORE_OVERFLOW = 8
+# A socket charges up to twice a datagram's length, and this much more.
+DATAGRAM_OVERHEAD_BYTES = 1280
+MIN_FRAME_BYTES = 128
 MIN_RETRY_S = 0.05
 MAX_RETRY_S = 0.5
 
@@ -31,144 +28,117 @@ _IP_MTU = 14
 _IPV6_MTU = 24
 
 
-class DatagramLeg:
-    def __init__(self, session: Session, stream: asyncio.BaseTransport) -> None:
+class DatagramLeg(UdpSocket):
+    def __init__(
+        self, session: Session, stream: Stream, table: DispatchTable, poller: Poller
+    ) -> None:
         """Raises OSError if the socket cannot be made."""
-        self._socket = _open_socket(stream, session.port)
-        self.framer = Framer(session, _path_limit(self._socket))
-        self.can_offload = session.can_offload
-        self.frames_received = self.frames_sent = self._drops = 0
-        self.on_delivery: Callable[[Delivery], None] | None = None
+        self._socket = sock = _open_socket(stream.socket, session.port)
+        self.session = session
         self.on_overflow: Callable[[], None] | None = None
         self._condition = Condition()
         self._cookie: int | None = None
-        self._ready = self._blocked = False
-        self._pings = self._echoed = self._confirming_ping = 0
-        self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(self._socket, self.receive, FRAMES_PER_WAKE_UP)
+        self._ready = False
+        self._drops = 0
+        max_frame = max(MIN_FRAME_BYTES, min(session.max_frame, _path_limit(sock)))
+        try:
+            super().__init__(session, table, stream.ping, sock, max_frame, poller)
+        except OSError:
+            sock.close()
+            raise
+        # Linux still charges for a quarter of the buffer after it is read, and repairs need room.
+        usable_bytes = sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) // 2
+        frame_bytes = 2 * session.max_frame + DATAGRAM_OVERHEAD_BYTES
+        self.reassembler.capacity_frames = usable_bytes // frame_bytes
 
     async def prove_address(self) -> None:
         """Runs the handshake, retrying until cancelled. A later call resumes it."""
-        await self._send_until(
-            lambda: self.framer.encode_control(Kind.HELLO), lambda: self._cookie is not None
-        )
+        await self._send_until(Kind.HELLO, lambda: 0, lambda: self._cookie is not None)
         # A repeated HELLO may get a new cookie, so each PROOF takes the latest.
-        await self._send_until(
-            lambda: self.framer.encode_control(Kind.PROOF, self._cookie or 0), lambda: self._ready
-        )
-
-    async def publish(
-        self, subject: bytes, reply: bytes, payloads: Sequence[bytes], is_response: bool
-    ) -> None:
-        datagram = self.framer.encode_pub(subject, reply, payloads, is_response)
-        try:
-            await self._send(datagram)
-        except asyncio.CancelledError:
-            self.framer.rewind_sequence(subject, len(payloads))
-            raise
-        self.frames_sent += 1
-        self._confirming_ping = self._pings + 1
+        await self._send_until(Kind.PROOF, lambda: self._cookie or 0, lambda: self._ready)
 
     @property
     def confirmed(self) -> bool:
-        """Whether an echo has followed the last frame that was published."""
-        return self._echoed >= self._confirming_ping
+        """Whether all that was published is known to have arrived: at the broker or, if the
+        session is reliable, at each receiver who keeps up."""
+        if self.is_reliable:
+            return not self.history.in_flight
+        return self.echoed >= self.confirming_ping
 
     async def confirm(self) -> None:
         """Waits for the echo of a new PING, which arrives after all earlier frames to us."""
+        end = self.history.next_number
         await self.echo(self.new_ping())
+        await self.wait_for_acks(end)
+
+    async def wait_for_acks(self, end: int) -> None:
+        if not self.history.has_passed(end):
+            self.history.hurry(time.monotonic_ns())
+            await self._condition.wait_for(lambda: self.history.has_passed(end))
+
+    async def wait_for_room(self) -> None:
+        await self._condition.wait_for(lambda: self.has_room)
+
+    async def hand_over(self) -> None:
+        """Leaves with the broker what is kept for the receivers who lag."""
+        while len(self.history):
+            self.history.hand_over(time.monotonic_ns())
+            await self.wait_for_acks(self.history.next_number)
 
     def new_ping(self) -> int:
-        self._pings += 1
-        return self._pings
+        self.pings += 1
+        return self.pings
 
     async def echo(self, ping: int) -> None:
-        await self._send_until(
-            lambda: self.framer.encode_control(Kind.PING, ping), lambda: self._echoed >= ping
-        )
+        await self._send_until(Kind.PING, lambda: ping, lambda: self.echoed >= ping)
 
     def close(self, error: SubductError) -> None:
         if self._condition.failure:
             return
-        self.receive()
         self._condition.fail(error)
-        self._loop.remove_reader(self._socket)
-        self._loop.remove_writer(self._socket)
-        self._socket.close()
+        self.receive()
+        self.reassembler.release_all(time.monotonic_ns())
+        self.reassembler.send_acks()
+        self.close_socket()
 
-    async def _send_until(self, encode: Callable[[], bytes], answered: Callable[[], bool]) -> None:
-        timeout_s = MIN_RETRY_S
+    @property
+    def refusal(self) -> str:
+        return f"cannot send a datagram: {self.send_error}; check this host's routes and firewall"
+
+    async def _send_until(
+        self, kind: Kind, sequence: Callable[[], int], answered: Callable[[], bool]
+    ) -> None:
+        timeout_s, session = MIN_RETRY_S, self.session
         while not answered():
-            await self._send(encode())
+            self._condition.check()
+            request = Frame(kind, sequence(), session.publisher, session.secret)
+            if not self.send_bytes(request.encode()):
+                raise DatagramError(self.refusal)
             async with try_for(timeout_s):
                 await self._condition.wait_for(answered)
             timeout_s = min(2 * timeout_s, MAX_RETRY_S)
 
-    async def _send(self, datagram: bytes) -> None:
-        retried = False
-        while True:
-            self._condition.check()
-            try:
-                self._socket.send(datagram)
-                return
-            except BlockingIOError:
-                self._blocked = True
-                self._loop.add_writer(self._socket, self._unblock)
-                await self._condition.wait_for(lambda: not self._blocked)
-            except OSError as error:
-                # The first failure may be an ICMP report about an earlier datagram.
-                if retried and error.errno in (errno.ECONNREFUSED, errno.ENOBUFS):
-                    return  # Lost on the way, as any datagram may be.
-                if retried:
-                    raise DatagramError(
-                        f"cannot send a datagram: {error.strerror}; "
-                        "check this host's routes and firewall"
-                    ) from None
-                retried = True
-
-    def _unblock(self) -> None:
-        self._loop.remove_writer(self._socket)
-        self._blocked = False
-        self._condition.notify()
-
-    def receive(self, limit: int = FRAMES_PER_DRAIN) -> None:
-        """Handles the frames that are waiting in the socket."""
-        count = 0
-        for count in range(0 if self._condition.failure else limit):  # noqa: B007
-            try:
-                # The extra byte reveals an oversized datagram, which recv would silently truncate.
-                datagram = self._socket.recv(frame.MAX_BYTES + 1)
-            except BlockingIOError:
-                break
-            except OSError:
-                continue  # An ICMP report. Only the stream can tell that the broker is gone.
-            parsed = framing.parse(datagram) if len(datagram) <= frame.MAX_BYTES else None
-            if isinstance(parsed, Frame):
-                self._on_control_frame(parsed)
-            elif parsed and self.on_delivery:
-                self.frames_received += 1
-                self.on_delivery(parsed)
-        if count >= FRAMES_BEFORE_OVERFLOW and not self._condition.failure:
-            self._check_for_overflow()
-
-    def _check_for_overflow(self) -> None:
+    def check_for_overflow(self) -> None:
         """Asks the kernel: sequence numbers miss the end of a burst, and queue members' losses."""
         earlier, self._drops = self._drops, dropped_datagrams(self._socket)
-        if self._drops != earlier and self.on_overflow:
+        if self._drops != earlier and self.on_overflow and not self.repairs_all:
             self.on_overflow()
 
-    def _on_control_frame(self, control: Frame) -> None:
-        if control.kind == Kind.CHALLENGE:
-            self._cookie = control.sequence
-        elif control.kind == Kind.READY:
+    def on_progress(self) -> None:
+        self._condition.notify()
+
+    def on_control_frame(self, kind: int, sequence: int) -> None:
+        if kind == Kind.CHALLENGE:
+            self._cookie = sequence
+        elif kind == Kind.READY:
             self._ready = True
-        elif control.kind == Kind.PONG and self._echoed < control.sequence <= self._pings:
-            self._echoed = control.sequence
+        elif kind == Kind.PONG and self.echoed < sequence <= self.pings:
+            self.echoed = sequence
         self._condition.notify()
 
 
-def _open_socket(stream: asyncio.BaseTransport, port: int) -> socket.socket:
-    sock = socket.socket(stream.get_extra_info("socket").family, socket.SOCK_DGRAM)
+def _open_socket(stream: socket.socket, port: int) -> socket.socket:
+    sock = socket.socket(stream.family, socket.SOCK_DGRAM)
     try:
         sock.setblocking(False)
         try:
@@ -177,8 +147,8 @@ def _open_socket(stream: asyncio.BaseTransport, port: int) -> socket.socket:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES)
         # The broker accepts frames only from the stream's source address. A connected socket
         # receives from nobody but the broker.
-        sock.bind(_with_port(stream.get_extra_info("sockname"), 0))
-        sock.connect(_with_port(stream.get_extra_info("peername"), port))
+        sock.bind(_with_port(stream.getsockname(), 0))
+        sock.connect(_with_port(stream.getpeername(), port))
     except OSError:
         sock.close()
         raise

@@ -4,8 +4,19 @@ import asyncio
 import contextlib
 import copy
 from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any, Protocol
 
 from subduct.errors import SubductError
+
+
+class Poller(Protocol):
+    """Serves the sockets. An event loop is one, and the blocking client has another."""
+
+    def add_reader(self, fd: int, callback: Callable[[], object], /) -> None: ...
+    def add_writer(self, fd: int, callback: Callable[[], object], /) -> None: ...
+    def remove_reader(self, fd: int, /) -> object: ...
+    def remove_writer(self, fd: int, /) -> object: ...
+    def call_soon(self, callback: Callable[..., object], /, *arguments: Any) -> object: ...
 
 
 class Condition:

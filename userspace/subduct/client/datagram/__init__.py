@@ -1,5 +1,5 @@
-"""The rules of the datagram leg, with no I/O and no asyncio (docs/reference/frame.md).
+"""The rules of the datagram leg, with no I/O and no asyncio (docs/reference/reliability.md).
 
-``framing`` makes and reads frames, and ``sequences`` checks their numbers. The socket is in
-``connection.udp``.
+Start at ``endpoint``. It publishes through ``history``, and takes in reliable frames through
+``reassembler`` and others through ``sequences``. The socket is in ``connection.udp``.
 """

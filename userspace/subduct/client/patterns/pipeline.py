@@ -19,8 +19,8 @@ from subduct.client.connection.waiting import cancel
 from subduct.client.patterns.calls import BUSY, QUEUE, ServiceError, call, respond_error
 from subduct.client.patterns.closable import Closable
 from subduct.client.protocol import subjects
+from subduct.client.protocol.pending import MAX_PENDING_BYTES, PendingQueue
 from subduct.client.protocol.settings import check_seconds
-from subduct.client.subscription import MAX_PENDING_BYTES, PendingQueue
 from subduct.errors import SubductError
 
 MIN_BACKOFF_S = 0.001
@@ -108,12 +108,11 @@ class Worker(Closable, AsyncIterator[Message]):
             self._held.end(failure)
 
     async def _accept_or_refuse(self, item: Message) -> None:
-        size = len(item.data) + sum(len(k) + len(v) for k, v in item.headers.items())
-        full = len(self._held) >= self._prefetch or self._held.bytes + size > MAX_PENDING_BYTES
+        full = len(self._held) >= self._prefetch or self._held.bytes + item.size > MAX_PENDING_BYTES
         if item.reply and (full or self._leaving):
             await respond_error(item, ServiceError("the worker is busy", BUSY))
             return
-        self._held.put(item, size)
+        self._held.put(item)
         with contextlib.suppress(InvalidError):  # A plain publisher wants no receipt.
             await item.respond()
 

@@ -1,6 +1,6 @@
 """Tunnel: an ordered, flow-controlled stream of messages between two ends, and its handshake.
 
-Every message has a header, and so takes TCP even on a client with a datagram leg. The wire
+Every message has a header of ours, and so takes TCP even on a client with a datagram leg. The wire
 convention is in docs/guides/patterns.md.
 """
 

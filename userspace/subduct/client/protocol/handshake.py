@@ -63,6 +63,7 @@ def connect_options(server: Server, settings: Settings) -> dict[str, object]:
         options["name"] = settings.name
     if settings.datagram and not why_no_datagram_leg(server):
         options["subduct_datagram"] = frame.VERSION
+        options["subduct_features"] = settings.frame_features
     return options
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from subduct import frame
 from subduct.client.errors import InvalidError
 from subduct.client.protocol import subjects
 from subduct.client.protocol.login import Login
@@ -27,10 +28,13 @@ class Settings:
     reconnect_s: float
     ping_interval_s: float
     inbox_prefix: str
+    reliable: bool = True
 
     def __post_init__(self) -> None:
         if self.datagram not in (False, True, "required"):
             raise InvalidError(f"datagram cannot be {self.datagram!r}; give a bool or 'required'")
+        if not isinstance(self.reliable, bool):
+            raise InvalidError(f"reliable cannot be {self.reliable!r}; give True or False")
         # True would count as one second, which is not what the caller meant.
         if self.reconnect_s is True or not self.reconnect_s >= 0:
             raise InvalidError(
@@ -51,6 +55,10 @@ class Settings:
     @property
     def needs_datagram(self) -> bool:
         return self.datagram == "required"
+
+    @property
+    def frame_features(self) -> int:
+        return frame.FEATURES["headers"] | frame.FEATURES["reliable"] * self.reliable
 
     def needs_tls(self, address: Address) -> bool:
         """One ``tls://`` URL applies to all servers, or a failover could drop the encryption."""

@@ -1,0 +1,26 @@
+MAX_NUMBERED_SUBJECTS: int
+MAX_FRAMES: int
+MAX_BYTES: int
+
+class History:
+    next_number: int
+    in_flight: int
+    """How many frames are awaited."""
+    window: int
+    bytes: int
+    repairs: int
+
+    def __len__(self) -> int: ...
+    @property
+    def subject_count(self) -> int: ...
+    def has_passed(self, end: int) -> bool:
+        """Whether no frame with a number below ``end`` is still awaited."""
+
+    def hurry(self, now_ns: int) -> None:
+        """Asks the receivers of the latest frames not to delay their acks."""
+
+    def hand_over(self, now_ns: int) -> None:
+        """Before a close: gives the broker the next of the frames that are kept for laggards."""
+
+    def oldest_unrouted(self) -> tuple[int, int] | None:
+        """The oldest frame's number and its repairs, if nothing shows that it was routed."""
