@@ -5,6 +5,7 @@ from importlib.util import find_spec
 
 from subduct_experiments.drivers.driver import Driver, find_program
 from subduct_experiments.drivers.nats_config import config_flags
+from subduct_experiments.drivers.public_clients import PublicClient
 from subduct_experiments.errors import Missing
 from subduct_experiments.generator.transports.nats import DatagramTransport, TcpTransport
 from subduct_experiments.generator.transports.transport import Transport
@@ -61,6 +62,8 @@ class NatsServerDriver(Driver):
             from subduct_experiments.drivers.nats_py import NatsPy
 
             return NatsPy(address, run)
+        if run.variant.client != "compiled":
+            return PublicClient(address, run)
         return (TcpTransport if run.variant.transport == "tcp" else DatagramTransport)(address, run)
 
     def command(self) -> list[str]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from subduct_experiments.drivers import load_driver
+from subduct_experiments.drivers.public_clients import mixed_public_clients
 from subduct_experiments.errors import Overload
 from subduct_experiments.generator.pacing.background import background_interest
 from subduct_experiments.generator.pacing.load import Load
@@ -34,7 +35,9 @@ class ClientGroup:
             self.load = SubscriptionTimer(self._stack, address, workload, self._background)
             return self._background.subscriptions, {}
         clients = enter(
-            mixed_clients(address, run)
+            (mixed_clients if run.variant.client == "compiled" else mixed_public_clients)(
+                address, run
+            )
             if workload.is_mixed
             else load_driver(run.variant.broker).transport(address, run).connected()
         )

@@ -27,7 +27,7 @@ class Broker:
     has_busy_poll: bool = False
 
 
-NATS_CLIENTS = ("compiled", "python")
+NATS_CLIENTS = ("compiled", "python", "asyncio", "blocking")
 BUILT_IN = {
     "subduct": Broker(
         ".subduct:SubductDriver", ("tcp", "datagram"), NATS_CLIENTS, "nats", has_busy_poll=True
@@ -51,7 +51,7 @@ BUILT_IN = {
     "none": Broker(
         ".baselines:NoBrokerDriver",
         ("tcp", "memory"),
-        NATS_CLIENTS,
+        ("compiled", "python"),
         has_server=False,
         has_queue_groups=False,
     ),

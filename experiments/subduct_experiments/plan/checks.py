@@ -109,8 +109,11 @@ def _conflict(workload: Workload, variant: Variant) -> str | None:
             return f"sends frames, and a {workload.kind} run needs TCP"
         if 0 in workload.fanouts or workload.same_connection:
             return "sends frames, and fanout 0 and same_connection need TCP"
-    if variant.client == "python" and (0 in workload.fanouts or workload.subjects > 1):
+    has_subjects = workload.subjects > 1 and not workload.is_mixed
+    if variant.client != "compiled" and (0 in workload.fanouts or has_subjects):
         return "has a Python client, and fanout 0 and several subjects need the compiled one"
+    if variant.client != "compiled" and (workload.fallback_share is not None or workload.shape):
+        return "has a Python client, and fallback_share and time_to_kernel need the compiled one"
     return _conflict_with_features(workload, variant)
 
 

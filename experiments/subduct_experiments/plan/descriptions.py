@@ -125,6 +125,7 @@ def _load(run: Run) -> str:
         workload.fallback_share and f"{workload.fallback_share * 100:g}% falling back",
         workload.loss and f"{workload.loss * 100:g}% of packets dropped",
         variant.client == "python" and "Python client",
+        variant.client in ("asyncio", "blocking") and f"{variant.client} client",
         variant.workers > 1 and workload.kind != "core_only" and f"{variant.workers} workers",
         variant.switch_to and f"switching to {variant.switch_to}",
         variant.tuning_text,

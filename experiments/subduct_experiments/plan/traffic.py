@@ -139,10 +139,12 @@ def _check_subscribers(table: Table, workload: Workload) -> None:
 
 def traffic_conflict(workload: Workload, variant: Variant) -> str | None:
     """Returns why the variant cannot run this traffic, or None if it can."""
-    if BROKERS[variant.broker].scheme == "nats" and variant.client == "compiled":
+    if BROKERS[variant.broker].scheme == "nats" and variant.client != "python":
         return None
     if workload.is_mixed:
-        return "cannot run mixed traffic, which needs a NATS server and the compiled client"
+        return "cannot run mixed traffic, which needs a NATS server and a client other than python"
     if workload.bystander_rate or workload.connect_rate:
-        return "cannot have a bystander or new connections, which need the compiled NATS client"
+        return (
+            "cannot have a bystander or new connections, which need a NATS client other than python"
+        )
     return None

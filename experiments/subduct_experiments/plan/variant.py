@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from subduct.core.tuning import SWITCHES, Tuning
 from subduct.errors import SubductError
 from subduct.trusted_paths import trusted
-from subduct_experiments.plan.brokers import BROKERS
+from subduct_experiments.plan.brokers import BROKERS, NATS_CLIENTS
 from subduct_experiments.plan.hosts import LINK_KEYS
 from subduct_experiments.plan.table import Table
 from subduct_kernel.errors import KernelError
@@ -149,8 +149,8 @@ def _variant(name: str, table: Table) -> Variant:
     transport = table.choice("transport", ("tcp", "datagram", "memory"), default_transport)
     if transport not in features.transports:
         raise table.error("transport", f"{broker} speaks only {' and '.join(features.transports)}")
-    client = table.choice("client", ("compiled", "python"), features.clients[0])
-    if client not in (features.clients if transport == "tcp" else ("compiled",)):
+    client = table.choice("client", NATS_CLIENTS, features.clients[0])
+    if client not in features.clients or (client == "python" and transport != "tcp"):
         raise table.error("client", f"{broker} over {transport} has no {client} client: remove it")
     variant = Variant(
         name, broker, transport, pinned=table.flag("pinned", default=True), client=client
@@ -188,7 +188,7 @@ def _with_config(variant: Variant, table: Table) -> Variant:
         if variant.transport != "tcp":
             raise table.error(key, 'it is measured only over TCP: set transport = "tcp"')
         if variant.client != "compiled":
-            raise table.error(key, 'it needs the compiled client: remove client = "python"')
+            raise table.error(key, "it needs the compiled client: remove client")
     return dataclasses.replace(variant, tls=tls, permissions=permissions, nodes=nodes)
 
 

@@ -45,7 +45,7 @@ def mode_style(case: Case) -> ModeStyle:
 
 def display_order(case: Case) -> tuple[int | str, ...]:
     """A sort key. Compiled clients come first, and the default variant leads its mode."""
-    group = case.client == "python", case.batch, list(_STYLES).index(_mode(case))
+    group = case.client != "compiled", case.client, case.batch, list(_STYLES).index(_mode(case))
     return *group, not case.is_default, case.busy_poll, case.variant, case.case_id
 
 

@@ -10,6 +10,8 @@ from subduct_spark.model.formatting import count, plural, printable, series
 from subduct_spark.model.results import Bench, Case, ExcludedRun, Load, Skip
 from subduct_spark.store.schema import Workload
 
+CLIENTS = {"python": "Python client", "asyncio": "asyncio client", "blocking": "blocking client"}
+
 
 def _size_mix(mix: str) -> str:
     """Turns the store's "64:0.8 1024:0.2" into "80% of 64 B and 20% of 1,024 B"."""
@@ -220,7 +222,7 @@ def setup(case: Case) -> str:
         case.io,
         *non_default_settings(case),
         "given by URL" if case.by_url else None,
-        "Python client" if case.client == "python" else None,
+        CLIENTS.get(case.client),
     ]
     return printable(", ".join(part for part in parts if part))
 

@@ -60,7 +60,7 @@ def best_ratio(load: Load, role: str, baseline_role: str, metric: str) -> Ratio 
         and (role != "offload" or routed_in_kernel(cases[ratio.case_id], load))
     ]
     # Ratios of different classes of client do not compete.
-    candidates = [r for r in candidates if cases[r.case_id].client != "python"] or candidates
+    candidates = [r for r in candidates if cases[r.case_id].client == "compiled"] or candidates
     # Nor do those with TLS, permissions or a cluster compete with those without.
     candidates = [r for r in candidates if not cases[r.case_id].features] or candidates
     candidates = [r for r in candidates if cases[r.case_id].is_default] or candidates

@@ -4,6 +4,7 @@ from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
 from subduct_spark.model.modes import display_order, mode_style
 from subduct_spark.model.results import Bench, Case
+from subduct_spark.model.titles import CLIENTS
 from subduct_spark.report.tables import Row, Table
 
 _REFERENCES = {
@@ -49,8 +50,8 @@ def _description(case: Case) -> str:
     parts = [_broker_description(case), *titles.non_default_settings(case)]
     if case.by_url:
         parts.append("given by URL")
-    if case.client == "python":
-        parts.append("Python client" + (f" ({case.client_library})" if case.client_library else ""))
+    if client := CLIENTS.get(case.client):
+        parts.append(client + (f" ({case.client_library})" if case.client_library else ""))
     return ", ".join(parts)
 
 

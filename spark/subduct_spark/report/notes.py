@@ -154,7 +154,7 @@ def _fallback_reason(case: Case, load: Load) -> str:
 def mixed_clients(loads: list[Load]) -> list[str]:
     found = [
         "Through a Python client, and so not to be compared with the others: "
-        f"{_variants(case for case in load.cases if case.client == 'python')}."
+        f"{_variants(case for case in load.cases if case.client != 'compiled')}."
         for load in loads
         if len(load.clients) > 1
     ]

@@ -225,7 +225,7 @@ def _pivot(loads: list[Load], metric: str, client: str) -> Iterator[Table]:
     kind = loads[0].kind
     title = with_kind(_RATE_TITLES.get(metric) or METRICS[metric].title, kind)
     title += ", flat out" if kind == "flat_out" else ""
-    title += ", Python clients" if client == "python" else ""
+    title += f", {titles.CLIENTS[client]}s" if client in titles.CLIENTS else ""
     label_width = max((len(row.text) for row in row_labels), default=0)
     widths = {column: max(8, *map(len, _heading(column).splitlines())) for column in columns}
     room = TERMINAL_WIDTH - min(TERMINAL_WIDTH // 2, label_width)

@@ -1,7 +1,7 @@
 """The clients of mixed traffic, each of which can publish, subscribe and answer.
 
-A client with a datagram session does as ``subduct.client`` does: it sends a frame where it can,
-and uses TCP for a message that has a header or does not fit.
+A client with a datagram session announces no features. It sends a frame where it can, and uses TCP
+for a message that has a header or does not fit.
 """
 
 from cpython.ref cimport PyObject

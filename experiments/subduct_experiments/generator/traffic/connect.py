@@ -3,18 +3,21 @@
 import collections
 import contextlib
 import select
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from subduct_experiments.generator.recording.deliveries import Schedule
 from subduct_experiments.generator.traffic.clients import Client, PoolReceiver, PoolSender
 from subduct_experiments.generator.traffic.layout import Layout
 from subduct_experiments.generator.traffic.ledger import INBOX_SID, Ledger
+from subduct_experiments.generator.traffic.library import LibraryReceiver, LibrarySender
 from subduct_experiments.generator.traffic.messages import DrawnMessages, TracedMessages
 from subduct_experiments.generator.transports.connection import (
     Connection,
     client_options,
     open_session,
 )
+from subduct_experiments.generator.transports.endpoint import Sender
 from subduct_experiments.generator.transports.nats import (
     PAUSES_PER_WINDOW,
     WINDOW_FRAMES,
@@ -36,6 +39,9 @@ from subduct_experiments.plan.runs import Run
 WRITES_PER_WINDOW = 4
 MIN_WINDOW = 16
 
+Publication = tuple[Any, str, bytes, str | None, Mapping[str, str] | None]
+"""A library's client, and the arguments of its ``publish``."""
+
 
 def _messages(run: Run) -> DrawnMessages | TracedMessages:
     workload = run.workload
@@ -53,18 +59,21 @@ def _messages(run: Run) -> DrawnMessages | TracedMessages:
     return DrawnMessages(layout, run)
 
 
-def _subscriptions(messages: DrawnMessages | TracedMessages, run: Run) -> dict[int, list[bytes]]:
-    """Returns the SUBs of each client on this host, by its number."""
+def _subscriptions(
+    messages: DrawnMessages | TracedMessages, run: Run
+) -> dict[int, list[tuple[bytes, bytes, int]]]:
+    """Returns the subject, queue and sid of each subscription on this host, by its client."""
     layout, workload = messages.layout, run.workload
-    lines = collections.defaultdict[int, list[bytes]](list)
+    wanted = collections.defaultdict[int, list[tuple[bytes, bytes, int]]](list)
     for number in range(0 if layout.host else layout.publishers):
-        inbox = b"SUB %b %d\r\n" % (messages.inbox_of(number), INBOX_SID)
-        lines[number] = [inbox] if workload.replies == "answered" else []
+        inbox = messages.inbox_of(number), b"", INBOX_SID
+        wanted[number] = [inbox] if workload.replies == "answered" else []
     for number, interest in enumerate(messages.interests()):
         for client, group, sid in layout.subscribers(number):
-            queue = b" group%d" % group if workload.queue_members else b""
-            lines[client].append(b"SUB %b%b %d\r\n" % (interest, queue, sid))
-    return lines
+            wanted[client].append(
+                (interest, b"group%d" % group * bool(workload.queue_members), sid)
+            )
+    return wanted
 
 
 def _window_and_capacity(run: Run) -> tuple[int, int]:
@@ -81,40 +90,63 @@ def _window_and_capacity(run: Run) -> tuple[int, int]:
     return window, max(1, min(per_pass, window // run.batch // WRITES_PER_WINDOW)) * run.batch
 
 
-@contextlib.contextmanager
-def mixed_clients(address: Address, run: Run) -> Iterator[Clients]:
-    workload, variant, messages = run.workload, run.variant, _messages(run)
-    layout, (window, capacity) = messages.layout, _window_and_capacity(run)
+def _unconnected(messages: DrawnMessages | TracedMessages, run: Run) -> tuple[Clients, Ledger, int]:
+    """Returns clients with no sender and no receiver yet, their ledger, and a pass's capacity."""
+    workload, is_datagram = run.workload, run.variant.transport == "datagram"
+    window, capacity = _window_and_capacity(run)
     schedule = Schedule(timestamps=timestamps_for(workload, window))
     ledger = Ledger(schedule, messages=messages, is_answered=workload.replies == "answered")
-    nodes, options = (address, subscriber_node(address, variant)), client_options(variant)
-    members: list[Client | None] = [None] * layout.clients
     details = {"subject": messages.interests()[0].decode(errors="backslashreplace")}
     if workload.trace and (flaws := recording_of(workload).flaws):
         details["trace_flaws"] = flaws
+    clients = Clients(
+        schedule,
+        Sender(),
+        window,
+        pause_messages=window // PAUSES_PER_WINDOW if is_datagram else 0,
+        # Waiting for each lost frame would shut the window, so the newest delivery opens it.
+        may_overtake=not (workload.loss and is_datagram),
+        deliveries=[ledger],
+        details=details,
+    )
+    return clients, ledger, capacity
+
+
+@contextlib.contextmanager
+def mixed_clients(address: Address, run: Run) -> Iterator[Clients]:
+    workload, variant, messages = run.workload, run.variant, _messages(run)
+    layout, (clients, ledger, capacity) = messages.layout, _unconnected(messages, run)
+    nodes, options = (address, subscriber_node(address, variant)), client_options(variant)
+    members: list[Client | None] = [None] * layout.clients
     with contextlib.ExitStack() as stack:
-        for number, lines in _subscriptions(messages, run).items():
+        for number, wanted in _subscriptions(messages, run).items():
             node = nodes[number % 2 if workload.mesh else number >= layout.publishers]
             if variant.transport == "datagram":
                 connection, session = open_session(stack, node, headers=True, **options)
             else:
                 connection, session = Connection(stack, node, headers=True, **options), None
-            connection.confirm_many(lines)
+            connection.confirm_many(b"SUB %b %b %d\r\n" % each for each in wanted)
             members[number] = Client(number, connection.stream(), ledger, session)
-            details |= connection_details(connection, run)
+            clients.details |= connection_details(connection, run)
         if variant.nodes > 1:
             wait_for_interest(*nodes, variant)
             wait_for_interest(*nodes[::-1], variant)
-        sender = PoolSender(members, ledger, run.batch, capacity)
-        receiver = PoolReceiver(sender, stack.enter_context(select.epoll()))
-        yield Clients(
-            schedule,
-            sender,
-            window,
-            pause_messages=window // PAUSES_PER_WINDOW if variant.transport == "datagram" else 0,
-            # Waiting for each lost frame would shut the window, so the newest delivery opens it.
-            may_overtake=not (workload.loss and variant.transport == "datagram"),
-            awaited=[receiver],
-            deliveries=[ledger],
-            details=details,
-        )
+        clients.sender = sender = PoolSender(members, ledger, run.batch, capacity)
+        clients.awaited = [PoolReceiver(sender, stack.enter_context(select.epoll()))]
+        yield clients
+
+
+def library_clients(library: Any, run: Run) -> Clients:
+    """The same traffic through a ``Library`` of ``drivers.public_clients``."""
+    messages = _messages(run)
+    clients, ledger, capacity = _unconnected(messages, run)
+    members: list[Any] = [None] * messages.layout.clients
+    for number, wanted in _subscriptions(messages, run).items():
+        client = members[number] = library.connect()
+        for subject, queue, sid in wanted:
+            names = subject.decode(errors="surrogateescape"), queue.decode() or None
+            library.subscribe(client, *names, (number, sid))
+        library.flush(client)
+    clients.sender = sender = LibrarySender(library, members, ledger, run.batch, capacity)
+    clients.awaited, clients.pause_messages = [LibraryReceiver(sender)], 0
+    return clients

@@ -40,7 +40,7 @@ def _peer_table(load: Load, cases: list[Case]) -> list[Table]:
     headings = ["variant", *(heading for heading, *_ in columns)]
     notes = _baselines(load, cases[0], _NATS, (*main, _PER_SYSCALL))
     title = "Ratios to the best nats-server" if notes else "Ratios to the relay"
-    title += ", Python clients" if cases[0].client == "python" else ""
+    title += f", {titles.CLIENTS[cases[0].client]}s" if cases[0].client in titles.CLIENTS else ""
     title += "".join(f", {feature}" for feature in cases[0].features)
     notes += _baselines(load, cases[0], _RELAY, main[:1])
     return [Table(title, "", headings, rows, notes=notes).compact()] if notes else []
@@ -81,7 +81,7 @@ def _summary_table(loads: list[Load], metric: str) -> Table:
         if not peer and not relay:
             continue
         name = titles.load_name(load, loads)
-        if not case.is_default or (case.client == "python" and len(load.clients) > 1):
+        if not case.is_default or (case.client != "compiled" and len(load.clients) > 1):
             name += f" ({titles.case_names(load, marked=False)[case.case_id]})"
         theirs = fmt.ABSENT
         if peer:
@@ -94,8 +94,9 @@ def _summary_table(loads: list[Load], metric: str) -> Table:
     key = ", ".join(name + tag for name, tag in tags.items())
     notes = [f"Best nats-server: {key}."] if best else []
     title = with_kind(METRICS[metric].title, loads[0].kind) if loads else ""
-    if {case.client for _, case, _, _ in entries} == {"python"}:
-        title += ", Python clients"
+    clients = {case.client for _, case, _, _ in entries}
+    if len(clients) == 1 and (client := titles.CLIENTS.get(clients.pop())):
+        title += f", {client}s"
     return Table(title, "", headings, rows, notes=notes)
 
 
