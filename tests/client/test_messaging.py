@@ -40,6 +40,32 @@ async def test_a_message_arrives_with_its_subject_reply_and_bytes(new_client):
     assert (message.data, message.headers, message.status) == (b"\0\r\nPING\r\n\xff", {}, None)
 
 
+async def test_a_batch_has_the_messages_that_have_come_up_to_its_limit(new_client):
+    client = await new_client()
+    sub = await listen(client, "a", max_messages=10)
+    await client.publish_many("a", numbers(10))
+    await client.flush()
+    assert await take(sub, 1) == [b"0"]
+    assert [each.data for each in await sub.next_batch(4)] == numbers(5)[1:]
+    assert [each.data for each in await sub.next_batch()] == numbers(10)[5:]
+    with pytest.raises(ClosedError):
+        await sub.next_batch()
+
+
+async def test_a_batch_waits_for_its_first_message_and_a_cancelled_one_takes_none(new_client):
+    client = await new_client()
+    sub = await listen(client, "a")
+    with pytest.raises(InvalidError):
+        await sub.next_batch(0)
+    with pytest.raises(TimedOutError):
+        await sub.next_batch(timeout=0.01)
+    cancelled, waiting = (asyncio.create_task(sub.next_batch(timeout=10)) for _ in range(2))
+    await client.flush()
+    cancelled.cancel()
+    await client.publish("a", b"x")
+    assert [each.data for each in await waiting] == [b"x"]
+
+
 async def test_headers_arrive(new_client):
     sub = await listen(await new_client(), "a")
     await (await new_client()).publish("a", b"x", headers={"Trace": "größe: 1", "Empty": ""})
