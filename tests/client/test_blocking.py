@@ -1,6 +1,8 @@
 """The client without asyncio."""
 
 import inspect
+import logging
+import math
 import signal
 import subprocess
 import sys
@@ -17,11 +19,13 @@ from subduct.client import (
     ClosedError,
     ConnectError,
     InvalidError,
+    LostError,
     NoRespondersError,
     TimedOutError,
     blocking,
 )
 from subduct.client.blocking import background
+from subduct.client.connection.stream import Stream
 from subduct.client.protocol import pending
 
 NUMBERS = [b"%d" % number for number in range(3000)]
@@ -46,6 +50,21 @@ def echo(client):
     thread = threading.Thread(target=lambda: [each.respond(each.data) for each in requests])
     thread.start()
     return thread
+
+
+def run_script(broker, script):
+    """Returns the words that it prints. It starts with a `client` and a `subscription`."""
+    start = f"""
+import os, signal, sys, threading
+from subduct.client import ClosedError, blocking
+url = {broker.url!r}
+client = blocking.connect(url, datagram="required")
+subscription = client.subscribe("a", confirm=True)
+"""
+    command = [sys.executable, "-c", start + script]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
+    assert (ended.returncode, ended.stderr) == (0, "")
+    return ended.stdout.split()
 
 
 @pytest.mark.parametrize("name", ["connect", "Client", "Subscription"])
@@ -201,3 +220,122 @@ def test_a_closed_client_leaves_no_thread(broker):
     before = set(threading.enumerate())
     blocking.connect(broker.url, datagram="required").close()
     eventually(lambda: set(threading.enumerate()) <= before)
+
+
+@pytest.mark.parametrize("timeout", [0, -1, math.nan, 0.01])
+def test_a_wait_ends_after_any_timeout(dial, timeout):
+    client = dial()
+    subscription = client.subscribe("quiet")
+    with pytest.raises(TimedOutError):
+        subscription.next(timeout)
+    with pytest.raises(TimedOutError):
+        client.request("quiet", timeout=timeout)
+
+
+def test_close_ends_the_waits_of_other_threads(dial):
+    client = dial()
+    quiet, asked = client.subscribe("quiet"), client.subscribe("mute")
+    with ThreadPoolExecutor() as pool:
+        waits = pool.submit(quiet.next), pool.submit(client.request, "mute", b"", math.inf)
+        asked.next(10)
+        client.close()
+        assert all(isinstance(each.exception(10), ClosedError) for each in waits)
+
+
+def test_a_thread_that_takes_the_lead_first_makes_the_calls_that_are_due():
+    lock = threading.RLock()
+    poller = background.Poller(lock, False)
+    first, second = poller.new_waiter(), poller.new_waiter()
+
+    def lead():
+        with lock:
+            poller.wait(first, 20)
+            poller.call_soon(second.set_result, None)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(lead)
+        eventually(lambda: poller.has_leader)
+        with lock:
+            first.set_result(None)
+            assert poller.wait(second, math.inf)
+    poller.close()
+
+
+def test_a_signal_handler_can_use_and_close_the_client_that_it_interrupts(broker):
+    script = """
+def handle(*_):
+    other = client.subscribe("b", confirm=True)
+    client.publish("b", b"heard")
+    print(other.next().data.decode())
+    client.publish("b")
+    client.close()
+
+signal.signal(signal.SIGALRM, handle)
+signal.setitimer(signal.ITIMER_REAL, 0.1)
+print(list(subscription))
+"""
+    assert run_script(broker, script) == ["heard", "[]"]
+
+
+def test_an_interrupt_in_the_handling_of_input_is_reported_and_survived(broker, monkeypatch):
+    def on_operation(stream, event):
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        handle(stream, event)
+
+    handle = Stream.on_operation
+    monkeypatch.setattr(Stream, "on_operation", on_operation)
+    with blocking.connect(broker.url) as client:
+        subscription = client.subscribe("a", confirm=True)
+        with pytest.raises(KeyboardInterrupt), client._lock:
+            client._inner._reconnector.latest.stream.ping()
+            while True:
+                client._poller.take_turn()
+        client.flush()
+        with pytest.raises(LostError, match="KeyboardInterrupt"):
+            subscription.check()
+
+
+def test_the_child_of_a_fork_leaves_the_client_to_its_parent(broker):
+    script = """
+if not (child := os.fork()):
+    signal.alarm(20)
+    for call in lambda: client.publish("a"), lambda: client.request("a"), subscription.next:
+        try:
+            call()
+        except ClosedError:
+            print("closed")
+    subscription.unsubscribe()
+    blocking.connect(url).publish("a", b"child")
+    sys.exit()
+print(os.waitpid(child, 0)[1], subscription.next(10).data.decode())
+"""
+    assert run_script(broker, script) == ["closed"] * 3 + ["0", "child"]
+
+
+def test_a_thread_can_connect_after_the_main_thread_has_ended(broker):
+    script = """
+def connect():
+    threading.main_thread().join()
+    print(blocking.connect(url).leg)
+
+threading.Thread(target=connect).start()
+"""
+    assert run_script(broker, script) == ["stream"]
+
+
+def test_a_log_handler_that_publishes_does_not_stop_the_reconnection(broker, restart, monkeypatch):
+    class Publisher(logging.Handler):
+        def emit(self, record):
+            try:
+                client.publish("log")
+            except ClosedError:
+                refused.set()
+
+    refused = threading.Event()
+    with blocking.connect(broker.url) as client:
+        monkeypatch.setattr(logging.getLogger("subduct.client"), "handlers", [Publisher()])
+        broker.process.kill()
+        assert refused.wait(20)
+        restart(broker)
+        client.flush(20)

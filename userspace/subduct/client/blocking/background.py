@@ -5,15 +5,21 @@ code runs here unchanged. It must not wake for each message, and so looks at the
 tick for as long as the application's own threads do.
 """
 
+from __future__ import annotations
+
 import asyncio
+import os
 import selectors
+import socket
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from subduct.client.blocking.poller import Poller
 from subduct.client.connection.stream import client_closed
 from subduct.client.connection.waiting import cancel
+from subduct.client.errors import ClosedError
 
 T = TypeVar("T")
 
@@ -23,7 +29,7 @@ MAX_POLLS_PER_TICK = 16
 
 
 class _Selector(selectors.EpollSelector):
-    def __init__(self, lock: threading.Condition) -> None:
+    def __init__(self, lock: threading.RLock) -> None:
         super().__init__()
         self._lock = lock
 
@@ -50,17 +56,32 @@ class _Loop(asyncio.SelectorEventLoop):
             self.call_soon_threadsafe(int)  # It may be asleep for longer.
         return super().call_at(*arguments, **keywords)
 
+    async def getaddrinfo(self, *arguments: Any, **keywords: Any) -> Any:
+        """Needs no executor, which would refuse to work once the main thread has ended."""
+        found: Future[Any] = Future()
+
+        def resolve() -> None:
+            if found.set_running_or_notify_cancel():
+                try:
+                    found.set_result(socket.getaddrinfo(*arguments, **keywords))
+                except Exception as error:
+                    found.set_exception(error)
+
+        threading.Thread(target=resolve, name="subduct-resolver", daemon=True).start()
+        return await asyncio.wrap_future(found)
+
 
 class Background:
     def __init__(self, *, spins: bool) -> None:
         self.lock = threading.RLock()
-        self._changed = threading.Condition(self.lock)
-        self.poller = Poller(self._changed, spins)
-        self._loop = _Loop(_Selector(self._changed))
+        self.poller = Poller(self.lock, spins)
+        self._loop = _Loop(_Selector(self.lock))
         self._loop.set_debug(False)  # It would take the other threads' calls for mistakes.
+        self._loop.add_reader(self.poller.turn_fd, self._on_turn)
         self._loop.thread = threading.Thread(target=self._run, name="subduct-client", daemon=True)
         self._tick_timer: asyncio.Handle | None = None
         self._turns = self._quiet_ticks = 0
+        self._ended = _closed_gate()
         self.is_stopped = False
         self._loop.thread.start()
 
@@ -70,50 +91,76 @@ class Background:
             self._loop.run_until_complete(cancel(asyncio.all_tasks(self._loop)))
             self._loop.close()
             while self.poller.has_leader:
-                self._changed.wait(TICK_S)
+                self.poller.follow(TICK_S)
             self.poller.close()
+            self._ended.release()
 
     def call(self, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Runs a coroutine, and waits for it. An interrupt cancels it."""
+        if threading.current_thread() is self._loop.thread:
+            raise ClosedError("the client cannot wait in its own thread; log through a queue")
+        tasks: list[asyncio.Task[T]] = []
+        done = _closed_gate()
+
+        async def run() -> T:
+            self._watch()
+            return await start()
+
+        def begin() -> None:  # In the background thread, where no signal can cut it short.
+            tasks.append(self._loop.create_task(run()))
+            tasks[0].add_done_callback(lambda _: done.release())
+
         with self.lock:
             if self.is_stopped:
                 raise client_closed()
-            self._watch()
-            task = self._loop.create_task(start())
-            task.add_done_callback(lambda _: self._changed.notify_all())
             try:
-                self._changed.wait_for(task.done)
+                self._loop.call_soon_threadsafe(begin)
+                self.poller.sleep_on(done)
             except BaseException:
                 if not self.is_stopped:
-                    task.cancel()
+                    self._loop.call_soon_threadsafe(lambda: [task.cancel() for task in tasks])
                 raise
-            if task.cancelled():
-                raise client_closed()
-            return task.result()
+        if tasks[0].cancelled():
+            raise client_closed()
+        return tasks[0].result()
 
     def stop(self) -> None:
         with self.lock:
             if not self.is_stopped:
-                self.is_stopped, self.poller.on_next_turn = True, None
+                self.is_stopped = True
                 self._loop.call_soon(self._loop.stop)
-        self._loop.thread.join(1)
+                self.poller.sleep_on(self._ended, 1)
+
+    def leave_to_parent(self) -> None:
+        """For the child of a fork, which has neither this thread nor any that held the lock."""
+        self.lock._at_fork_reinit()  # type: ignore[attr-defined]
+        self.is_stopped = True
+        self.poller.leave_to_parent()
 
     def _watch(self) -> None:
-        """Waits on the sockets, or for their leader to leave, until the application's next turn."""
+        """Waits on the sockets until the application's next turn."""
         if self._tick_timer:
             self._tick_timer.cancel()
-        self.poller.on_next_turn = self._start_ticking
-        if not (self.poller.is_watched or self.poller.has_leader):
-            self.poller.is_watched = True
-            self._loop.add_reader(self.poller.fileno(), self.poller.poll)
-            self._loop.call_soon(self.poller.poll)
+        self.poller.is_watched = True
+        self._loop.add_reader(self.poller.fileno(), self._on_readable)
+        self._loop.call_soon(self.poller.poll)
+
+    def _on_readable(self) -> None:
+        if self.poller.has_leader:
+            self._start_ticking()
+        else:
+            self.poller.poll()
+
+    def _on_turn(self) -> None:
+        os.eventfd_read(self.poller.turn_fd)
+        if not self.poller.is_watched:
+            self._start_ticking()
 
     def _start_ticking(self) -> None:
-        if self.poller.is_watched:
-            self.poller.is_watched = False
-            self._loop.remove_reader(self.poller.fileno())
-        self._quiet_ticks = 0
-        self._tick_timer = self._loop.call_later(TICK_S, self._tick)
+        self.poller.is_watched = False
+        if self._loop.remove_reader(self.poller.fileno()):
+            self._quiet_ticks = 0
+            self._tick_timer = self._loop.call_later(TICK_S, self._tick)
 
     def _tick(self) -> None:
         if self.is_stopped:
@@ -127,3 +174,9 @@ class Background:
             self._tick_timer = self._loop.call_later(TICK_S, self._tick)
         else:
             self._watch()
+
+
+def _closed_gate() -> threading.Lock:
+    gate = threading.Lock()
+    gate.acquire()
+    return gate

@@ -2,6 +2,7 @@
 
 import atexit
 import math
+import os
 import ssl
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from subduct.client.connection.stream import client_closed
 from subduct.client.datagram.counts import Counts
 from subduct.client.errors import ClosedError
 from subduct.client.protocol import subjects
+from subduct.client.protocol.inbox import no_reply
 from subduct.client.protocol.login import Login
 from subduct.client.protocol.message import Message
 from subduct.client.protocol.servers import parse_urls
@@ -26,6 +28,22 @@ from subduct.errors import SubductError
 # A publisher waits this long for room in its own thread. Then the background thread takes over.
 MAX_OWN_WAIT_S = 0.05
 _FULL = Status.STREAM_FULL, Status.WINDOW_FULL
+
+_open_clients: set["Client"] = set()
+
+
+def _close_all() -> None:
+    for client in list(_open_clients):
+        client.close()
+
+
+def _leave_all_to_parent() -> None:
+    while _open_clients:
+        _open_clients.pop()._leave_to_parent()
+
+
+atexit.register(_close_all)
+os.register_at_fork(after_in_child=_leave_all_to_parent)
 
 
 def connect(
@@ -69,7 +87,19 @@ class Client:
         self._lock, self._poller = background.lock, background.poller
         self._sender, self._dispatcher = inner._sender, inner._dispatcher
         self._dispatcher.table.responder = self._respond
-        atexit.register(self.close)
+        self._poller.on_interrupt = self._on_interrupt
+        _open_clients.add(self)
+
+    def _on_interrupt(self, error: BaseException) -> None:
+        """Replaces the connection, since a part of its input may have gone unhandled."""
+        cause = f"{type(error).__name__} interrupted the client while it handled its input"
+        self._dispatcher.on_loss(cause)
+        self._inner._reconnector.latest.stream.end(ClosedError(cause))
+
+    def _leave_to_parent(self) -> None:
+        self._background.leave_to_parent()
+        self._sender.outbox.is_open = False
+        self._dispatcher.on_close(ClosedError("the client is the parent process's; connect again"))
 
     @property
     def max_payload(self) -> int:
@@ -146,18 +176,20 @@ class Client:
         headers: Mapping[str, str] | None = None,
     ) -> Message:
         seconds = self._inner._timeout_s if timeout is None else timeout
+        due = time.monotonic() + seconds
         with self._lock:
             if self._background.is_stopped:
                 raise client_closed()
             inbox, waiter = self._dispatcher.inbox(), self._poller.new_waiter()
-            reply = inbox.expect(subject, waiter, seconds)
+            reply = inbox.expect(subject, waiter, math.inf)  # This thread keeps the time.
             try:
                 if self._sender.outbox.publish(subject, payload, reply, headers) > TURN_IS_OVER:
                     attempt = self._sender.attempt(subject, payload, reply, headers)
                     self._background.call(
                         lambda: self._inner._finish_request(attempt(0), attempt, subject, seconds)
                     )
-                self._poller.wait(waiter, math.inf)
+                if not self._poller.wait(waiter, due - time.monotonic()):
+                    raise no_reply(subject, seconds)
             finally:
                 inbox.forget(reply)
         response: Message | SubductError = waiter.result
@@ -191,12 +223,12 @@ class Client:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        atexit.unregister(self.close)
         try:
             self._background.call(lambda: self._inner.__aexit__(kind))
         except ClosedError:
             pass
         finally:
+            _open_clients.discard(self)
             self._background.stop()
 
 

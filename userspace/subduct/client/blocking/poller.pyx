@@ -2,6 +2,9 @@
 
 Of several such threads, one is the *leader* and sleeps in epoll. All methods need the client's
 lock, which a waiting thread gives up.
+
+A signal's handler can run, and raise, between any two lines of Python in the main thread. So the
+waits are compiled, and let handlers run only where the client is fit to be used again.
 """
 
 cimport cython
@@ -16,6 +19,7 @@ from subduct.core.base.linux cimport (
 
 import os
 import select
+import threading
 
 
 cdef extern from "<sys/epoll.h>" nogil:
@@ -52,30 +56,32 @@ cdef class Waiter:
     def set_result(self, result):
         self.is_done, self.result = True, result
         if self.poller.followers:
-            self.poller.condition.notify_all()
+            self.poller.wake_followers()
         if self.poller.sleeper is self:
             eventfd_write(self.poller.wake_fd, 1)
 
 
 @cython.final
 cdef class Poller:
-    cdef object epoll, condition, release, acquire
+    cdef object epoll, release, acquire
     cdef dict readers, writers
     cdef list calls
+    cdef list followers  # the locks that they sleep on
     cdef int epoll_fd, wake_fd
-    cdef size_t followers
     cdef bint spins, is_leading
     cdef Waiter sleeper  # the leader's, while it does not have the lock
+    cdef readonly int turn_fd
     cdef readonly uint64_t turns
     cdef public bint is_watched
-    cdef public object on_next_turn
+    cdef public object on_interrupt
 
-    def __init__(self, condition, spins):
-        self.condition, self.spins = condition, spins
-        self.release, self.acquire = condition.release, condition.acquire
-        self.readers, self.writers, self.calls = {}, {}, []
+    def __init__(self, lock, spins):
+        # As in threading.Condition: these undo every level of the lock, and no signal stops them.
+        self.release, self.acquire, self.spins = lock._release_save, lock._acquire_restore, spins
+        self.readers, self.writers, self.calls, self.followers = {}, {}, [], []
         self.epoll = select.epoll()
         self.epoll_fd, self.wake_fd = self.epoll.fileno(), os.eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)
+        self.turn_fd = os.eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)
         self.add_reader(self.wake_fd, self.on_wake)
 
     def fileno(self):
@@ -84,7 +90,16 @@ cdef class Poller:
     def close(self):
         self.epoll.close()
         close(self.wake_fd)
-        self.epoll_fd = self.wake_fd = -1
+        close(self.turn_fd)
+        self.epoll_fd = self.wake_fd = self.turn_fd = -1
+
+    def leave_to_parent(self):
+        # The numbers stay taken, since the sockets' objects may yet close them.
+        with open(os.devnull) as null:
+            for fd in self.readers | self.writers:
+                os.dup2(null.fileno(), fd, inheritable=False)
+        self.calls.clear()
+        self.close()
 
     @property
     def has_leader(self):
@@ -125,34 +140,37 @@ cdef class Poller:
             eventfd_write(self.wake_fd, 1)
         self.calls.append((callback, arguments))
 
-    cdef inline run_calls(self):
-        while self.calls:
-            callback, arguments = self.calls.pop(0)
-            callback(*arguments)
-
-    cdef inline dispatch(self, epoll_event* events, int count):
+    cdef inline serve(self, epoll_event* events, int count):
         cdef int index
-        for index in range(count):
-            fd = events[index].data.fd
-            if events[index].events != EPOLLOUT and fd in self.readers:
-                self.readers[fd]()
-            if events[index].events != EPOLLIN and fd in self.writers:
-                self.writers[fd]()
+        try:
+            for index in range(count):
+                fd = events[index].data.fd
+                if events[index].events != EPOLLOUT and fd in self.readers:
+                    self.readers[fd]()
+                if events[index].events != EPOLLIN and fd in self.writers:
+                    self.writers[fd]()
+            while self.calls:
+                callback, arguments = self.calls.pop(0)
+                callback(*arguments)
+        except BaseException as error:
+            if self.on_interrupt is not None:
+                self.on_interrupt(error)
+            raise
 
     cpdef bint poll(self) except -1:
         cdef epoll_event[MAX_EVENTS] events
         if self.is_leading:
             return False
         cdef int count = epoll_wait(self.epoll_fd, events, MAX_EVENTS, 0)
-        self.dispatch(events, count)
-        self.run_calls()
+        PyErr_CheckSignals()
+        self.serve(events, count)
         return count > 0
 
-    cdef inline note_turn(self):
+    cdef inline void note_turn(self) noexcept:
         self.turns += 1
-        if self.on_next_turn is not None:
-            callback, self.on_next_turn = self.on_next_turn, None
-            callback()
+        if self.is_watched:
+            self.is_watched = False
+            eventfd_write(self.turn_fd, 1)
 
     def take_turn(self):
         self.note_turn()
@@ -166,45 +184,54 @@ cdef class Poller:
     def wait(self, Waiter waiter not None, double seconds, bint for_any_input=False):
         cdef double due_s = monotonic_ns() / 1e9 + seconds
         self.note_turn()
-        self.run_calls()
-        while not waiter.is_done:
+        while True:
+            PyErr_CheckSignals()
+            self.serve(NULL, 0)  # Nothing would wake a leader for the calls that are already due.
+            if waiter.is_done:
+                return True
             if self.is_leading:
                 self.follow(seconds)
             else:
                 self.lead(waiter, seconds)
             seconds = due_s - monotonic_ns() / 1e9
-            if for_any_input or not seconds > 0:
-                break
-        return waiter.is_done
+            if waiter.is_done or for_any_input or not seconds > 0:
+                return waiter.is_done
 
-    cdef follow(self, double seconds):
-        self.followers += 1
+    cpdef sleep_on(self, gate, double seconds=-1):
+        levels = self.release()
         try:
-            self.condition.wait(max(0, min(seconds, MAX_SLEEP_MS / 1e3)))
+            gate.acquire(True, seconds)
         finally:
-            self.followers -= 1
+            self.acquire(levels)
+
+    cpdef follow(self, double seconds):
+        gate = threading.Lock()
+        gate.acquire()
+        self.followers.append(gate)
+        try:
+            self.sleep_on(gate, min(seconds, MAX_SLEEP_MS / 1e3) if seconds > 0 else 0)
+        finally:
+            if gate in self.followers:
+                self.followers.remove(gate)
+
+    cdef inline wake_followers(self):
+        while self.followers:
+            self.followers.pop().release()
 
     cdef lead(self, Waiter waiter, double seconds):
         cdef epoll_event[MAX_EVENTS] events
         cdef int count = 0, fd = self.epoll_fd
         cdef int timeout_ms = <int>ceil(min(seconds * 1000, MAX_SLEEP_MS)) if seconds > 0 else 0
         self.is_leading, self.sleeper = True, waiter
-        try:
-            self.release()
-            try:
-                with nogil:
-                    for _ in range(SPINS_PER_CHECK if self.spins and timeout_ms else 1):
-                        count = epoll_wait(fd, events, MAX_EVENTS, 0 if self.spins else timeout_ms)
-                        if count:
-                            break
-                PyErr_CheckSignals()
-            finally:
-                self.acquire()
-                self.sleeper = None
-            self.dispatch(events, count)
-            self.run_calls()
-        finally:
-            self.is_leading = False
-            if self.followers:
-                self.condition.notify_all()
-            self.note_turn()
+        levels = self.release()
+        with nogil:
+            for _ in range(SPINS_PER_CHECK if self.spins and timeout_ms else 1):
+                count = epoll_wait(fd, events, MAX_EVENTS, 0 if self.spins else timeout_ms)
+                if count:
+                    break
+        self.acquire(levels)
+        self.is_leading, self.sleeper = False, None
+        self.wake_followers()
+        self.note_turn()
+        PyErr_CheckSignals()
+        self.serve(events, count)
