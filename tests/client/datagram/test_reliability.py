@@ -298,3 +298,94 @@ def test_the_tables_stay_bounded_with_ever_new_subjects(network, monkeypatch):
     network.settle()
     assert reader.heard[queue] == all_of(publisher)
     assert len(reader.reassembler) <= 2001 and publisher.history.subject_count == 100
+
+
+def test_what_follows_a_last_repair_does_not_overtake_it(network):
+    publisher, reader = network.connect(), network.connect()
+    queue = reader.subscribe(b"a")
+    network.loses = lambda client, each, _: client == reader.end.id or each.kind == Kind.LAST_REPAIR
+    publisher.send(b"a", 513)  # One more than is handed over at a time.
+    network.run(1000)
+    publisher.history.hand_over(network.now_ns)
+    network.loses = lambda _, each, __: each.kind == Kind.LAST_REPAIR
+    network.run(600)
+    network.loses = lambda *_: False
+    network.settle()
+    assert reader.heard[queue] == all_of(publisher)
+
+
+def test_the_answer_to_another_repair_does_not_stand_for_a_last_repair(network):
+    publisher, reader = network.connect(), network.connect()
+    queue = reader.subscribe(b"a")
+    network.loses = lambda client, each, _: client == reader.end.id or each.kind == Kind.LAST_REPAIR
+    publisher.send(b"a")
+    network.run(1000)
+    repairs = publisher.history.repairs
+    network.run_until(lambda: publisher.history.repairs > repairs)
+    publisher.history.hand_over(network.now_ns)
+    network.run(4)
+    network.loses = lambda *_: False
+    network.settle()
+    assert reader.heard[queue] == all_of(publisher)
+
+
+def test_a_gap_on_a_subject_that_is_not_numbered_is_reported(network, monkeypatch):
+    monkeypatch.setattr(history, "MAX_FRAMES", 10)
+    publisher, reader = network.connect(), network.connect()
+    queue = reader.subscribe(b"_INBOX.*")
+    reader.subscribe(b"b")
+    reader.is_paused = True
+    network.loses = lambda client, each, _: client == reader.end.id or each.kind == Kind.LAST_REPAIR
+    publisher.send(b"_INBOX.a")
+    publisher.send(b"b", 100)
+    network.run(1000)
+    network.loses = lambda _, each, __: each.kind == Kind.LAST_REPAIR
+    reader.is_paused = False
+    publisher.send(b"_INBOX.a")
+    network.run_until(lambda: reader.heard[queue])
+    with pytest.raises(LostError):
+        queue.check(so_far=False)
+
+
+def test_a_stuck_reader_learns_what_it_missed_from_a_publisher_that_was_killed(network):
+    publisher, reader = network.connect(), network.connect()
+    queue = reader.subscribe(b"a")
+    reader.is_paused, reader.socket_frames = True, 50
+    publisher.send(b"a", 1000)
+    network.run(1000)
+    network.disconnect(publisher)
+    reader.is_paused = False
+    network.run(6000)
+    missed = 1000 - len(reader.heard[queue][b"a", publisher.end.id])
+    with pytest.raises(LostError, match=f"missed {missed} messages"):
+        queue.check(so_far=False)
+
+
+def test_a_readers_own_pause_does_not_count_against_a_repair(network):
+    publisher, reader = network.connect(), network.connect()
+    queue = reader.subscribe(b"a")
+    network.loses = lambda _, each, __: each.kind == Kind.MSG and each.sequence == 2
+    publisher.send(b"a", 3)
+    network.run(10)
+    reader.is_paused = True
+    network.run(6000)
+    network.loses, reader.is_paused = lambda *_: False, False
+    network.settle()
+    assert reader.heard[queue] == all_of(publisher)
+
+
+def test_what_a_publisher_hands_over_fits_the_readers_backlog(new_network, monkeypatch):
+    monkeypatch.setattr(history, "MAX_BYTES", 4 << 20)
+    network = new_network(max_pending=4 << 20)
+    publisher, reader = network.connect(), network.connect()
+    queue, pace = reader.subscribe(b"a"), reader.end.pace
+    reader.is_paused, reader.socket_frames, reader.end.pace = True, 50, 0
+    publisher.send(b"a", 6000, size=1000)
+    network.run_until(lambda: not (publisher.backlog or publisher.history.in_flight))
+    while len(publisher.history):
+        publisher.history.hand_over(network.now_ns)
+        network.step()
+    reader.is_paused, reader.end.pace = False, pace
+    network.run(1000)
+    heard = reader.heard[queue][b"a", publisher.end.id]
+    assert heard[-1] == 6000 and queue.counter.counts.lost == 6000 - len(heard)

@@ -31,6 +31,7 @@ cdef class Sent:
     cdef uint32_t attempts, requests
     cdef uint8_t state, flags
     cdef bint has_total, is_sealed, member_took, member_asked
+    cdef bint follows_last_repair
 
 
 @cython.final
@@ -40,7 +41,7 @@ cdef class History:
     cdef size_t max_numbered, numbered, max_frames, max_bytes
     cdef dict subjects, frames, excuses, offences, last_repairs
     cdef Subject last_subject
-    cdef object awaited, excused, streamed, warning
+    cdef object awaited, excused, gapped, streamed, warning
     cdef readonly uint64_t next_number, repairs
     cdef readonly size_t in_flight, bytes, window
     cdef size_t threshold, growth, receiver_window, budget
@@ -60,6 +61,7 @@ cdef class History:
     cdef take_acks(self, const frame_header* header, size_t size, int64_t now_ns)
     cdef take_ack(self, Sent frame, ack_range ack, uint32_t weight, int64_t now_ns)
     cdef take_total(self, uint64_t number, uint32_t total, bint of_repair, int64_t now_ns)
+    cdef end_last_repair(self, uint64_t number)
     cdef answer_gap(self, Sent frame, uint32_t weight, int64_t now_ns)
     cdef review(self, Sent frame, bint of_repair, int64_t now_ns)
     cdef stop_waiting(self, Sent frame, bint of_repair, int64_t now_ns)
@@ -70,9 +72,11 @@ cdef class History:
     cdef excuse_laggards(self, int64_t now_ns)
     cdef resume(self, uint32_t missing, int64_t now_ns)
     cdef give_up(self, Sent frame, int64_t now_ns)
+    cdef remember_gap(self, Subject subject)
     cdef send_last_repair(self, Sent frame, int64_t now_ns)
     cdef int64_t timeout_ns(self) noexcept
     cdef repair(self, Sent frame, int64_t now_ns)
+    cdef probe(self, uint32_t missing, int64_t now_ns)
     cdef Sent frame_to_probe_with(self, uint32_t missing)
     cdef repair_overdue(self, int64_t now_ns)
     cdef bint after_input(self, int64_t now_ns) except -1

@@ -14,7 +14,7 @@ from subduct.client.protocol.pending cimport GRACE_NS, MAX_CREDIT_NS, MESSAGE_CO
 from subduct.core.base.span cimport bytes_of, equal, load32, span, span_of
 from subduct.core.protocol.frame cimport (
     ACK_GAP, ACK_MEMBER, ACK_OF_REPAIR, ACK_ROUTED, ACK_START, ACK_TAKEN, BROKER_WINDOW_FRAMES,
-    FRAME_AFTER_GAP, FRAME_AFTER_STREAM, FRAME_LAST_REPAIR, FRAME_RELIABLE,
+    FRAME_AFTER_GAP, FRAME_AFTER_STREAM, FRAME_LAST_REPAIR, FRAME_PUB, FRAME_RELIABLE,
     FRAME_REPAIR, FRAME_URGENT, FRAME_WANTS_RECEIPT, balance, frame_subject, frame_trailer,
     trailer_of, weight_of
 )
@@ -46,6 +46,7 @@ cdef enum:
     FRAMES_PER_REQUEST = 64
     MAX_FLUSHED_SUBJECTS = 32
     MAX_STREAMED_SUBJECTS = 32_768
+    MAX_GAPPED_SUBJECTS = 32_768
     MAX_OFFENCES = 1024
     MAX_KNOWN_WEIGHTS = 65_536
     MAX_KEPT_WEIGHTS = 3  # by an excused frame, beside the first. One with more keeps their sum.
@@ -70,6 +71,7 @@ cdef class Sent:
 cdef class Excuse:
     cdef size_t frames
     cdef uint64_t latest  # the frame with which to probe
+    cdef uint64_t latest_streamed
     cdef int64_t since_ns, probe_ns
     cdef int64_t until_ns  # Before then, its receivers are not waited for even if they answer.
     cdef int64_t heard_ns
@@ -100,7 +102,7 @@ cdef class History:
         self.max_frames, self.max_bytes = MAX_FRAMES, MAX_BYTES
         self.subjects, self.frames, self.last_repairs = {}, {}, {}
         self.excuses, self.offences, self.known_weights = {}, {}, set()
-        self.streamed = collections.OrderedDict()
+        self.streamed, self.gapped = collections.OrderedDict(), collections.deque()
         # Both are in the order of the numbers, and lose a frame only when it reaches their front.
         self.awaited, self.excused = collections.deque(), collections.deque()
         self.next_number = self.oldest_awaited = 1
@@ -174,7 +176,7 @@ cdef class History:
         return True
 
     cdef Subject subject_for(self, Span name, bint is_response):
-        """One that is not numbered is in the table only while it has a frame in the history."""
+        """One that is not numbered is in the table only while it has a frame kept, or a gap."""
         if self.last_subject is not None and equal(name, span_of(self.last_subject.name)):
             return self.last_subject
         cdef bytes key = bytes_of(name)
@@ -215,8 +217,9 @@ cdef class History:
     cdef resend(self, Sent frame, uint32_t only, int64_t now_ns):
         if frame.state == GIVEN_UP:
             (<frame_header*><char*>frame.data).kind = FRAME_LAST_REPAIR
-        elif not frame.flags & FRAME_AFTER_GAP and frame.number - frame.distance not in self.frames:
-            frame.distance = 0
+        elif not (frame.flags & FRAME_AFTER_GAP or frame.follows_last_repair):
+            if frame.number - frame.distance not in self.frames:
+                frame.distance = 0
         frame.attempts += 1
         self.repairs += 1
         self.transmit(frame, FRAME_REPAIR | FRAME_URGENT, only, now_ns)
@@ -242,6 +245,8 @@ cdef class History:
                 continue
             for number in range(ack.first, min(ack.first + ack.count, self.next_number)):
                 if kind == ACK_ROUTED and not header.publisher:
+                    if ack.sid == FRAME_LAST_REPAIR:
+                        self.end_last_repair(number)
                     self.take_total(number, ack.total, ack.kind & ACK_OF_REPAIR, now_ns)
                     continue
                 frame = self.frames.get(number)
@@ -286,9 +291,6 @@ cdef class History:
         """From the broker or its kernel. The total changes if a receiver has left."""
         cdef Sent other, frame = self.frames.get(number)
         if frame is None:
-            if of_repair and self.last_repairs.pop(number, None) is not None:
-                self.has_progress = True
-                self.earn_repairs()
             return
         if frame.state == EXCUSED and frame.total - total == frame.missing:
             for other in self.excused:
@@ -302,6 +304,11 @@ cdef class History:
                 forget_acks(frame)
         frame.total, frame.has_total = total, True
         self.review(frame, of_repair, now_ns)
+
+    cdef end_last_repair(self, uint64_t number):
+        if self.last_repairs.pop(number, None) is not None:
+            self.has_progress = True
+            self.earn_repairs()
 
     cdef answer_gap(self, Sent frame, uint32_t weight, int64_t now_ns):
         """A receiver holds `frame`, and lacks the one before it."""
@@ -454,14 +461,28 @@ cdef class History:
             frame.member_asked = False
             self.settle(frame)
         else:
-            frame.subject.after_gap = True
             self.send_last_repair(frame, now_ns)
+            self.remember_gap(frame.subject)
         if successor is not None:
             successor.flags |= FRAME_AFTER_GAP
+
+    cdef remember_gap(self, Subject subject):
+        subject.after_gap = True
+        if subject.is_numbered:
+            return
+        self.subjects[subject.name] = subject
+        self.gapped.append(subject)
+        if len(self.gapped) > MAX_GAPPED_SUBJECTS:
+            subject = self.gapped.popleft()
+            if subject.after_gap and self.subjects.get(subject.name) is subject:
+                del self.subjects[subject.name]
 
     cdef send_last_repair(self, Sent frame, int64_t now_ns):
         """The broker passes it on by TCP, where it can wait for as long as its receiver may."""
         cdef bytes data = frame.data
+        cdef Sent successor = self.frames.get(frame.next_number)
+        if successor is not None:
+            successor.follows_last_repair = True
         frame.member_asked = False
         self.settle(frame)
         frame.state, frame.data, frame.attempts = GIVEN_UP, data, 0
@@ -473,7 +494,9 @@ cdef class History:
         cdef Sent frame
         while self.excused and len(self.last_repairs) < MAX_WINDOW:
             frame = self.excused.popleft()
-            if frame.state == EXCUSED:
+            if 4 * self.bytes > 3 * self.max_bytes:
+                self.give_up(frame, now_ns)  # All of it would exceed the default `max_pending`.
+            elif frame.state == EXCUSED:
                 self.send_last_repair(frame, now_ns)
 
     def hurry(self, int64_t now_ns):
@@ -563,10 +586,22 @@ cdef class History:
                 excuse.probe_ns = now_ns + min(
                     MIN_TIMEOUT_NS + (now_ns - excuse.since_ns) // 4, <int64_t>MAX_TIMEOUT_NS
                 )
-                self.repair(self.frame_to_probe_with(missing), now_ns)
+                self.probe(missing, now_ns)
             self.port.tick_at(excuse.probe_ns)
         if self.in_flight or self.last_repairs or now_ns - self.laggard_heard_ns < MAX_TIMEOUT_NS:
             self.port.tick_at(now_ns + MIN_TIMEOUT_NS // 2)
+
+    cdef probe(self, uint32_t missing, int64_t now_ns):
+        """A stuck receiver's socket may be full. So the frame also goes by TCP, once, and shows
+        that receiver its gap even if this process has been killed by then."""
+        cdef Excuse excuse = self.excuses[missing]
+        cdef Sent frame = self.frame_to_probe_with(missing)
+        cdef frame_header* header = <frame_header*><char*>frame.data
+        self.repair(frame, now_ns)
+        if frame.number > excuse.latest_streamed:
+            excuse.latest_streamed, header.kind = frame.number, FRAME_LAST_REPAIR
+            self.transmit(frame, FRAME_REPAIR | FRAME_URGENT, missing, now_ns)
+            header.kind = FRAME_PUB
 
     cdef Sent frame_to_probe_with(self, uint32_t missing):
         cdef Excuse excuse = self.excuses[missing]

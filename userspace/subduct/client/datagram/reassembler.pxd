@@ -51,7 +51,7 @@ cdef class Reassembler:
     cdef readonly size_t held_bytes
     cdef public size_t capacity_frames
     cdef size_t recent_publishers, senders
-    cdef int64_t counted_ns, stream_active_ns
+    cdef int64_t counted_ns, ticked_ns, stream_active_ns
     cdef uint64_t pongs
     cdef bint is_urgent, has_members
     cdef object ping, warning

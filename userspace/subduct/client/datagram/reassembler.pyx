@@ -112,7 +112,7 @@ cdef class Reassembler:
                 self.report(target, 0, GIVEN_UP)
                 self.acknowledge(target, publisher, frame, ACK_TAKEN, now_ns)
         elif target.is_nearly_full and target.keeps_up(now_ns):
-            pass  # It will come again.
+            series.waiting_ns = now_ns  # It will come again.
         elif not series.held and self.is_next(series, frame) and not self.is_gated(series, frame):
             self.deliver(target, series, frame, None, now_ns)
         else:
@@ -363,8 +363,12 @@ cdef class Reassembler:
                 self.add_ack(publisher, (<ack_range*><char*>ack)[0], now_ns)
             if not target.withheld:
                 self.withholding.remove(target)
+        cdef bint has_paused = now_ns - self.ticked_ns > SECOND_NS
+        self.ticked_ns = now_ns
         for series in list(self.holding.values()):
-            if self.pongs < series.gate_ping:
+            if has_paused:
+                series.waiting_ns = now_ns  # This process could not have taken a repair.
+            elif self.pongs < series.gate_ping:
                 if now_ns - max(series.waiting_ns, self.stream_active_ns) > SECOND_NS:
                     series.gate_ping = 0  # The broker may be stopped.
                     self.release(series, series.gated, GIVEN_UP, now_ns)

@@ -115,9 +115,11 @@ cdef inline bint is_permitted(Connection* sender, const Batch* batch) noexcept n
 cdef inline void acknowledge(
     Shard* shard, Connection* sender, Span frame, int kind, uint32_t total
 ) noexcept nogil:
-    if (<const frame_header*>frame.at).flags & FRAME_REPAIR:
+    cdef const frame_header* header = <const frame_header*>frame.at
+    cdef uint32_t sid = FRAME_LAST_REPAIR if header.kind == FRAME_LAST_REPAIR else 0
+    if header.flags & FRAME_REPAIR:
         kind |= ACK_OF_REPAIR
-    send_ack(shard, sender.session, ack_range(trailer_of(frame).number, 1, kind, 0, total))
+    send_ack(shard, sender.session, ack_range(trailer_of(frame).number, 1, kind, sid, total))
 
 
 cdef void route_reliable_frame(
