@@ -296,6 +296,18 @@ def test_an_interrupt_in_the_handling_of_input_is_reported_and_survived(broker, 
             subscription.check()
 
 
+def test_waking_a_task_runs_no_python_that_a_signal_could_interrupt():
+    thread, calls, woken = background.Background(spins=False), [], threading.Event()
+    with thread.lock:
+        future = thread._loop.create_future()
+        future.add_done_callback(lambda _: woken.set())
+        sys.setprofile(lambda frame, event, _: calls.append(event))
+        future.set_result(None)
+        sys.setprofile(None)
+    assert woken.wait(10) and "call" not in calls
+    thread.stop()
+
+
 def test_the_child_of_a_fork_leaves_the_client_to_its_parent(broker):
     script = """
 if not (child := os.fork()):

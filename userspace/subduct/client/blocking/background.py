@@ -16,7 +16,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from subduct.client.blocking.poller import Poller
+from subduct.client.blocking.poller import Poller, Scheduler
 from subduct.client.connection.stream import client_closed
 from subduct.client.connection.waiting import cancel
 from subduct.client.errors import ClosedError
@@ -46,14 +46,14 @@ class _Loop(asyncio.SelectorEventLoop):
 
     thread: threading.Thread
 
-    def call_soon(self, *arguments: Any, **keywords: Any) -> Any:  # type: ignore[override]
-        if threading.current_thread() is self.thread:
-            return super().call_soon(*arguments, **keywords)
-        return self.call_soon_threadsafe(*arguments, **keywords)
+    def __init__(self, lock: threading.RLock, poller: Poller) -> None:
+        super().__init__(_Selector(lock))
+        self.scheduler = Scheduler(super().call_soon, poller)
+        self.call_soon = self.scheduler.call_soon  # type: ignore[assignment]
 
     def call_at(self, *arguments: Any, **keywords: Any) -> Any:  # type: ignore[override]
         if threading.current_thread() is not self.thread:
-            self.call_soon_threadsafe(int)  # It may be asleep for longer.
+            self.call_soon(int)  # It may be asleep for longer.
         return super().call_at(*arguments, **keywords)
 
     async def getaddrinfo(self, *arguments: Any, **keywords: Any) -> Any:
@@ -75,9 +75,9 @@ class Background:
     def __init__(self, *, spins: bool) -> None:
         self.lock = threading.RLock()
         self.poller = Poller(self.lock, spins)
-        self._loop = _Loop(_Selector(self.lock))
+        self._loop = _Loop(self.lock, self.poller)
         self._loop.set_debug(False)  # It would take the other threads' calls for mistakes.
-        self._loop.add_reader(self.poller.turn_fd, self._on_turn)
+        self._loop.add_reader(self.poller.turn_fd, self._on_wake)
         self._loop.thread = threading.Thread(target=self._run, name="subduct-client", daemon=True)
         self._tick_timer: asyncio.Handle | None = None
         self._turns = self._quiet_ticks = 0
@@ -87,6 +87,7 @@ class Background:
 
     def _run(self) -> None:
         with self.lock:
+            self._loop.scheduler.take_over()
             self._loop.run_forever()
             self._loop.run_until_complete(cancel(asyncio.all_tasks(self._loop)))
             self._loop.close()
@@ -114,11 +115,11 @@ class Background:
             if self.is_stopped:
                 raise client_closed()
             try:
-                self._loop.call_soon_threadsafe(begin)
+                self._loop.call_soon(begin)
                 self.poller.sleep_on(done)
             except BaseException:
                 if not self.is_stopped:
-                    self._loop.call_soon_threadsafe(lambda: [task.cancel() for task in tasks])
+                    self._loop.call_soon(lambda: [task.cancel() for task in tasks])
                 raise
         if tasks[0].cancelled():
             raise client_closed()
@@ -151,8 +152,9 @@ class Background:
         else:
             self.poller.poll()
 
-    def _on_turn(self) -> None:
+    def _on_wake(self) -> None:
         os.eventfd_read(self.poller.turn_fd)
+        self._loop.scheduler.take_over()
         if not self.poller.is_watched:
             self._start_ticking()
 

@@ -8,6 +8,14 @@ class Waiter:
     def done(self) -> bool: ...
     def set_result(self, result: Any, /) -> None: ...
 
+class Scheduler:
+    """An event loop's ``call_soon`` for any thread, which no signal can leave half done."""
+
+    def __init__(self, schedule: Callable[..., object], poller: Poller) -> None: ...
+    def call_soon(self, *arguments: Any, context: Any = None) -> Any: ...
+    def take_over(self) -> None:
+        """Schedules the other threads' calls. The loop's thread calls it when ``turn_fd`` wakes."""
+
 class Poller:
     turns: int
     """Grows whenever one of the application's threads serves the sockets."""

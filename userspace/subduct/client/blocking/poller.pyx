@@ -9,6 +9,7 @@ waits are compiled, and let handlers run only where the client is fit to be used
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.math cimport ceil
 from libc.stdint cimport uint32_t, uint64_t
 from posix.unistd cimport close
@@ -59,6 +60,29 @@ cdef class Waiter:
             self.poller.wake_followers()
         if self.poller.sleeper is self:
             eventfd_write(self.poller.wake_fd, 1)
+
+
+@cython.final
+cdef class Scheduler:
+    cdef object schedule
+    cdef list calls
+    cdef Poller poller
+    cdef long thread
+
+    def __init__(self, schedule, poller):
+        self.schedule, self.poller, self.calls = schedule, poller, []
+
+    def call_soon(self, *arguments, context=None):
+        if PyThread_get_thread_ident() == self.thread:
+            return self.schedule(*arguments, context=context)
+        self.calls.append((arguments, context))
+        eventfd_write(self.poller.turn_fd, 1)
+
+    def take_over(self):
+        self.thread = PyThread_get_thread_ident()
+        while self.calls:
+            arguments, context = self.calls.pop(0)
+            self.schedule(*arguments, context=context)
 
 
 @cython.final
