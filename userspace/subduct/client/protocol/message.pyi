@@ -22,5 +22,6 @@ class Message:
         status: int | None,
         sender: Callable[[str, bytes, Mapping[str, str] | None], Any],
     ) -> None: ...
+    def __copy__(self) -> Message: ...
     def respond(self, payload: bytes = b"", *, headers: Mapping[str, str] | None = None) -> Any:
         """Publishes on the reply subject. Await it, unless the client is the blocking one."""

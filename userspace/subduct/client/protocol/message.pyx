@@ -23,6 +23,13 @@ cdef class Message:
             )
         return self.sender(self.reply, payload, headers)
 
+    def __copy__(self):
+        cdef Message other = Message.__new__(Message)
+        other.subject, other.data, other.reply = self.subject, self.data, self.reply
+        other.headers, other.status, other.sender = self.headers, self.status, self.sender
+        other.size = self.size
+        return other
+
     def __eq__(self, other):
         if not isinstance(other, Message):
             return NotImplemented
