@@ -8,6 +8,7 @@ import pytest
 
 from harness.wire import Wire
 from subduct.client.connection import outbox
+from subduct.client.connection.outbox import Status
 
 NUMBERS = [b"%d" % number for number in range(2000)]
 BY_TCP = {"Subduct-Leg": "stream"}
@@ -122,3 +123,36 @@ async def test_a_held_buffer_may_be_filled_again(relay, connect_to):
         await client.publish("a", buffer)
     await client.flush()
     assert carried(relay) == NUMBERS[:5]
+
+
+@pytest.mark.usefixtures("long_bursts")
+async def test_a_run_of_mixed_subjects_shares_writes_after_64_messages(broker, connect_to):
+    client = await connect_to(broker.url)
+    sub, stream = await client.subscribe(">"), client._reconnector.latest.stream
+    is_held = []
+    for payload in NUMBERS[:100]:
+        await client.publish(f"a.{payload.decode()}", payload)
+        is_held.append(stream.unsent_bytes > 0)
+    assert is_held == [False] * 64 + [True] * 36
+    assert [(await sub.next(10)).data for _ in is_held] == NUMBERS[:100]
+
+
+async def test_headers_travel_in_frames_unless_one_is_subducts(relay, connect_to):
+    client = await connect_to(relay.url, datagram="required")
+    sub = await client.subscribe("a", confirm=True)
+    sent = [({"Key": "Subduct-"}, b"\r\n\r\nframed"), (BY_TCP, b"streamed"), ({}, b"plain")]
+    for headers, payload in sent:
+        await client.publish("a", payload, headers=headers)
+    received = [await sub.next(10) for _ in sent]
+    assert [(message.headers, message.data) for message in received] == sent
+    assert carried(relay) == [b"NATS/1.0\r\nKey: Subduct-\r\n\r\n\r\n\r\nframed", b"plain"]
+    assert relay.streamed.count(b"PUB ") == relay.streamed.count(b"streamed") == 1
+
+
+@pytest.mark.usefixtures("long_bursts")
+async def test_another_tasks_frame_is_no_way_to_overtake_the_stream(broker, connect_to):
+    box = (await connect_to(broker.url, datagram="required"))._sender.outbox
+    assert box.publish("a", b"first", None, BY_TCP) == Status.SENT
+    # This task has waited already, for an earlier message on the stream.
+    assert box.publish("a", b"other", None, None, False, Status.STREAM_UNCONFIRMED) == Status.SENT
+    assert box.publish("a", b"second", None, None) == Status.STREAM_UNCONFIRMED

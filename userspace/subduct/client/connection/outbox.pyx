@@ -193,11 +193,11 @@ cdef class Outbox:
                 return FRAMES_UNCONFIRMED
             self.leg.history.note_streamed(subject)
             return self.add_to_stream(subject, reply, block, payload)
+        if not waived & STREAM_UNCONFIRMED and self.stream.confirming_ping > max(
+            self.stream.pongs, self.stream.cleared_ping
+        ):
+            return STREAM_UNCONFIRMED
         if not self.size:
-            if not waived & STREAM_UNCONFIRMED and self.stream.confirming_ping > max(
-                self.stream.pongs, self.stream.cleared_ping
-            ):
-                return STREAM_UNCONFIRMED
             if self.leg.is_blocked or not self.leg.history.has_room():
                 return WINDOW_FULL
             self.size = begin_frame(header, FRAME_PUB, 0, subject, reply) - <char*>header
@@ -267,6 +267,8 @@ cdef class Outbox:
         cdef const char* cursor = frame_payloads(header)
         cdef Span payload
         cdef size_t block
+        # A strict connection ends here, and must report these messages as unconfirmed.
+        self.stream.confirming_ping = self.stream.pings + 1
         self.on_send_error()
         for _ in range(header.count):
             payload = next_payload(&cursor)
