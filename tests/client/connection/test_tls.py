@@ -9,7 +9,14 @@ from cli.processes import assert_fails, finish, running
 from client.brokers import KINDS, assert_works, configured
 from harness.certificates import Authority
 from harness.ports import quiet_port
-from subduct.client import ConnectError, DatagramError, InvalidError, connect
+from subduct.client import (
+    ClosedError,
+    ConnectError,
+    DatagramError,
+    InvalidError,
+    LostError,
+    connect,
+)
 
 
 @pytest.fixture(scope="module")
@@ -143,3 +150,29 @@ def test_the_commands_take_certificates_and_name_a_bad_one(mutual_tls_server, au
     ]:
         with running("pub", "a", "x", "-s", mutual_tls_server.url, flag, file, **files) as pub:
             assert_fails(pub, complaint)
+
+
+async def test_a_client_that_is_cut_off_behind_small_records_is_told(authority, trust, connect_to):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(*authority.issue("mock", ips=["127.0.0.1"]))
+
+    async def flood_and_hang_up(reader, writer):
+        writer.write(b'INFO {"tls_required":true}\r\n')
+        await writer.start_tls(context)
+        await reader.readuntil(b"PING\r\n")
+        writer.write(b"PONG\r\n")
+        await reader.readuntil(b"SUB ")
+        for _ in range(40):
+            writer.write(b"MSG a 01 1000\r\n%b\r\n" % bytes(1000))
+        writer.close()
+
+    async with await asyncio.start_server(flood_and_hang_up, "127.0.0.1", 0) as server:
+        port = server.sockets[0].getsockname()[1]
+        client = await connect_to(f"127.0.0.1:{port}", tls=trust, reconnect=0)
+        subscription = await client.subscribe("a")
+        for _ in range(40):
+            await subscription.next(10)
+        with pytest.raises(ClosedError):
+            await subscription.next(10)
+    with pytest.raises(LostError):
+        subscription.check()

@@ -87,6 +87,7 @@ cdef class UdpSocket(Endpoint):
         self.socket.close()
         close(self.timer_fd)
         self.fd = self.timer_fd = -1
+        self.reassembler.withholding.clear()  # See `StreamSocket.detach`.
 
     def send_bytes(self, bytes datagram not None):
         return self.write(datagram, len(datagram))
@@ -183,6 +184,8 @@ cdef class StreamSocket:
         if self.fd >= 0:
             self.poller.remove_reader(self.fd)
             self.poller.remove_writer(self.fd)
+            # Unread messages refer to the client, in a cycle that the collector cannot see.
+            self.awaited_reader = self.parser.nearly_full = None
         self.fd = -1
 
     @property
@@ -271,9 +274,11 @@ cdef class StreamSocket:
                     raise
                 self.poller.call_soon(self.receive_last, error)
                 break
-            total += count
-            if count < 16 << 10:
+            if not count:
+                if total:
+                    self.poller.call_soon(self.receive_last, None)
                 break
+            total += count
         return total
 
     def receive(self):
@@ -302,7 +307,8 @@ cdef class StreamSocket:
             return self.on_protocol_error(error)
         if self.leg is not None:
             self.leg.reassembler.note_stream(self.pongs, monotonic_ns())
-        self.awaited_reader, self.parser.nearly_full = self.parser.nearly_full, None
+        self.awaited_reader = self.parser.nearly_full if self.fd >= 0 else None
+        self.parser.nearly_full = None
         if self.awaited_reader is not None and self.waits_for_reader():
             self.poller.remove_reader(self.fd)
             self.on_pause()
