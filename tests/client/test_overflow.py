@@ -1,13 +1,15 @@
 """Messages that are dropped for a slow reader are never dropped in silence."""
 
 import asyncio
+import gc
+import weakref
 
 import pytest
 
 from cli.processes import running
 from client.brokers import configured
-from subduct.client import LostError, logs
-from subduct.client.connection import sockets, udp
+from subduct.client import LostError, blocking, connect, logs
+from subduct.client.connection import sockets, stream, udp
 from subduct.client.protocol import pending
 
 TEN = [b"%d" % number for number in range(10)]
@@ -105,3 +107,78 @@ async def test_a_lost_connection_is_a_loss_only_for_a_client_that_is_behind(
     relay.hang_up()
     await client_log.until("Reconnecting")
     assert client_log.count("Incoming messages may be lost") == (not catches_up)
+
+
+async def test_the_stream_waits_for_a_nearly_full_subscription_that_keeps_up(
+    broker, connect_to, monkeypatch
+):
+    monkeypatch.setattr(pending, "MAX_PENDING_BYTES", 4 << 20)
+    client, publisher = await connect_to(broker.url), await connect_to(broker.url)
+    sub, pauses = await client.subscribe("a", confirm=True), asyncio.Queue()
+    pause = stream.Stream.on_pause
+    monkeypatch.setattr(stream, "PAUSE_S", 0)
+
+    def read_a_little(self):
+        pauses.put_nowait(sub._pending.take_many(8))
+        pause(self)
+
+    monkeypatch.setattr(stream.Stream, "on_pause", read_a_little)
+    await publisher.publish_many("a", [bytes(50_000)] * 200)
+    await publisher.flush()
+    await client.flush(20)
+    taken = sum(len(pauses.get_nowait()) for _ in range(pauses.qsize()))
+    assert (taken + len(sub._pending), sub.dropped) == (200, 0)
+
+
+async def test_the_stream_resumes_for_a_subscription_that_is_not_read(
+    broker, connect_to, monkeypatch
+):
+    monkeypatch.setattr(pending, "MAX_PENDING_BYTES", 1 << 20)
+    client, publisher = await connect_to(broker.url), await connect_to(broker.url)
+    unread, other = await client.subscribe("a"), await client.subscribe("b", confirm=True)
+    await publisher.publish_many("a", [bytes(50_000)] * 50)
+    await publisher.publish("b")
+    await other.next(10)
+    assert unread.dropped == 30
+
+
+@pytest.mark.parametrize("datagram", [False, "required"])
+async def test_a_client_that_closes_far_behind_is_freed(broker, connect_to, monkeypatch, datagram):
+    if not datagram:
+        monkeypatch.setattr(pending, "MAX_PENDING_BYTES", 9 << 20)
+    client = await connect(broker.url, datagram=datagram)
+    publisher = await connect_to(broker.url, datagram=datagram)
+    queue = (await client.subscribe("a", confirm=True))._pending
+    publishing = asyncio.create_task(publisher.publish_many("a", [bytes(1000)] * 10_000))
+    async with asyncio.timeout(20):
+        while queue.bytes < 8 << 20:
+            await asyncio.sleep(0)
+    await client.close()
+    await publishing
+    sender = weakref.ref(client._sender)
+    del client, queue
+    async with asyncio.timeout(10):
+        while sender():  # The loop's last timers may still refer to it.
+            await asyncio.sleep(0.05)
+            gc.collect()
+
+
+@pytest.mark.parametrize("overflows", [True, False])
+async def test_a_connection_that_ends_before_an_overflow_is_repaired_is_a_loss(
+    serve, connect_to, client_log, monkeypatch, overflows
+):
+    monkeypatch.setattr(udp, "RECEIVE_BUFFER_BYTES", 212_992)
+    broker = serve()
+    sub = await (await connect_to(broker.url, datagram="required")).subscribe("a", confirm=True)
+    publisher = blocking.connect(broker.url, datagram="required", reconnect=0)
+    with publisher:  # Meanwhile the event loop reads nothing.
+        publisher.publish_many("a", [bytes(1000)] * (2000 if overflows else 20))
+        publisher.flush()
+        broker.process.kill()
+        broker.process.wait()
+    await client_log.until("Reconnecting")
+    if overflows:
+        with pytest.raises(LostError, match="while this client was behind"):
+            sub.check()
+    else:
+        sub.check()

@@ -9,8 +9,10 @@ import ssl
 import pytest
 
 from client.brokers import KINDS, assert_works, configured
+from client.proxy import Relay
 from harness.certificates import Authority
 from subduct.client import ConnectError, LoginError, connect
+from subduct.frame import Kind
 
 LAME_DUCK = 'lame_duck_duration: "60s"\nlame_duck_grace_period: "50s"\n'
 
@@ -103,6 +105,22 @@ async def test_a_lame_duck_is_left_with_no_message_lost_or_in_doubt(
     assert {int((await subscription.next(10)).data) for _ in range(sent)} == set(range(sent))
     assert client_log.count("lame duck") == 1 and len(client_log.lines) == 2
     first.process.kill()
+
+
+async def test_a_lame_duck_is_handed_what_was_kept_for_a_subscriber(broker, connect_to):
+    with configured("subduct", LAME_DUCK) as duck:
+        async with Relay(duck) as relay:
+            reader = await connect_to(relay.url, datagram="required", reconnect=0)
+            client = await connect_to([duck.url, broker.url], datagram="required")
+            subscription = await reader.subscribe("a", confirm=True)
+            relay.loses = lambda frame: frame.kind == Kind.MSG
+            await client.publish("a", b"kept")
+            await client.flush()
+            duck.process.send_signal(signal.SIGUSR2)
+            try:
+                assert (await subscription.next(10)).data == b"kept"
+            finally:
+                duck.process.kill()
 
 
 async def test_a_lame_duck_is_kept_while_there_is_no_other_server(

@@ -2,11 +2,19 @@
 
 import asyncio
 import signal
+import socket
 
 import pytest
 
 from harness.network import Host
-from subduct.client import ClosedError, DatagramError, NoRespondersError, UnconfirmedError, connect
+from subduct.client import (
+    ClosedError,
+    DatagramError,
+    LostError,
+    NoRespondersError,
+    UnconfirmedError,
+    connect,
+)
 from subduct.client.connection import health
 from subduct.frame import Kind
 
@@ -76,9 +84,30 @@ async def test_subscriptions_move_to_the_stream_when_udp_stops(
     await question.respond(b"answer")
     await other.publish("a", b"after")
     assert [message.data async for message in counted] == [b"after"]
-    assert ((await asking).data, client.leg, len(client_log.lines)) == (b"answer", "stream", 1)
+    assert ((await asking).data, client.leg, len(client_log.lines)) == (b"answer", "stream", 2)
     with pytest.raises(NoRespondersError):
         await client.request("a")
+
+
+async def test_a_reliable_subscriber_is_told_that_it_may_have_missed_frames(
+    broker, relay, connect_to, client_log
+):
+    client = await connect_to(relay.url, datagram=True)
+    other = await connect_to(broker.url, datagram="required")
+    sub = await client.subscribe("a", confirm=True)
+    relay.loses = lambda frame: True
+    await other.publish("a")
+    await client_log.until("Using TCP alone")
+    with pytest.raises(LostError, match="the datagram leg ended"):
+        sub.check()
+
+
+async def test_a_strict_client_reports_a_frame_that_it_could_not_send(broker, connect_to):
+    client = await connect_to(broker.url, datagram="required")
+    client._reconnector.latest.datagram._socket.shutdown(socket.SHUT_WR)
+    await client.publish("a")
+    with pytest.raises(UnconfirmedError):
+        await client.flush(20)
 
 
 async def test_flush_reports_once_the_frames_that_may_have_vanished(relay, connect_to, client_log):

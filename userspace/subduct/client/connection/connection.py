@@ -19,6 +19,7 @@ SWITCH_LEG_TIMEOUT_S = 0.25
 # A reliable session waits until the stream has been silent for this long.
 RELIABLE_SWITCH_TIMEOUT_S = 1.0
 UDP_OVERFLOW = "the UDP socket overflowed; read faster, raise net.core.rmem_max, or use TCP"
+LEG_ENDED = "the datagram leg ended, and its last frames cannot be repaired; check the network"
 
 Leg = Stream | DatagramLeg
 
@@ -191,6 +192,8 @@ class Connection:
         warn_of_fallback(cause)
         if not leg.confirmed:
             self._handler.on_unconfirmed("the datagram leg")
+        if leg.is_reliable:
+            self._handler.on_loss(LEG_ENDED)
         self._handler.on_fallback()
 
     def on_server_error(self, reason: str) -> None:
@@ -207,7 +210,7 @@ class Connection:
             self.datagram.close(error)
         if not self.confirmed:
             self._handler.on_unconfirmed("the connection")
-        if self.stream.slow_consumer:
+        if self.stream.slow_consumer or (self.datagram and self.datagram.behind):
             self._handler.on_loss(
                 f"the connection to {self.server.address} ended while this client was behind; "
                 "read faster, or see its log"

@@ -205,6 +205,8 @@ class Reconnector:
             await old.confirm()
             while not old.confirmed:
                 await old.confirm()
+            if old.datagram:
+                await old.datagram.hand_over()
 
     def _alternatives(self) -> list[Address]:
         self._servers.discover(self.latest.server)

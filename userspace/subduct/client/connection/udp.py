@@ -21,6 +21,8 @@ DATAGRAM_OVERHEAD_BYTES = 1280
 MIN_FRAME_BYTES = 128
 MIN_RETRY_S = 0.05
 MAX_RETRY_S = 0.5
+# Publishers leave out a receiver that lags for up to 16 s, and only then repair what it dropped.
+MAX_REPAIR_DELAY_S = 20.0
 
 # Linux's numbers, which the socket module lacks.
 _SO_RCVBUFFORCE = 33
@@ -39,7 +41,7 @@ class DatagramLeg(UdpSocket):
         self._condition = Condition()
         self._cookie: int | None = None
         self._ready = False
-        self._drops = 0
+        self._drops, self._repaired_at_s = 0, 0.0
         max_frame = max(MIN_FRAME_BYTES, min(session.max_frame, _path_limit(sock)))
         try:
             super().__init__(session, table, stream.ping, sock, max_frame, poller)
@@ -121,8 +123,17 @@ class DatagramLeg(UdpSocket):
     def check_for_overflow(self) -> None:
         """Asks the kernel: sequence numbers miss the end of a burst, and queue members' losses."""
         earlier, self._drops = self._drops, dropped_datagrams(self._socket)
-        if self._drops != earlier and self.on_overflow and not self.repairs_all:
+        if self._drops == earlier:
+            return
+        if self.repairs_all:
+            self._repaired_at_s = time.monotonic() + MAX_REPAIR_DELAY_S
+        elif self.on_overflow:
             self.on_overflow()
+
+    @property
+    def behind(self) -> bool:
+        """Whether the socket has dropped frames whose repairs may be yet to come."""
+        return time.monotonic() < self._repaired_at_s
 
     def on_progress(self) -> None:
         self._condition.notify()
