@@ -389,3 +389,35 @@ def test_what_a_publisher_hands_over_fits_the_readers_backlog(new_network, monke
     network.run(1000)
     heard = reader.heard[queue][b"a", publisher.end.id]
     assert heard[-1] == 6000 and queue.counter.counts.lost == 6000 - len(heard)
+
+
+def fall_behind_on_new_subjects(network, reader_count, frames):
+    publisher, *readers = (network.connect() for _ in range(1 + reader_count))
+    queues = {each: each.subscribe(b"s.*") for each in readers}
+    for each in readers:
+        each.is_paused, each.socket_frames = True, 50
+    for number in range(frames):
+        publisher.send(b"s.%d" % number)
+    network.run_until(lambda: not publisher.backlog)
+    network.run(500)
+    for each in readers:
+        each.is_paused, each.socket_frames = False, 1000
+    network.settle()
+    return publisher, queues
+
+
+def test_a_reader_catches_up_on_as_many_subjects_as_its_table_holds(network, monkeypatch):
+    monkeypatch.setattr(reassembler, "MAX_SERIES", 8000)
+    publisher, queues = fall_behind_on_new_subjects(network, 1, 15_000)
+    for reader, queue in queues.items():
+        assert reader.heard[queue] == all_of(publisher)
+
+
+@pytest.mark.parametrize("reader_count", [1, 2])
+def test_readers_report_the_repairs_that_they_cannot_tell_from_duplicates(
+    network, monkeypatch, reader_count
+):
+    monkeypatch.setattr(reassembler, "MAX_SERIES", 100)
+    _, queues = fall_behind_on_new_subjects(network, reader_count, 6000)
+    for reader, queue in queues.items():
+        assert 0 < queue.counter.counts.lost == 6000 - len(reader.heard[queue])

@@ -31,7 +31,7 @@ cdef class Sent:
     cdef uint32_t attempts, requests
     cdef uint8_t state, flags
     cdef bint has_total, is_sealed, member_took, member_asked
-    cdef bint follows_last_repair
+    cdef bint follows_last_repair, forgot_acks
 
 
 @cython.final

@@ -10,6 +10,7 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport UINT32_MAX
 from libc.string cimport memcpy
 
+from subduct.client.datagram.port cimport ACK_UNSURE
 from subduct.client.protocol.pending cimport GRACE_NS, MAX_CREDIT_NS, MESSAGE_COST, PACE_NS_PER_COST
 from subduct.core.base.span cimport bytes_of, equal, load32, span, span_of
 from subduct.core.protocol.frame cimport (
@@ -91,7 +92,7 @@ cdef inline bint has_acked(Sent frame, uint32_t weight) except -1:
 
 cdef inline forget_acks(Sent frame):
     frame.acked = frame.first_weight = 0
-    frame.more_weights, frame.is_sealed = None, False
+    frame.more_weights, frame.is_sealed, frame.forgot_acks = None, False, True
 
 
 @cython.final
@@ -262,6 +263,11 @@ cdef class History:
             frame.attempts = min(frame.attempts, <uint32_t>8)  # The broker has it.
         if kind == ACK_GAP:
             self.answer_gap(frame, weight, now_ns)
+        elif kind == ACK_UNSURE and frame.forgot_acks:
+            kind = ACK_TAKEN  # It may have said so before, and must not report a loss then.
+        elif kind == ACK_UNSURE and frame.requests < MAX_REQUESTS and not has_acked(frame, weight):
+            frame.requests += 1
+            self.resend(frame, weight, now_ns)
         if not weight or (kind != ACK_TAKEN and kind != ACK_MEMBER):
             return
         if kind == ACK_MEMBER:

@@ -47,7 +47,7 @@ cdef class Reassembler:
     cdef list unacked
     cdef set withholding
     cdef Series last_series
-    cdef size_t max_series, max_held_bytes
+    cdef size_t max_series, unrepaired_series, max_held_bytes
     cdef readonly size_t held_bytes
     cdef public size_t capacity_frames
     cdef size_t recent_publishers, senders

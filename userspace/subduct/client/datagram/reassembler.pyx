@@ -8,6 +8,7 @@ cimport cython
 from libc.stdint cimport UINT64_MAX
 from libc.string cimport memcmp, memcpy
 
+from subduct.client.datagram.port cimport ACK_UNSURE
 from subduct.core.base.span cimport bytes_of, put, span_of
 from subduct.core.protocol.frame cimport (
     ACK_GAP, ACK_MEMBER, ACK_OF_REPAIR, ACK_TAKEN, FRAME_ACK, FRAME_AFTER_GAP, FRAME_AFTER_STREAM,
@@ -111,6 +112,8 @@ cdef class Reassembler:
             if trailer.only == weight_of(self.port.publisher, series.sid):
                 self.report(target, 0, GIVEN_UP)
                 self.acknowledge(target, publisher, frame, ACK_TAKEN, now_ns)
+            else:
+                self.acknowledge(target, publisher, frame, ACK_UNSURE, now_ns)
         elif target.is_nearly_full and target.keeps_up(now_ns):
             series.waiting_ns = now_ns  # It will come again.
         elif not series.held and self.is_next(series, frame) and not self.is_gated(series, frame):
@@ -154,7 +157,12 @@ cdef class Reassembler:
             if series is None:
                 series = Series.__new__(Series)
                 series.key, series.publisher, series.sid = key, publisher, sid
-            if 2 * len(self.series) >= self.max_series:
+            # Repairs get more room, or a client that catches up would forget what it still lacks.
+            self.unrepaired_series += not header_in(frame).flags & FRAME_REPAIR
+            if (
+                2 * self.unrepaired_series > self.max_series
+                or len(self.series) >= 2 * self.max_series
+            ):
                 self.renew()
                 self.publishers[publisher.id] = publisher
             self.series[key] = series
@@ -166,6 +174,7 @@ cdef class Reassembler:
         cdef Publisher publisher
         cdef Series series
         self.older_series, self.series, self.last_series = self.series, {}, None
+        self.unrepaired_series = 0
         self.older_series.update(self.holding)
         for publisher in self.publishers.values():
             publisher.forgotten = publisher.highest_before
@@ -286,7 +295,7 @@ cdef class Reassembler:
         self, Target target, Publisher publisher, Span frame, int kind, int64_t now_ns
     ):
         cdef const frame_header* header = header_in(frame)
-        if kind == ACK_TAKEN and header.flags & FRAME_REPAIR:
+        if kind != ACK_MEMBER and header.flags & FRAME_REPAIR:
             kind |= ACK_OF_REPAIR
         cdef ack_range ack = ack_range(
             trailer_of(frame).number, 1, kind, <uint32_t>header.sid, header.sid >> 32
