@@ -289,3 +289,14 @@ async def test_publish_waits_for_a_server_that_does_not_read(endpoint, new_clien
         await client.flush(0.05)
     endpoint.daemon.process.send_signal(signal.SIGCONT)
     await client.flush()
+
+
+async def test_a_timeout_that_is_no_positive_number_ends_at_once_and_upsets_no_other(new_client):
+    client = await new_client()
+    await client.subscribe("unanswered")
+    quiet = await client.subscribe("quiet")
+    for timeout in float("nan"), -1, 0, 0.01:
+        with pytest.raises(TimedOutError):
+            await client.request("unanswered", timeout=timeout)
+        with pytest.raises(TimedOutError):
+            await quiet.next(timeout)

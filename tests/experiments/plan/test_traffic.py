@@ -76,7 +76,7 @@ def test_a_conflict_is_refused_with_its_key(read, workload, complaint):
 
 @pytest.mark.parametrize("key", ["mesh = 3", "bystander_rate = 5", "connect_rate = 5"])
 def test_a_broker_that_speaks_no_nats_is_refused(read, key):
-    with pytest.raises(PlanError, match="NATS .* other than python"):
+    with pytest.raises(PlanError, match=r"NATS .* other than python"):
         read(SIZED + key, 'broker = "redis"')
 
 

@@ -75,7 +75,7 @@ class Subscription(BaseSubscription, AsyncIterator[Message]):
         pending, loop = self._pending, asyncio.get_running_loop()
         if len(pending):
             await asyncio.sleep(0)
-        due = None if timeout is None else loop.time() + timeout
+        due = None if timeout is None else loop.time() + max(0, timeout)
         while not len(pending):
             if pending.failure:
                 if may_finish and pending.finished:

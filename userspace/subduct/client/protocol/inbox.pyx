@@ -61,11 +61,11 @@ cdef class Inbox(Target):
     def expect(self, subject, waiter, double seconds):
         cdef Request request = Request.__new__(Request)
         request.subject, request.waiter, request.seconds = subject, waiter, seconds
-        request.due_s = monotonic_ns() / 1e9 + seconds
+        request.due_s = monotonic_ns() / 1e9 + (seconds if seconds > 0 else 0)
         self.tokens += 1
         reply = f"{self.prefix}{self.tokens}"
         self.requests[reply] = request
-        if not request.due_s >= self.timer_due_s:
+        if request.due_s < self.timer_due_s:
             self.expire_at(request.due_s)
         return reply
 
