@@ -421,3 +421,40 @@ def test_readers_report_the_repairs_that_they_cannot_tell_from_duplicates(
     _, queues = fall_behind_on_new_subjects(network, reader_count, 6000)
     for reader, queue in queues.items():
         assert 0 < queue.counter.counts.lost == 6000 - len(reader.heard[queue])
+
+
+@pytest.mark.parametrize("subject", [b"a", b"_INBOX.a"])
+def test_a_lagging_reader_gets_a_subjects_frames_before_its_next_tcp_message(network, subject):
+    publisher, reader = network.connect(), network.connect()
+    queue, pace = reader.subscribe(subject), reader.end.pace
+    reader.is_paused, reader.socket_frames, reader.end.pace = True, 0, 0
+    publisher.send(subject, 1000)
+    network.run(1000)
+    while publisher.history.hand_over_subject(subject, network.now_ns):
+        network.run_until(lambda: publisher.history.has_passed(0))
+    payload = publisher.end.payload(subject, 16)
+    publisher.end.unread += b"PUB %b 16\r\n%b\r\n" % (subject, payload)
+    network.run(10)
+    reader.is_paused, reader.socket_frames = False, 1000
+    publisher.send(subject)
+    network.run(10)
+    assert not reader.heard[queue]
+    reader.end.pace = pace
+    network.settle()
+    heard = reader.heard[queue][subject, publisher.end.id]
+    assert heard[:1000] == list(range(1, 1001)) and sorted(heard[1000:]) == [1001, 1002]
+
+
+def test_last_repairs_are_not_sent_again_while_the_broker_works_through_them(network):
+    publisher, reader = network.connect(), network.connect()
+    reader.subscribe(b"a")
+    reader.is_paused = True
+    publisher.send(b"a", 500)
+    network.run(1000)
+    queued = []
+    publisher.send_datagram = queued.append
+    publisher.history.hand_over(network.now_ns)
+    for data in queued:  # Any that are sent again join the queue.
+        network.carry(publisher.end.id, data, is_upward=True)
+        network.step()
+    assert len(queued) == 500

@@ -11,7 +11,8 @@ from subduct.core.protocol.frame cimport ack_range, frame_header
 cdef class Subject:
     cdef bytes name
     cdef bint is_numbered
-    cdef bint after_gap  # Its last frame was given up.
+    cdef bint after_last_repair  # Its last frame has left the history unsettled.
+    cdef bint after_gap  # That frame was given up.
     cdef uint64_t messages, last_number
     cdef int64_t last_ns
 
@@ -41,13 +42,13 @@ cdef class History:
     cdef size_t max_numbered, numbered, max_frames, max_bytes
     cdef dict subjects, frames, excuses, offences, last_repairs
     cdef Subject last_subject
-    cdef object awaited, excused, gapped, streamed, warning
+    cdef object awaited, excused, kept_subjects, streamed, warning
     cdef readonly uint64_t next_number, repairs
     cdef readonly size_t in_flight, bytes, window
     cdef size_t threshold, growth, receiver_window, budget
     cdef uint64_t oldest_awaited, recovery_number
     cdef int64_t round_trip_ns, credit_until_ns, receiver_window_ns, refilled_ns
-    cdef int64_t laggard_heard_ns
+    cdef int64_t laggard_heard_ns, handed_over_ns
     cdef uint32_t last_weight
     cdef set known_weights
     cdef bint has_progress, has_earned
@@ -61,7 +62,7 @@ cdef class History:
     cdef take_acks(self, const frame_header* header, size_t size, int64_t now_ns)
     cdef take_ack(self, Sent frame, ack_range ack, uint32_t weight, int64_t now_ns)
     cdef take_total(self, uint64_t number, uint32_t total, bint of_repair, int64_t now_ns)
-    cdef end_last_repair(self, uint64_t number)
+    cdef end_last_repair(self, uint64_t number, int64_t now_ns)
     cdef answer_gap(self, Sent frame, uint32_t weight, int64_t now_ns)
     cdef review(self, Sent frame, bint of_repair, int64_t now_ns)
     cdef stop_waiting(self, Sent frame, bint of_repair, int64_t now_ns)
@@ -72,8 +73,10 @@ cdef class History:
     cdef excuse_laggards(self, int64_t now_ns)
     cdef resume(self, uint32_t missing, int64_t now_ns)
     cdef give_up(self, Sent frame, int64_t now_ns)
-    cdef remember_gap(self, Subject subject)
+    cdef keep_subject(self, Subject subject)
     cdef send_last_repair(self, Sent frame, int64_t now_ns)
+    cdef pass_on(self, Sent frame, int64_t now_ns)
+    cpdef bint hand_over_subject(self, bytes name, int64_t now_ns) except -1
     cdef int64_t timeout_ns(self) noexcept
     cdef repair(self, Sent frame, int64_t now_ns)
     cdef probe(self, uint32_t missing, int64_t now_ns)

@@ -22,5 +22,9 @@ class History:
     def hand_over(self, now_ns: int) -> None:
         """Before a close: gives the broker the next of the frames that are kept for laggards."""
 
+    def hand_over_subject(self, name: bytes, now_ns: int) -> bool:
+        """Likewise for one subject, before a message goes by TCP. If this returns True, wait for
+        ``has_passed`` and call it again."""
+
     def oldest_unrouted(self) -> tuple[int, int] | None:
         """The oldest frame's number and its repairs, if nothing shows that it was routed."""

@@ -47,7 +47,7 @@ cdef enum:
     FRAMES_PER_REQUEST = 64
     MAX_FLUSHED_SUBJECTS = 32
     MAX_STREAMED_SUBJECTS = 32_768
-    MAX_GAPPED_SUBJECTS = 32_768
+    MAX_KEPT_SUBJECTS = 32_768
     MAX_OFFENCES = 1024
     MAX_KNOWN_WEIGHTS = 65_536
     MAX_KEPT_WEIGHTS = 3  # by an excused frame, beside the first. One with more keeps their sum.
@@ -103,7 +103,7 @@ cdef class History:
         self.max_frames, self.max_bytes = MAX_FRAMES, MAX_BYTES
         self.subjects, self.frames, self.last_repairs = {}, {}, {}
         self.excuses, self.offences, self.known_weights = {}, {}, set()
-        self.streamed, self.gapped = collections.OrderedDict(), collections.deque()
+        self.streamed, self.kept_subjects = collections.OrderedDict(), collections.deque()
         # Both are in the order of the numbers, and lose a frame only when it reaches their front.
         self.awaited, self.excused = collections.deque(), collections.deque()
         self.next_number = self.oldest_awaited = 1
@@ -147,9 +147,9 @@ cdef class History:
         memcpy(<char*>frame.data, header, size)
         if previous is not None:
             previous.next_number = frame.number
-        if previous is not None or subject.after_gap:
+        if previous is not None or subject.after_last_repair:
             frame.distance = min(frame.number - subject.last_number, <uint64_t>UINT32_MAX)
-            frame.previous_ns = subject.last_ns
+            frame.previous_ns, frame.follows_last_repair = subject.last_ns, previous is None
             frame.flags |= FRAME_AFTER_GAP if subject.after_gap else 0
         if self.streamed and self.streamed.pop(subject.name, False):
             frame.flags |= FRAME_AFTER_STREAM
@@ -160,7 +160,8 @@ cdef class History:
             flags |= FRAME_URGENT
         if not self.transmit(frame, flags, 0, now_ns):
             return False
-        subject.last_number, subject.last_ns, subject.after_gap = frame.number, now_ns, False
+        subject.last_number, subject.last_ns = frame.number, now_ns
+        subject.after_last_repair = subject.after_gap = False
         if not self.in_flight:
             self.oldest_awaited = frame.number
             self.awaited.clear()
@@ -177,7 +178,7 @@ cdef class History:
         return True
 
     cdef Subject subject_for(self, Span name, bint is_response):
-        """One that is not numbered is in the table only while it has a frame kept, or a gap."""
+        """One that is not numbered is in the table only while a receiver may lack a frame."""
         if self.last_subject is not None and equal(name, span_of(self.last_subject.name)):
             return self.last_subject
         cdef bytes key = bytes_of(name)
@@ -247,7 +248,7 @@ cdef class History:
             for number in range(ack.first, min(ack.first + ack.count, self.next_number)):
                 if kind == ACK_ROUTED and not header.publisher:
                     if ack.sid == FRAME_LAST_REPAIR:
-                        self.end_last_repair(number)
+                        self.end_last_repair(number, now_ns)
                     self.take_total(number, ack.total, ack.kind & ACK_OF_REPAIR, now_ns)
                     continue
                 frame = self.frames.get(number)
@@ -311,9 +312,9 @@ cdef class History:
         frame.total, frame.has_total = total, True
         self.review(frame, of_repair, now_ns)
 
-    cdef end_last_repair(self, uint64_t number):
+    cdef end_last_repair(self, uint64_t number, int64_t now_ns):
         if self.last_repairs.pop(number, None) is not None:
-            self.has_progress = True
+            self.has_progress, self.handed_over_ns = True, now_ns
             self.earn_repairs()
 
     cdef answer_gap(self, Sent frame, uint32_t weight, int64_t now_ns):
@@ -467,20 +468,21 @@ cdef class History:
             frame.member_asked = False
             self.settle(frame)
         else:
+            frame.subject.after_gap = True
             self.send_last_repair(frame, now_ns)
-            self.remember_gap(frame.subject)
         if successor is not None:
             successor.flags |= FRAME_AFTER_GAP
 
-    cdef remember_gap(self, Subject subject):
-        subject.after_gap = True
+    cdef keep_subject(self, Subject subject):
+        """Its next frame must name the last one, which a receiver may still lack."""
+        subject.after_last_repair = True
         if subject.is_numbered:
             return
         self.subjects[subject.name] = subject
-        self.gapped.append(subject)
-        if len(self.gapped) > MAX_GAPPED_SUBJECTS:
-            subject = self.gapped.popleft()
-            if subject.after_gap and self.subjects.get(subject.name) is subject:
+        self.kept_subjects.append(subject)
+        if len(self.kept_subjects) > MAX_KEPT_SUBJECTS:
+            subject = self.kept_subjects.popleft()
+            if subject.after_last_repair and self.subjects.get(subject.name) is subject:
                 del self.subjects[subject.name]
 
     cdef send_last_repair(self, Sent frame, int64_t now_ns):
@@ -491,19 +493,35 @@ cdef class History:
             successor.follows_last_repair = True
         frame.member_asked = False
         self.settle(frame)
+        if not frame.next_number:
+            self.keep_subject(frame.subject)
         frame.state, frame.data, frame.attempts = GIVEN_UP, data, 0
         self.last_repairs[frame.number] = frame
         self.resend(frame, frame.missing, now_ns)
         self.port.tick_at(now_ns + self.timeout_ns())
 
     def hand_over(self, int64_t now_ns):
-        cdef Sent frame
         while self.excused and len(self.last_repairs) < MAX_WINDOW:
-            frame = self.excused.popleft()
-            if 4 * self.bytes > 3 * self.max_bytes:
-                self.give_up(frame, now_ns)  # All of it would exceed the default `max_pending`.
-            elif frame.state == EXCUSED:
-                self.send_last_repair(frame, now_ns)
+            self.pass_on(self.excused.popleft(), now_ns)
+
+    cpdef bint hand_over_subject(self, bytes name, int64_t now_ns) except -1:
+        cdef Subject subject = self.subjects.get(name) if self.excuses else None
+        cdef Sent frame = None if subject is None else self.frames.get(subject.last_number)
+        cdef list excused = []
+        while frame is not None:
+            if frame.state == EXCUSED:
+                excused.append(frame)
+            frame = self.frames.get(frame.number - frame.distance) if frame.distance else None
+        for frame in reversed(excused):
+            if len(self.last_repairs) < MAX_WINDOW:
+                self.pass_on(frame, now_ns)
+        return bool(excused)
+
+    cdef pass_on(self, Sent frame, int64_t now_ns):
+        if 4 * self.bytes > 3 * self.max_bytes:
+            self.give_up(frame, now_ns)  # All of it would exceed the default `max_pending`.
+        elif frame.state == EXCUSED:
+            self.send_last_repair(frame, now_ns)
 
     def hurry(self, int64_t now_ns):
         cdef Sent frame
@@ -554,6 +572,8 @@ cdef class History:
             ):
                 self.budget -= 1
                 self.repair(frame, now_ns)
+        if now_ns - self.handed_over_ns < timeout_ns:
+            return  # The broker is at work, and each copy would add to a receiver's backlog.
         for frame in list(itertools.islice(self.last_repairs.values(), self.budget)):
             if now_ns - frame.sent_ns >= timeout_ns << min(frame.attempts // 2, <uint32_t>5):
                 self.budget -= 1

@@ -12,8 +12,8 @@ from subduct.core.protocol.encoder cimport (
     PADDED_SID, begin_msg, can_copy_pubs, copy_as_msgs, finish_message, msg_line_size, msgs_size
 )
 from subduct.core.protocol.frame cimport (
-    FRAME_FIRST, FRAME_MAX_BYTES, FRAME_PUB, FRAME_REPAIR, address_to, frame_header, frame_reply,
-    frame_size, frame_trailer, trailer_of
+    FRAME_AFTER_STREAM, FRAME_FIRST, FRAME_MAX_BYTES, FRAME_PUB, FRAME_REPAIR, address_to,
+    frame_header, frame_reply, frame_size, frame_trailer, trailer_of
 )
 from subduct.core.protocol.message cimport single_message
 from subduct.core.router.offload cimport total_delivered
@@ -158,6 +158,7 @@ cdef void deliver_frame(
         header = <frame_header*>copy_frame(shard, connection.session, frame)
     else:
         put(wrapped, frame)
+        header.flags &= ~FRAME_AFTER_STREAM  # It has its place in the stream.
     address_to(header, subscription.frame_sid | <uint64_t>total << 32)
     header.flags &= ~FRAME_FIRST
     if subscription.since_ns > exact_time_ns(shard) - trailer_of(frame).previous_age_us * 1000LL:
