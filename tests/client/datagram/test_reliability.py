@@ -458,3 +458,16 @@ def test_last_repairs_are_not_sent_again_while_the_broker_works_through_them(net
         network.carry(publisher.end.id, data, is_upward=True)
         network.step()
     assert len(queued) == 500
+
+
+def test_a_queue_group_gets_a_frame_that_its_repair_overtook(network):
+    publisher, member = network.connect(), network.connect()
+    queue, queued = member.subscribe(b"a", b"q"), []
+    publisher.send_datagram = queued.append
+    publisher.send(b"a")
+    network.run_until(lambda: len(queued) == 2)
+    del publisher.send_datagram
+    for data in *reversed(queued), *queued:
+        publisher.send_datagram(data)
+    network.settle()
+    assert member.heard[queue] == all_of(publisher)

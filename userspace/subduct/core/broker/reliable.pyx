@@ -141,6 +141,8 @@ cdef void route_reliable_frame(
     elif not marks or marks[0] & SEEN:
         return
     else:
+        if marks[0] == DELIVERED and not served and is_permitted(sender, batch):
+            serve_groups_late(shard, &routing)
         marks[0] |= SEEN if served else SEEN | FOR_GROUPS
         count_input(shard, sender, batch.count, batch.payload_size)
         shard.drops.no_interest += not (routing.match.count or served)
@@ -186,6 +188,15 @@ cdef bint groups_are_owed(const Routing* routing) noexcept nogil:
             return False
         only_userspace |= not member.counter_slot
     return only_userspace
+
+
+cdef void serve_groups_late(Shard* shard, const Routing* routing) noexcept nogil:
+    """For an original that its repair overtook. A remote member's copy would reach others too."""
+    cdef Batch batch = routing.batch[0]
+    batch.publisher = batch.sequence = 0
+    if routing.match.group_count and not routing.match.has_remote_members:
+        begin_batch(shard)
+        offer_to_groups(shard, routing.match, &batch)
 
 
 cdef inline bint is_due(const Routing* routing, Subscription* subscription) noexcept nogil:
