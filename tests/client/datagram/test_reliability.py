@@ -471,3 +471,21 @@ def test_a_queue_group_gets_a_frame_that_its_repair_overtook(network):
         publisher.send_datagram(data)
     network.settle()
     assert member.heard[queue] == all_of(publisher)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 8])
+def test_readers_that_lag_in_turn_on_a_lossy_link_all_catch_up(new_network, seed):
+    network = new_network(seed)
+    publisher, *readers = (network.connect() for _ in range(6))
+    queues = {each: each.subscribe(b"a") for each in readers}
+    network.loss = network.reordering = 0.1
+    for _ in range(14):
+        publisher.send(b"a", 100)
+        for each in readers:
+            each.is_paused, each.socket_frames = network.random.random() < 0.5, 60
+        network.run(network.random.choice([10, 100, 700]))
+    for each in readers:
+        each.is_paused = False
+    network.settle()
+    for reader, queue in queues.items():
+        assert reader.heard[queue] == all_of(publisher)

@@ -104,7 +104,7 @@ cdef class History:
         self.subjects, self.frames, self.last_repairs = {}, {}, {}
         self.excuses, self.offences, self.known_weights = {}, {}, set()
         self.streamed, self.kept_subjects = collections.OrderedDict(), collections.deque()
-        # Both are in the order of the numbers, and lose a frame only when it reaches their front.
+        # Both lose a frame only when it reaches their front. The first is in order of number.
         self.awaited, self.excused = collections.deque(), collections.deque()
         self.next_number = self.oldest_awaited = 1
         self.window, self.threshold, self.receiver_window = FIRST_WINDOW, MAX_WINDOW, MAX_WINDOW
@@ -558,7 +558,9 @@ cdef class History:
         cdef int64_t timeout_ns = self.timeout_ns()
         frames = itertools.islice(self.awaited, BROKER_WINDOW_FRAMES)
         if now_ns - self.laggard_heard_ns < MAX_TIMEOUT_NS:
-            frames = itertools.chain(frames, itertools.islice(self.excused, BROKER_WINDOW_FRAMES))
+            # The oldest go first, since a receiver can take no frame before the ones that it lacks.
+            oldest = itertools.islice(self.frames.values(), BROKER_WINDOW_FRAMES)
+            frames = itertools.chain(frames, oldest)
         for frame in frames:
             if not self.budget or self.port.is_blocked:
                 break

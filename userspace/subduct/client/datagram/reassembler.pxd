@@ -35,7 +35,7 @@ cdef class Series:
     cdef uint64_t recent  # for a queue member: bit N is set if it took the frame `last - N`
     cdef dict held  # frames, by number
     cdef list order  # a heap of those numbers
-    cdef int64_t waiting_ns
+    cdef int64_t waiting_ns, heard_ns
     cdef uint64_t gated, gate_ping  # a frame that must follow the stream, up to that PING's PONG
 
 

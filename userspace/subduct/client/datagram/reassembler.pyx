@@ -34,6 +34,7 @@ cdef enum:
     HELD_OVERHEAD_BYTES = 200
     SECOND_NS = 1_000_000_000
     GAP_TIMEOUT_S = 5
+    HEARD_GAP_TIMEOUT_S = 30  # A publisher that is alive may leave a laggard out for 16 s.
     HELD_TICK_NS = 100_000_000
 
 
@@ -224,6 +225,7 @@ cdef class Reassembler:
             series.held, series.order, series.waiting_ns = {}, [], now_ns
             self.holding[series.key] = series
             self.port.tick_at(now_ns + HELD_TICK_NS)
+        series.heard_ns = now_ns
         if number in series.held:
             self.held_bytes -= len(series.held[number]) + HELD_OVERHEAD_BYTES
         else:
@@ -381,7 +383,10 @@ cdef class Reassembler:
                 if now_ns - max(series.waiting_ns, self.stream_active_ns) > SECOND_NS:
                     series.gate_ping = 0  # The broker may be stopped.
                     self.release(series, series.gated, GIVEN_UP, now_ns)
-            elif now_ns - series.waiting_ns > GAP_TIMEOUT_S * <int64_t>SECOND_NS:
+            elif (
+                (now_ns - max(series.waiting_ns, series.heard_ns)) // SECOND_NS >= GAP_TIMEOUT_S
+                or (now_ns - series.waiting_ns) // SECOND_NS >= HEARD_GAP_TIMEOUT_S
+            ):
                 self.release(series, UINT64_MAX, UNANSWERED, now_ns)
         if now_ns - self.counted_ns > SECOND_NS:
             self.counted_ns, self.senders = now_ns, self.recent_publishers
