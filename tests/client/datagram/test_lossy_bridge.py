@@ -227,3 +227,20 @@ async def test_a_path_that_drops_large_frames_is_given_up(
     await publisher.publish("a", bytes(1200))
     await client_log.until("Using TCP alone: .* check the path's MTU")
     assert client_log.count("The latest messages may be lost") == 1
+
+
+def test_a_large_message_does_not_overtake_the_frames_that_a_stuck_reader_lacks(
+    bridge, monkeypatch
+):
+    monkeypatch.setattr(udp, "RECEIVE_BUFFER_BYTES", 212_992)
+    payloads = [*numbered(1000, 1000), bytes(10_000), b"last"]
+    with bridge.far[0].entered(), contextlib.ExitStack() as stack:
+        publisher, stuck = (
+            stack.enter_context(blocking.connect(bridge.daemon.url, datagram="required"))
+            for _ in range(2)
+        )
+        subscription = stuck.subscribe("a", confirm=True)
+        with stuck._lock:
+            publisher.publish_many("a", payloads)
+            publisher.flush()
+        assert [subscription.next(20).data for _ in payloads] == payloads

@@ -191,6 +191,8 @@ cdef class Outbox:
         if not fits:
             if not (waived & FRAMES_UNCONFIRMED or self.frames_are_confirmed()):
                 return FRAMES_UNCONFIRMED
+            if self.leg.history.hand_over_subject(self.subject, monotonic_ns()):
+                return FRAMES_UNCONFIRMED
             self.leg.history.note_streamed(subject)
             return self.add_to_stream(subject, reply, block, payload)
         if not waived & STREAM_UNCONFIRMED and self.stream.confirming_ping > max(
