@@ -66,6 +66,7 @@ CASES = [
     Case("blocking request, datagrams", *BLOCKING_REQUEST, FRAMES),
     Case("blocking request, datagrams, not reliable", *BLOCKING_REQUEST, FRESH),
     Case("blocking request, datagrams, spin", *BLOCKING_REQUEST, FRAMES | {"spin": True}),
+    Case("blocking request, spin, not reliable", *BLOCKING_REQUEST, FRESH | {"spin": True}),
     Case("blocking request, TCP", *BLOCKING_REQUEST, {}),
     Case("publish, datagrams", *LOOP, FRAMES),
     Case("publish, datagrams, not reliable", *LOOP, FRESH),
