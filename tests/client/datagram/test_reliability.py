@@ -246,7 +246,7 @@ def test_what_was_kept_for_a_reader_is_freed_when_it_leaves(network):
     assert len(publisher.history) == 1000
     network.disconnect(reader)
     assert network.run_until(lambda: not len(publisher.history)) < 600
-    assert publisher.history.bytes == 0
+    assert publisher.history.kept_bytes == 0
 
 
 def test_a_gap_that_its_publisher_never_fills_is_reported(network):

@@ -44,7 +44,7 @@ cdef class History:
     cdef Subject last_subject
     cdef object awaited, excused, kept_subjects, streamed, warning
     cdef readonly uint64_t next_number, repairs
-    cdef readonly size_t in_flight, bytes, window
+    cdef readonly size_t in_flight, kept_bytes, window
     cdef size_t threshold, growth, receiver_window, budget
     cdef uint64_t oldest_awaited, recovery_number
     cdef int64_t round_trip_ns, credit_until_ns, receiver_window_ns, refilled_ns

@@ -7,7 +7,7 @@ class History:
     in_flight: int
     """How many frames are awaited."""
     window: int
-    bytes: int
+    kept_bytes: int
     repairs: int
 
     def __len__(self) -> int: ...

@@ -168,11 +168,11 @@ cdef class History:
             self.port.tick_at(now_ns + self.timeout_ns())
         self.next_number += 1
         self.in_flight += 1
-        self.bytes += len(frame.data)
+        self.kept_bytes += len(frame.data)
         self.frames[frame.number] = frame
         self.awaited.append(frame)
         while self.excuses and self.excused and (
-            len(self.excused) > self.max_frames or self.bytes > self.max_bytes
+            len(self.excused) > self.max_frames or self.kept_bytes > self.max_bytes
         ):
             self.give_up(self.excused.popleft(), now_ns)
         return True
@@ -394,7 +394,7 @@ cdef class History:
         if frame.subject.last_number == frame.number and not frame.subject.is_numbered:
             del self.subjects[frame.subject.name]
         del self.frames[frame.number]
-        self.bytes -= len(frame.data)
+        self.kept_bytes -= len(frame.data)
         frame.state, frame.data, frame.more_weights = SETTLED, None, None
 
     cdef excuse(self, Sent frame, uint32_t missing):
@@ -518,7 +518,7 @@ cdef class History:
         return bool(excused)
 
     cdef pass_on(self, Sent frame, int64_t now_ns):
-        if 4 * self.bytes > 3 * self.max_bytes:
+        if 4 * self.kept_bytes > 3 * self.max_bytes:
             self.give_up(frame, now_ns)  # All of it would exceed the default `max_pending`.
         elif frame.state == EXCUSED:
             self.send_last_repair(frame, now_ns)
