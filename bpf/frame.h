@@ -87,6 +87,7 @@ enum ack_kind {
 	ACK_GAP = 3,
 	ACK_ROUTED = 4, /* This and the next come only from the broker. */
 	ACK_STALLED = 5,
+	ACK_UNSURE = 6,
 	ACK_OF_REPAIR = 128, /* is added to any of them */
 };
 

@@ -75,7 +75,7 @@ class DatagramLeg(UdpSocket):
 
     async def wait_for_acks(self, end: int) -> None:
         if not self.history.has_passed(end):
-            self.history.hurry(time.monotonic_ns())
+            self.history.request_acks(time.monotonic_ns())
             await self._condition.wait_for(lambda: self.history.has_passed(end))
 
     async def wait_for_room(self) -> None:

@@ -28,7 +28,7 @@ cdef class Sent:
     cdef uint32_t total, acked  # sums of weights
     cdef uint32_t first_weight
     cdef set more_weights
-    cdef uint32_t missing  # while it is excused: the weights that it lacks
+    cdef uint32_t missing  # while it is retained: the weights that it lacks
     cdef uint32_t attempts, requests
     cdef uint8_t state, flags
     cdef bint has_total, is_sealed, member_took, member_asked
@@ -40,9 +40,9 @@ cdef class History:
     cdef Port port
     cdef bint is_reliable
     cdef size_t max_numbered, numbered, max_frames, max_bytes
-    cdef dict subjects, frames, excuses, offences, last_repairs
+    cdef dict subjects, frames, laggards, lag_counts, last_repairs
     cdef Subject last_subject
-    cdef object awaited, excused, kept_subjects, streamed, warning
+    cdef object awaited, retained, kept_subjects, streamed, warning
     cdef readonly uint64_t next_number, repairs
     cdef readonly size_t in_flight, kept_bytes, window
     cdef size_t threshold, growth, receiver_window, budget
@@ -69,8 +69,8 @@ cdef class History:
     cdef settle(self, Sent frame)
     cdef inline void earn_repairs(self) noexcept
     cdef note_congestion(self, Sent frame)
-    cdef excuse(self, Sent frame, uint32_t missing)
-    cdef excuse_laggards(self, int64_t now_ns)
+    cdef retain(self, Sent frame, uint32_t missing)
+    cdef find_laggards(self, int64_t now_ns)
     cdef resume(self, uint32_t missing, int64_t now_ns)
     cdef give_up(self, Sent frame, int64_t now_ns)
     cdef keep_subject(self, Subject subject)

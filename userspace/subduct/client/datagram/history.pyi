@@ -16,7 +16,7 @@ class History:
     def has_passed(self, end: int) -> bool:
         """Whether no frame with a number below ``end`` is still awaited."""
 
-    def hurry(self, now_ns: int) -> None:
+    def request_acks(self, now_ns: int) -> None:
         """Asks the receivers of the latest frames not to delay their acks."""
 
     def hand_over(self, now_ns: int) -> None:

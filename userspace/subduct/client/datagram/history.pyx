@@ -1,8 +1,9 @@
 """A publisher's side of the datagram leg: it numbers frames, and keeps each until it is *settled*.
 
 A frame is settled once the weights of those who acknowledged it make up its total. Until then it
-is *awaited*, and fills the window, or it is *excused*: its receiver does not keep up, so it is only
-kept in case that one comes back. A set of such receivers is known by the weight that is missing.
+is *awaited*, and fills the window, or it is *retained*: its receiver does not keep up, so it is
+only kept in case that one comes back. Such a *laggard*, which may be several receivers, is known by
+the weight that is missing.
 """
 
 cimport cython
@@ -10,14 +11,13 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport UINT32_MAX
 from libc.string cimport memcpy
 
-from subduct.client.datagram.port cimport ACK_UNSURE
 from subduct.client.protocol.pending cimport GRACE_NS, MAX_CREDIT_NS, MESSAGE_COST, PACE_NS_PER_COST
 from subduct.core.base.span cimport bytes_of, equal, load32, span, span_of
 from subduct.core.protocol.frame cimport (
-    ACK_GAP, ACK_MEMBER, ACK_OF_REPAIR, ACK_ROUTED, ACK_START, ACK_TAKEN, BROKER_WINDOW_FRAMES,
-    FRAME_AFTER_GAP, FRAME_AFTER_STREAM, FRAME_LAST_REPAIR, FRAME_PUB, FRAME_RELIABLE,
-    FRAME_REPAIR, FRAME_URGENT, FRAME_WANTS_RECEIPT, balance, frame_subject, frame_trailer,
-    trailer_of, weight_of
+    ACK_GAP, ACK_MEMBER, ACK_OF_REPAIR, ACK_ROUTED, ACK_START, ACK_TAKEN, ACK_UNSURE,
+    BROKER_WINDOW_FRAMES, FRAME_AFTER_GAP, FRAME_AFTER_STREAM, FRAME_LAST_REPAIR, FRAME_PUB,
+    FRAME_RELIABLE, FRAME_REPAIR, FRAME_URGENT, FRAME_WANTS_RECEIPT, balance, frame_subject,
+    frame_trailer, trailer_of, weight_of
 )
 
 import collections
@@ -33,7 +33,7 @@ MAX_BYTES = 64 << 20
 cdef bytes INBOX_PREFIX = f"{DEFAULT_INBOX_PREFIX}.".encode()
 
 cdef enum:
-    AWAITED, EXCUSED, GIVEN_UP, SETTLED
+    AWAITED, RETAINED, GIVEN_UP, SETTLED
 
 cdef enum:
     MIN_WINDOW = 16
@@ -48,9 +48,9 @@ cdef enum:
     MAX_FLUSHED_SUBJECTS = 32
     MAX_STREAMED_SUBJECTS = 32_768
     MAX_KEPT_SUBJECTS = 32_768
-    MAX_OFFENCES = 1024
+    MAX_LAG_COUNTS = 1024
     MAX_KNOWN_WEIGHTS = 65_536
-    MAX_KEPT_WEIGHTS = 3  # by an excused frame, beside the first. One with more keeps their sum.
+    MAX_KEPT_WEIGHTS = 3  # by a retained frame, beside the first. One with more keeps their sum.
     SECOND_NS = 1_000_000_000
     MAX_AGE_S = 3600  # A trailer cannot give a much greater age.
 
@@ -69,7 +69,7 @@ cdef class Sent:
 
 
 @cython.final
-cdef class Excuse:
+cdef class Laggard:
     cdef size_t frames
     cdef uint64_t latest  # the frame with which to probe
     cdef uint64_t latest_streamed
@@ -102,10 +102,10 @@ cdef class History:
         self.max_numbered = MAX_NUMBERED_SUBJECTS
         self.max_frames, self.max_bytes = MAX_FRAMES, MAX_BYTES
         self.subjects, self.frames, self.last_repairs = {}, {}, {}
-        self.excuses, self.offences, self.known_weights = {}, {}, set()
+        self.laggards, self.lag_counts, self.known_weights = {}, {}, set()
         self.streamed, self.kept_subjects = collections.OrderedDict(), collections.deque()
         # Both lose a frame only when it reaches their front. The first is in order of number.
-        self.awaited, self.excused = collections.deque(), collections.deque()
+        self.awaited, self.retained = collections.deque(), collections.deque()
         self.next_number = self.oldest_awaited = 1
         self.window, self.threshold, self.receiver_window = FIRST_WINDOW, MAX_WINDOW, MAX_WINDOW
         self.warning = RateLimitedWarning(
@@ -153,7 +153,7 @@ cdef class History:
             frame.flags |= FRAME_AFTER_GAP if subject.after_gap else 0
         if self.streamed and self.streamed.pop(subject.name, False):
             frame.flags |= FRAME_AFTER_STREAM
-        cdef uint8_t flags = FRAME_WANTS_RECEIPT if self.excuses else 0
+        cdef uint8_t flags = FRAME_WANTS_RECEIPT if self.laggards else 0
         cdef size_t window = min(self.window, self.receiver_window), used = self.in_flight + 1
         # Past half of the window some frames ask for an ack at once, and near its end all do.
         if 8 * used > 7 * window or (2 * used >= window and not used % (window // 16 + 4)):
@@ -171,10 +171,10 @@ cdef class History:
         self.kept_bytes += len(frame.data)
         self.frames[frame.number] = frame
         self.awaited.append(frame)
-        while self.excuses and self.excused and (
-            len(self.excused) > self.max_frames or self.kept_bytes > self.max_bytes
+        while self.laggards and self.retained and (
+            len(self.retained) > self.max_frames or self.kept_bytes > self.max_bytes
         ):
-            self.give_up(self.excused.popleft(), now_ns)
+            self.give_up(self.retained.popleft(), now_ns)
         return True
 
     cdef Subject subject_for(self, Span name, bint is_response):
@@ -258,7 +258,7 @@ cdef class History:
     cdef take_ack(self, Sent frame, ack_range ack, uint32_t weight, int64_t now_ns):
         cdef int kind = ack.kind & ~ACK_OF_REPAIR
         cdef bint of_repair = ack.kind & ACK_OF_REPAIR
-        if frame.state == EXCUSED and (kind == ACK_GAP or not of_repair):
+        if frame.state == RETAINED and (kind == ACK_GAP or not of_repair):
             self.resume(frame.missing, now_ns)
         if not weight:
             frame.attempts = min(frame.attempts, <uint32_t>8)  # The broker has it.
@@ -299,9 +299,9 @@ cdef class History:
         cdef Sent other, frame = self.frames.get(number)
         if frame is None:
             return
-        if frame.state == EXCUSED and frame.total - total == frame.missing:
-            for other in self.excused:
-                if other.state == EXCUSED and other.missing == frame.missing:
+        if frame.state == RETAINED and frame.total - total == frame.missing:
+            for other in self.retained:
+                if other.state == RETAINED and other.missing == frame.missing:
                     self.settle(other)
             return
         if frame.has_total and total != frame.total:
@@ -345,7 +345,7 @@ cdef class History:
         if not frame.has_total:
             return
         if not missing:
-            if frame.state == EXCUSED:
+            if frame.state == RETAINED:
                 self.resume(frame.missing, now_ns)
                 if of_repair:
                     self.earn_repairs()
@@ -353,9 +353,9 @@ cdef class History:
             if frame.state == AWAITED:
                 self.stop_waiting(frame, of_repair, now_ns)
             self.settle(frame)
-        elif frame.state == AWAITED and self.excuses and missing in self.excuses:
+        elif frame.state == AWAITED and self.laggards and missing in self.laggards:
             self.stop_waiting(frame, of_repair, now_ns)
-            self.excuse(frame, missing)
+            self.retain(frame, missing)
 
     cdef stop_waiting(self, Sent frame, bint of_repair, int64_t now_ns):
         self.in_flight -= 1
@@ -383,12 +383,12 @@ cdef class History:
 
     cdef settle(self, Sent frame):
         """Takes it out of the history."""
-        cdef Excuse excuse
-        if frame.state == EXCUSED:
-            excuse = self.excuses[frame.missing]
-            excuse.frames -= 1
-            if not excuse.frames:
-                del self.excuses[frame.missing]
+        cdef Laggard laggard
+        if frame.state == RETAINED:
+            laggard = self.laggards[frame.missing]
+            laggard.frames -= 1
+            if not laggard.frames:
+                del self.laggards[frame.missing]
         if frame.member_asked and not frame.member_took:
             self.warning.log(frame.subject.name.decode("utf-8", "replace"))
         if frame.subject.last_number == frame.number and not frame.subject.is_numbered:
@@ -397,62 +397,62 @@ cdef class History:
         self.kept_bytes -= len(frame.data)
         frame.state, frame.data, frame.more_weights = SETTLED, None, None
 
-    cdef excuse(self, Sent frame, uint32_t missing):
-        cdef Excuse excuse = self.excuses[missing]
-        excuse.frames += 1
-        excuse.latest = max(excuse.latest, frame.number)
-        frame.state, frame.missing = EXCUSED, missing
+    cdef retain(self, Sent frame, uint32_t missing):
+        cdef Laggard laggard = self.laggards[missing]
+        laggard.frames += 1
+        laggard.latest = max(laggard.latest, frame.number)
+        frame.state, frame.missing = RETAINED, missing
         if frame.more_weights is not None and len(frame.more_weights) > MAX_KEPT_WEIGHTS:
             frame.is_sealed, frame.more_weights = True, None
-        self.excused.append(frame)
+        self.retained.append(frame)
 
-    cdef excuse_laggards(self, int64_t now_ns):
+    cdef find_laggards(self, int64_t now_ns):
         """Stops waiting for those who lack old frames. The broker is waited for without limit."""
         cdef Sent frame
-        cdef Excuse excuse
+        cdef Laggard laggard
         cdef uint32_t missing
         for frame in self.awaited:
             missing = frame.total - frame.acked
             if frame.state != AWAITED or not frame.has_total:
                 continue
-            if missing not in self.excuses:
+            if missing not in self.laggards:
                 # The attempts show that it was not this process that paused.
                 if now_ns - frame.first_ns < GRACE_NS or frame.attempts < 3:
                     continue
-                excuse = self.excuses[missing] = Excuse()
-                excuse.since_ns = now_ns
+                laggard = self.laggards[missing] = Laggard()
+                laggard.since_ns = now_ns
                 # One that lags again and again is left out for longer each time.
-                count, last_ns = self.offences.pop(missing, (0, now_ns))
+                count, last_ns = self.lag_counts.pop(missing, (0, now_ns))
                 count = count if now_ns - last_ns < 60 * <int64_t>SECOND_NS else 0
-                excuse.until_ns = now_ns + min(2 ** count // 4, 16) * <int64_t>SECOND_NS
-                self.offences[missing] = min(count + 1, 6), now_ns
-                if len(self.offences) > MAX_OFFENCES:
-                    del self.offences[next(iter(self.offences))]
+                laggard.until_ns = now_ns + min(2 ** count // 4, 16) * <int64_t>SECOND_NS
+                self.lag_counts[missing] = min(count + 1, 6), now_ns
+                if len(self.lag_counts) > MAX_LAG_COUNTS:
+                    del self.lag_counts[next(iter(self.lag_counts))]
             self.in_flight -= 1
             self.has_progress = True
             self.earn_repairs()
-            self.excuse(frame, missing)
+            self.retain(frame, missing)
 
     cdef resume(self, uint32_t missing, int64_t now_ns):
         """A receiver that lagged has answered, so it gets its repairs, and is waited for again."""
         cdef Sent frame
-        cdef Excuse excuse = self.excuses[missing]
-        if now_ns < excuse.until_ns:
-            excuse.heard_ns = self.laggard_heard_ns = now_ns
+        cdef Laggard laggard = self.laggards[missing]
+        if now_ns < laggard.until_ns:
+            laggard.heard_ns = self.laggard_heard_ns = now_ns
             self.port.tick_at(now_ns + MIN_TIMEOUT_NS // 2)
             return
-        del self.excuses[missing]
+        del self.laggards[missing]
         cdef dict awaited = {}
-        for frame in self.excused:
-            if frame.state == EXCUSED and frame.missing == missing:
+        for frame in self.retained:
+            if frame.state == RETAINED and frame.missing == missing:
                 frame.state, frame.attempts = AWAITED, 0
                 frame.sent_ns = now_ns
                 self.in_flight += 1
-        for frame in itertools.chain(self.excused, self.awaited):
+        for frame in itertools.chain(self.retained, self.awaited):
             if frame.state == AWAITED:
                 awaited[frame.number] = frame
-        self.excused = collections.deque(
-            [frame for frame in self.excused if frame.state == EXCUSED]
+        self.retained = collections.deque(
+            [frame for frame in self.retained if frame.state == RETAINED]
         )
         self.awaited = collections.deque([awaited[number] for number in sorted(awaited)])
         self.credit_until_ns = max(self.credit_until_ns, now_ns + GRACE_NS)
@@ -461,7 +461,7 @@ cdef class History:
 
     cdef give_up(self, Sent frame, int64_t now_ns):
         """Its subject's next frame tells of the gap. If there is none, it goes by way of TCP."""
-        if frame.state != EXCUSED:
+        if frame.state != RETAINED:
             return
         cdef Sent successor = self.frames.get(frame.next_number)
         if frame.next_number:
@@ -501,29 +501,29 @@ cdef class History:
         self.port.tick_at(now_ns + self.timeout_ns())
 
     def hand_over(self, int64_t now_ns):
-        while self.excused and len(self.last_repairs) < MAX_WINDOW:
-            self.pass_on(self.excused.popleft(), now_ns)
+        while self.retained and len(self.last_repairs) < MAX_WINDOW:
+            self.pass_on(self.retained.popleft(), now_ns)
 
     cpdef bint hand_over_subject(self, bytes name, int64_t now_ns) except -1:
-        cdef Subject subject = self.subjects.get(name) if self.excuses else None
+        cdef Subject subject = self.subjects.get(name) if self.laggards else None
         cdef Sent frame = None if subject is None else self.frames.get(subject.last_number)
-        cdef list excused = []
+        cdef list retained = []
         while frame is not None:
-            if frame.state == EXCUSED:
-                excused.append(frame)
+            if frame.state == RETAINED:
+                retained.append(frame)
             frame = self.frames.get(frame.number - frame.distance) if frame.distance else None
-        for frame in reversed(excused):
+        for frame in reversed(retained):
             if len(self.last_repairs) < MAX_WINDOW:
                 self.pass_on(frame, now_ns)
-        return bool(excused)
+        return bool(retained)
 
     cdef pass_on(self, Sent frame, int64_t now_ns):
         if 4 * self.kept_bytes > 3 * self.max_bytes:
             self.give_up(frame, now_ns)  # All of it would exceed the default `max_pending`.
-        elif frame.state == EXCUSED:
+        elif frame.state == RETAINED:
             self.send_last_repair(frame, now_ns)
 
-    def hurry(self, int64_t now_ns):
+    def request_acks(self, int64_t now_ns):
         cdef Sent frame
         cdef int count = 0
         for frame in itertools.islice(reversed(self.awaited), MAX_WINDOW):
@@ -564,8 +564,8 @@ cdef class History:
         for frame in frames:
             if not self.budget or self.port.is_blocked:
                 break
-            if frame.state == EXCUSED:
-                if now_ns - (<Excuse>self.excuses[frame.missing]).heard_ns > MAX_TIMEOUT_NS:
+            if frame.state == RETAINED:
+                if now_ns - (<Laggard>self.laggards[frame.missing]).heard_ns > MAX_TIMEOUT_NS:
                     continue
             elif frame.state != AWAITED:
                 continue
@@ -589,54 +589,54 @@ cdef class History:
         while self.awaited and (<Sent>self.awaited[0]).state != AWAITED:
             self.awaited.popleft()
         self.oldest_awaited = (<Sent>self.awaited[0]).number if self.awaited else self.next_number
-        if not self.excuses:
-            self.excused.clear()
+        if not self.laggards:
+            self.retained.clear()
         if self.has_earned:
             self.has_earned = False
             self.repair_overdue(now_ns)
         return True
 
     cdef tick(self, int64_t now_ns):
-        cdef Excuse excuse
+        cdef Laggard laggard
         if self.in_flight and now_ns > self.credit_until_ns:
-            self.excuse_laggards(now_ns)
+            self.find_laggards(now_ns)
         if now_ns - self.refilled_ns >= self.timeout_ns():
             self.refilled_ns = now_ns
             self.budget = max(self.budget // 2, <size_t>PROBES_PER_TIMEOUT)
         self.repair_overdue(now_ns)
-        while self.excused and (
-            (<Sent>self.excused[0]).state != EXCUSED
-            or now_ns - (<Sent>self.excused[0]).first_ns > MAX_AGE_S * <int64_t>SECOND_NS
+        while self.retained and (
+            (<Sent>self.retained[0]).state != RETAINED
+            or now_ns - (<Sent>self.retained[0]).first_ns > MAX_AGE_S * <int64_t>SECOND_NS
         ):
-            self.give_up(self.excused.popleft(), now_ns)
-        for missing, excuse in self.excuses.items():
-            if excuse.probe_ns <= now_ns:
-                excuse.probe_ns = now_ns + min(
-                    MIN_TIMEOUT_NS + (now_ns - excuse.since_ns) // 4, <int64_t>MAX_TIMEOUT_NS
+            self.give_up(self.retained.popleft(), now_ns)
+        for missing, laggard in self.laggards.items():
+            if laggard.probe_ns <= now_ns:
+                laggard.probe_ns = now_ns + min(
+                    MIN_TIMEOUT_NS + (now_ns - laggard.since_ns) // 4, <int64_t>MAX_TIMEOUT_NS
                 )
                 self.probe(missing, now_ns)
-            self.port.tick_at(excuse.probe_ns)
+            self.port.tick_at(laggard.probe_ns)
         if self.in_flight or self.last_repairs or now_ns - self.laggard_heard_ns < MAX_TIMEOUT_NS:
             self.port.tick_at(now_ns + MIN_TIMEOUT_NS // 2)
 
     cdef probe(self, uint32_t missing, int64_t now_ns):
         """A stuck receiver's socket may be full. So the frame also goes by TCP, once, and shows
         that receiver its gap even if this process has been killed by then."""
-        cdef Excuse excuse = self.excuses[missing]
+        cdef Laggard laggard = self.laggards[missing]
         cdef Sent frame = self.frame_to_probe_with(missing)
         cdef frame_header* header = <frame_header*><char*>frame.data
         self.repair(frame, now_ns)
-        if frame.number > excuse.latest_streamed:
-            excuse.latest_streamed, header.kind = frame.number, FRAME_LAST_REPAIR
+        if frame.number > laggard.latest_streamed:
+            laggard.latest_streamed, header.kind = frame.number, FRAME_LAST_REPAIR
             self.transmit(frame, FRAME_REPAIR | FRAME_URGENT, missing, now_ns)
             header.kind = FRAME_PUB
 
     cdef Sent frame_to_probe_with(self, uint32_t missing):
-        cdef Excuse excuse = self.excuses[missing]
-        cdef Sent frame = self.frames.get(excuse.latest)
-        if frame is None or frame.state != EXCUSED:
-            for frame in reversed(self.excused):
-                if frame.state == EXCUSED and frame.missing == missing:
+        cdef Laggard laggard = self.laggards[missing]
+        cdef Sent frame = self.frames.get(laggard.latest)
+        if frame is None or frame.state != RETAINED:
+            for frame in reversed(self.retained):
+                if frame.state == RETAINED and frame.missing == missing:
                     break
-            excuse.latest = frame.number
+            laggard.latest = frame.number
         return frame

@@ -2,9 +2,6 @@ from libc.stdint cimport int64_t, uint32_t
 
 from subduct.core.protocol.frame cimport FRAME_SECRET_BYTES, frame_header
 
-cdef enum:
-    ACK_UNSURE = 6  # a kind of range that only clients send and read
-
 
 cdef class Port:
     cdef uint32_t publisher, token

@@ -8,12 +8,11 @@ cimport cython
 from libc.stdint cimport UINT64_MAX
 from libc.string cimport memcmp, memcpy
 
-from subduct.client.datagram.port cimport ACK_UNSURE
 from subduct.core.base.span cimport bytes_of, put, span_of
 from subduct.core.protocol.frame cimport (
-    ACK_GAP, ACK_MEMBER, ACK_OF_REPAIR, ACK_TAKEN, FRAME_ACK, FRAME_AFTER_GAP, FRAME_AFTER_STREAM,
-    FRAME_FIRST, FRAME_MAX_SUBJECT, FRAME_REPAIR, FRAME_URGENT, add_range, begin_ack, frame_header,
-    frame_subject, frame_trailer, trailer_of, weight_of
+    ACK_GAP, ACK_MEMBER, ACK_OF_REPAIR, ACK_TAKEN, ACK_UNSURE, FRAME_ACK, FRAME_AFTER_GAP,
+    FRAME_AFTER_STREAM, FRAME_FIRST, FRAME_MAX_SUBJECT, FRAME_REPAIR, FRAME_URGENT, add_range,
+    begin_ack, frame_header, frame_subject, frame_trailer, trailer_of, weight_of
 )
 
 import collections

@@ -151,7 +151,7 @@ cdef void route_reliable_frame(
     cdef bint asks_members = routing.is_repair and not (marks and marks[0] & FOR_GROUPS)
     cdef bint wants_ack = served or flags & (FRAME_REPAIR | FRAME_WANTS_RECEIPT)
     if is_permitted(sender, batch):
-        survey(shard, &routing, asks_members)
+        sum_weights(shard, &routing, asks_members)
         wants_ack |= routing.has_stream_side or not routing.total
         forward(shard, &routing, asks_members, 0 if wants_ack else routing.total)
     if sender.life.phase != OPEN:
@@ -220,7 +220,7 @@ cdef inline uint32_t weight(const Subscription* subscription) noexcept nogil:
     return 0
 
 
-cdef void survey(Shard* shard, Routing* routing, bint asks_members) noexcept nogil:
+cdef void sum_weights(Shard* shard, Routing* routing, bint asks_members) noexcept nogil:
     """Sums the weights, and finds out what the stream side needs."""
     cdef Match* match = routing.match
     cdef Subscription* each

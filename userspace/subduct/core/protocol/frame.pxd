@@ -44,6 +44,7 @@ cdef extern from "frame.h" nogil:
         ACK_OF_REPAIR
         ACK_ROUTED
         ACK_STALLED
+        ACK_UNSURE
 
     struct frame_header:
         uint16_t magic
