@@ -178,7 +178,8 @@ async def test_a_connection_that_ends_before_an_overflow_is_repaired_is_a_loss(
         broker.process.wait()
     await client_log.until("Reconnecting")
     if overflows:
-        with pytest.raises(LostError, match="while this client was behind"):
+        # If the publisher's newest frame came by TCP in time, the client can count the gap too.
+        with pytest.raises(LostError, match=r"missed \d+ messages|while this client was behind"):
             sub.check()
     else:
         sub.check()

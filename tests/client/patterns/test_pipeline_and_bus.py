@@ -98,8 +98,9 @@ async def test_a_bus_reaches_everyone_but_the_sender_and_nats_py_too(new_client,
 
 
 async def test_a_bus_drops_copied_datagrams_and_counts_lost_ones(relay, broker, connect_to):
-    listener = await join_bus(await connect_to(relay.url, datagram="required"), "a")
-    client = await connect_to(broker.url, datagram="required")
+    options = {"datagram": "required", "reliable": False}
+    listener = await join_bus(await connect_to(relay.url, **options), "a")
+    client = await connect_to(broker.url, **options)
     talker = await join_bus(client, "a")
     relay.mangles = lambda frame: [frame] * {1: 2, 2: 0, 3: 1}[frame.sequence]
     for payload in b"1", b"2", b"3":

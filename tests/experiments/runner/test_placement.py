@@ -16,7 +16,7 @@ from subduct_experiments.plan.reader import parse_plan
 from subduct_experiments.runner import placement, records
 from subduct_experiments.runner.pinning import Pinning
 from subduct_experiments.testbed.link import Link
-from subduct_kernel.loader.toolchain import libbpf
+from subduct_kernel.loader.libbpf import libbpf
 
 OFF = {"broker": "subduct", "transport": "datagram"}
 RELAY = {"broker": "relay"}
@@ -88,7 +88,10 @@ def test_the_programs_run_on_the_brokers_cpu_or_on_a_veth_on_the_senders(lab, li
         assert run["environment"].get("xdp") == kind_of_xdp
         assert (run["broker_host_cpu_ns"] is None) == (link[0] == "veth")
         generator, broker = map(int, re.findall(r"\d+", run["environment"]["pinning"]))
-        used = [cpu for cpu, count in enumerate(counters_by_cpu(children())) if count]
+        counts = list(counters_by_cpu(children()))
+        # A native veth has one queue, which a packet from another CPU may happen to drain.
+        strays = sum(counts) // 10 if link == ("veth", "native") else 0
+        used = [cpu for cpu, count in enumerate(counts) if count > strays]
         assert used == [broker if link[0] == "nic" else generator]
 
 

@@ -10,7 +10,7 @@ from subduct.client.protocol import subjects
 async def join_bus(client: Client, name: str) -> "Bus":
     """Returns once the other members' messages are sure to be routed here."""
     subjects.encode_literal(name)
-    # The sender is in the subject, because a header would keep the messages off the datagram leg.
+    # The sender is in the subject, since not every server or session takes headers.
     own_subject = f"{name}.{subjects.new_token()}"
     return Bus(client, own_subject, await client.subscribe(f"{name}.*", confirm=True))
 
