@@ -19,8 +19,8 @@ TEST_PACKAGES := $(PEER_PACKAGES) nftables openssh-server openssh-client linux-p
 # PACKAGE:SERVICE, for each service that Debian starts when it installs the package.
 SERVICES := nats-server:nats-server redis-server:redis-server activemq:activemq \
 	rabbitmq-server:rabbitmq-server erlang-base:epmd.socket erlang-base:epmd openssh-server:ssh
-CYTHON := $(shell find userspace experiments -name '*.pyx' -o -name '*.pxd')
-HEADERS := bpf/frame.h bpf/fence.h $(shell find userspace experiments -name '*.h')
+CYTHON := $(shell find kernel userspace experiments -name '*.pyx' -o -name '*.pxd')
+HEADERS := bpf/frame.h bpf/fence.h bpf/table.h $(shell find userspace experiments -name '*.h')
 
 QUICK_TESTS := $(addprefix tests/, core config bpf fuzz lint docs/test_links.py \
 	kernel/table kernel/test_layout.py \
@@ -134,7 +134,7 @@ tests/stock/node_modules: tests/stock/package-lock.json
 
 clean:
 	rm -rf .venv build *.egg-info tests/stock/node_modules
-	find userspace experiments -name '*.so' -delete
+	find kernel userspace experiments -name '*.so' -delete
 
 include tests/fuzz/targets.mk
 include tests/faults/targets.mk

@@ -30,7 +30,7 @@ DIRECTIVES = {
     "initializedcheck": False,
     "auto_pickle": False,
 }
-HEADERS = ["bpf/frame.h", "bpf/fence.h", *map(str, Path("userspace").rglob("*.h"))]
+HEADERS = ["bpf/frame.h", "bpf/fence.h", "bpf/table.h", *map(str, Path("userspace").rglob("*.h"))]
 COMPILER_FLAGS = [
     *("-O2", "-g0", "-fno-strict-aliasing"),
     # By default gcc leaves the cache lookup out of line, in the loop that every message passes.

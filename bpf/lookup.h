@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Decides who gets a frame, or why userspace must. Start at `decide`. Nothing edits the packet. */
+/* Checks a frame and finds its patterns, or why userspace must. Start at `decide`. */
 #ifndef SUBDUCT_LOOKUP_H
 #define SUBDUCT_LOOKUP_H
 
-#include "packet.h"
-
-#define HOT_WINDOW_NS 1000000000 /* A subject turns hot with HOT_MESSAGES in this time. */
+#include "match.h"
 
 /* How a packet came in. */
 struct ingress {
@@ -16,7 +14,7 @@ struct ingress {
 };
 
 struct decision {
-	struct receiver_set set;
+	struct match match;
 	__u64 sent_ns;     /* when a reliable frame was first sent */
 	__u64 previous_ns; /* likewise, the frame before it on its subject */
 	__u32 only;
@@ -30,95 +28,65 @@ struct decision {
 	__u16 plain_bytes; /* without any trailer */
 	__u16 trailer_sum; /* of its last two fields */
 	__u8 flags;
+	__u8 is_ipv6;
 	__u8 is_ack;
 	__u8 messages;
 	__u8 is_request;
-	struct key key;
 };
 
-/* Whether a change in the zone has yet to reach the maps. See fence.h. */
-static __always_inline __u32 is_raised(struct fence *zones, __u32 zone)
+/* Whether a change of the session has yet to reach its map. See fence.h. */
+static __always_inline bool is_fenced(__u32 client)
 {
-	return READ_ONCE(zones->changed[zone]) ^ READ_ONCE(zones->installed[zone]);
+	int zero = 0;
+	struct fence *zones = (void *)fence.lookup(&zero);
+	__u32 zone = session_zone(client);
+
+	return !zones || READ_ONCE(zones->changed[zone]) != READ_ONCE(zones->installed[zone]);
 }
 
 static __always_inline bool matches_session(struct session *session, struct packet *packet,
 					    struct ingress *ingress)
 {
 	struct datagram *datagram = packet->datagram;
+	struct path *path = &session->path;
 	__u32 *addresses = addresses_of(packet);
 	__u64 differs = (session->secret_low ^ datagram->frame.secret_low) |
 			(session->secret_high ^ datagram->frame.secret_high) |
-			(session->port ^ datagram->udp.source) |
-			(session->hook_ifindex ^ ingress->ifindex);
+			(path->port ^ datagram->udp.source) |
+			(path->hook_ifindex ^ ingress->ifindex);
 
+	/* The path leads back to the client, so its two addresses are the other way round. */
+	if (packet->is_ipv6) {
 #pragma unroll
-	for (int word = 0; word < 8; word++)
-		if (word < 2 || packet->is_ipv6)
-			differs |= session->addresses[word] ^ addresses[word];
+		for (int word = 0; word < 8; word++)
+			differs |= path->addresses[word ^ 4] ^ addresses[word];
+	} else {
+		differs |= (path->addresses[1] ^ addresses[0]) | (path->addresses[0] ^ addresses[1]);
+	}
 	return !differs && session->is_ipv6 == packet->is_ipv6 &&
-	       (!ingress->vlan_is_known || session->vlan == ingress->vlan);
+	       (!ingress->vlan_is_known || path->vlan == ingress->vlan);
 }
 
 static __always_inline enum fallback authenticate(struct packet *packet, struct ingress *ingress,
-						  struct fence *zones, struct decision *decision)
+						  struct decision *decision)
 {
 	__u32 publisher = packet->datagram->frame.publisher;
 
-	if (is_raised(zones, session_zone(publisher)))
+	if (is_fenced(publisher))
 		return FALLBACK_PENDING_CHANGE;
 
 	struct session *session = sessions.lookup(&publisher);
 
 	if (!session || !matches_session(session, packet, ingress))
 		return FALLBACK_UNKNOWN_SESSION;
-	if (!flags_are_valid(packet->datagram->frame.flags, session->self.features))
+	if (!flags_are_valid(packet->datagram->frame.flags, session->features))
 		return FALLBACK_MALFORMED;
 	decision->answer_to = publisher;
 	decision->skip_client = publisher & (session->echo - 1); /* 0 with echo, and no branch */
 	decision->role = session->role;
 	decision->counter_slot = session->counter_slot;
-	decision->vlan = session->vlan;
+	decision->vlan = session->path.vlan;
 	return FALLBACK_NONE;
-}
-
-/* In one pass: copies the subject into the key, counts its tokens, and checks the fence. */
-static __always_inline enum fallback read_subject(struct frame_header *frame, void *end,
-						  struct fence *zones, struct key *key,
-						  __u32 *tokens)
-{
-	__u8 *subject = (__u8 *)(frame + 1);
-	__u32 hash = ZONE_START;
-	__u32 raised = is_raised(zones, zone_of(hash));
-	__u8 previous = '.';
-
-#pragma nounroll
-	for (__u64 at = 0; at < KEY_BYTES; at++) {
-		barrier_var(at);
-		if (at == READ_ONCE(frame->subject_len)) {
-			key->text[at] = ' ';
-			break;
-		}
-		if ((void *)(subject + at + 1) > end)
-			return FALLBACK_MALFORMED;
-
-		__u8 byte = subject[at];
-
-		if (byte <= ' ')
-			return FALLBACK_MALFORMED;
-		if (byte == '.') {
-			if (previous == '.')
-				return FALLBACK_UNUSUAL_SUBJECT;
-			raised |= is_raised(zones, zone_of(hash));
-			*tokens += 1;
-		}
-		key->text[at] = previous = byte;
-		hash = zone_step(hash, byte);
-	}
-	if (previous == '.')
-		return FALLBACK_UNUSUAL_SUBJECT;
-	key->bits = 8 * (frame->subject_len + 1);
-	return raised | is_raised(zones, zone_of(hash)) ? FALLBACK_PENDING_CHANGE : FALLBACK_NONE;
 }
 
 static __always_inline bool begins_with(__u8 *text, const char word[4])
@@ -136,52 +104,15 @@ static __always_inline bool reply_may_be_reserved(struct frame_header *frame, vo
 	return begins_with(reply, "_R_.") | begins_with(reply, "_GR_") | begins_with(reply, "$JS.");
 }
 
-/* Whether the table proves that the publisher may publish here. If not, userspace judges. */
-static __always_inline bool may_publish(struct decision *decision, __u32 tokens)
+static __always_inline bool is_system_subject(struct walk *walk)
 {
-	int zero = 0;
+	__u8 *token = (__u8 *)&walk->labels[1];
 
-	if (decision->key.text[4] == '.' &&
-	    begins_with(decision->key.text, "_SYS") | begins_with(decision->key.text, "_GR_"))
-		return false;
-	if (!decision->role)
-		return true;
-
-	struct permission_key *query = permission_query.lookup(&zero);
-
-	if (!query)
-		return false;
-	query->bits = 8 * sizeof(query->role) + decision->key.bits;
-	query->role = decision->role;
-	__builtin_memcpy(query->text, decision->key.text, KEY_BYTES);
-
-	__u64 *token_counts = permissions.lookup(query);
-
-	return token_counts && *token_counts >> ((tokens - 1) & 63) & 1;
-}
-
-static __always_inline enum fallback check_receiver_set(struct packet *packet,
-							struct decision *decision)
-{
-	struct receiver_set *set = &decision->set;
-
-	if (!set->count)
-		return set->fallback;
-	if (frame_size(packet) > set->max_frame)
-		return FALLBACK_FRAME_TOO_LARGE;
-	if (set->is_ipv6 != packet->is_ipv6)
-		return FALLBACK_MIXED_FAMILIES;
-	if (decision->flags & FRAME_HEADERS & ~set->features)
-		return FALLBACK_HEADERS;
-	/* If the publisher is in the queue group, skipping it would lose its share of messages. */
-	if (set->has_no_echo_member && decision->skip_client)
-		return FALLBACK_NO_ECHO_MEMBER;
-	return FALLBACK_NONE;
+	return token[4] == '.' && begins_with(token, "_SYS") | begins_with(token, "_GR_");
 }
 
 /* An ack goes to the session that it names, if it shows the token from that one's frames. */
-static __always_inline enum fallback decide_ack(struct packet *packet, struct fence *zones,
-						struct decision *decision)
+static __always_inline enum fallback decide_ack(struct packet *packet, struct decision *decision)
 {
 	struct frame_header *frame = &packet->datagram->frame;
 	__u32 target = frame->sequence;
@@ -189,7 +120,7 @@ static __always_inline enum fallback decide_ack(struct packet *packet, struct fe
 	if (frame->flags | frame->subject_len | frame->reply_len | (frame->count ^ 1) ||
 	    frame_size(packet) > FRAME_MAX_ACK_BYTES)
 		return FALLBACK_MALFORMED;
-	if (is_raised(zones, session_zone(target)))
+	if (is_fenced(target))
 		return FALLBACK_PENDING_CHANGE;
 
 	struct session *session = sessions.lookup(&target);
@@ -216,20 +147,20 @@ static __always_inline bool read_trailer(struct packet *packet, struct decision 
 	return true;
 }
 
-static __always_inline enum fallback decide(struct packet *packet, struct ingress *ingress,
-					    struct settings *config, struct decision *decision)
+/* The packet's part of a decision. Nothing edits the packet. */
+static __always_inline enum fallback read_frame(struct packet *packet, struct ingress *ingress,
+						struct walk *walk, struct decision *decision)
 {
-	int zero = 0;
-	struct fence *zones = fence.lookup(&zero);
 	struct frame_header *frame = &packet->datagram->frame;
-	__u32 tokens = 1, has_trailer;
+	__u32 has_trailer;
 	enum fallback reason;
 
-	if (!zones || !has_whole_header(packet))
+	if (!has_whole_header(packet))
 		return FALLBACK_MALFORMED;
 	if ((reason = check_ip(packet, ingress->size)) || (reason = check_frame_header(packet)) ||
-	    (reason = authenticate(packet, ingress, zones, decision)))
+	    (reason = authenticate(packet, ingress, decision)))
 		return reason;
+	decision->is_ipv6 = packet->is_ipv6;
 	decision->flags = frame->flags & ~FRAME_FIRST;
 	decision->frame_bytes = frame_size(packet);
 	has_trailer = (frame->flags & FRAME_RELIABLE) / FRAME_RELIABLE; /* with no branch */
@@ -238,54 +169,45 @@ static __always_inline enum fallback decide(struct packet *packet, struct ingres
 	    !payloads_are_valid(frame, packet->end, READ_ONCE(decision->plain_bytes)))
 		return FALLBACK_MALFORMED;
 	if (READ_ONCE(frame->kind) == FRAME_ACK)
-		return decide_ack(packet, zones, decision);
-	/* Check the fence before the table. In the other order, a stale answer could slip by. */
-	if ((reason = read_subject(frame, packet->end, zones, &decision->key, &tokens)))
+		return decide_ack(packet, decision);
+	if ((reason = read_subject(frame, packet->end, walk)))
 		return reason;
-	if (!may_publish(decision, tokens) || reply_may_be_reserved(frame, packet->end))
+	if (is_system_subject(walk) || reply_may_be_reserved(frame, packet->end))
 		return FALLBACK_PUBLISH_RIGHTS;
-	if (config->table_full)
-		return FALLBACK_TABLE_FULL;
 	if (READ_ONCE(frame->flags) & FRAME_RELIABLE && !read_trailer(packet, decision))
 		return FALLBACK_MALFORMED;
-
-	struct entry *entry = entries.lookup(&decision->key);
-
 	decision->messages = READ_ONCE(frame->count);
 	decision->is_request = READ_ONCE(frame->reply_len);
 	decision->payload_bytes = decision->plain_bytes - sizeof(*frame) -
 				  READ_ONCE(frame->subject_len) - READ_ONCE(frame->reply_len) -
 				  2 * decision->messages;
-	if (entry)
-		decision->set = tokens == entry->tokens ? entry->exact : entry->deeper;
-	return check_receiver_set(packet, decision);
+	return FALLBACK_NONE;
 }
 
-/* Reports a subject that turns hot. Only the last program to see a frame calls this. */
-static __always_inline void track_usage(struct decision *decision)
+static __always_inline enum fallback decide(struct packet *packet, struct ingress *ingress,
+					    struct settings *config, struct table_head *head,
+					    struct decision *decision)
 {
-	if (!(decision->set.approximate | decision->set.hot))
-		return;
+	int zero = 0;
+	struct walk *walk = (void *)walks.lookup(&zero);
+	struct match *match = &decision->match;
+	enum fallback reason;
 
-	__u64 now_ns = bpf_ktime_get_coarse_ns();
-	struct usage unused = {};
-	struct usage *usage = subject_usage.lookup_or_try_init(&decision->key, &unused);
-
-	if (!usage)
-		return;
-	usage->used_ns = now_ns;
-	if (decision->set.hot)
-		return;
-	if (now_ns - usage->window_start_ns > HOT_WINDOW_NS) {
-		usage->window_start_ns = now_ns;
-		usage->messages = 0;
-	}
-
-	__u64 before = usage->messages;
-
-	usage->messages = before + decision->messages;
-	if (before < HOT_MESSAGES && before + decision->messages >= HOT_MESSAGES)
-		hot_subjects.ringbuf_output(&decision->key, sizeof(decision->key), 0);
+	if (!walk)
+		return FALLBACK_MALFORMED;
+	__builtin_memset(&match->since, 0, sizeof(*decision) - sizeof(match->lists));
+	begin_reading(head, match); /* Before the session is read, since its role is in the table. */
+	if ((reason = read_frame(packet, ingress, walk, decision)) || READ_ONCE(decision->is_ack))
+		return reason;
+	if (READ_ONCE(head->missing))
+		return config->table_full ? FALLBACK_TABLE_FULL : FALLBACK_PENDING_CHANGE;
+	if ((reason = find_patterns(head, walk, decision->role, match)))
+		return reason;
+	if (decision->role && (!match->counts[KIND_ALLOW] || match->counts[KIND_DENY]))
+		return FALLBACK_PUBLISH_RIGHTS;
+	if (match->counts[KIND_STREAM_MEMBER])
+		return FALLBACK_STREAM_MEMBER;
+	return count_receivers(match) > config->max_fanout ? FALLBACK_FANOUT_LIMIT : FALLBACK_NONE;
 }
 
 #endif

@@ -22,6 +22,15 @@
 #define READ_ONCE(place) (*(volatile typeof(place) *)&(place))
 #define WRITE_ONCE(place, value) (*(volatile typeof(place) *)&(place) = (value))
 
+/* 1 or 0, with no branch. Each branch in a loop makes the verifier's work longer. */
+static __always_inline __u32 is_not_zero(__u32 value)
+{
+	__u64 negative = -(__u64)value;
+
+	barrier_var(negative);
+	return negative >> 63;
+}
+
 struct vlan_tag {
 	__u16 control;
 	__u16 protocol;
@@ -154,7 +163,7 @@ static __always_inline enum fallback check_frame_header(struct packet *packet)
 		return FALLBACK_CONTROL_FRAME;
 	if (!frame->count || !frame->subject_len)
 		return FALLBACK_MALFORMED;
-	if (frame->subject_len >= KEY_BYTES || frame->reply_len >= KEY_BYTES)
+	if (frame->subject_len > MAX_SUBJECT_BYTES || frame->reply_len > MAX_SUBJECT_BYTES)
 		return FALLBACK_UNUSUAL_SUBJECT;
 	return FALLBACK_NONE;
 }
@@ -164,7 +173,7 @@ static __always_inline bool reply_is_valid(struct frame_header *frame, void *end
 	__u8 *reply = (__u8 *)(frame + 1) + frame->subject_len;
 
 #pragma nounroll
-	for (__u64 at = 0; at < KEY_BYTES; at++) {
+	for (__u64 at = 0; at < MAX_SUBJECT_BYTES; at++) {
 		barrier_var(at);
 		if (at == READ_ONCE(frame->reply_len))
 			break;

@@ -33,13 +33,13 @@ static __always_inline __u64 sum_addresses(__u32 *addresses, bool is_ipv6)
 }
 
 /* Rewrites the Ethernet and IP headers. No sum reads back a write, which would stall the CPU. */
-static __always_inline void readdress(struct packet *packet, struct receiver *receiver,
-				      __u64 address_sum, __u16 udp_bytes)
+static __always_inline void readdress(struct packet *packet, struct path *path, __u64 address_sum,
+				      __u16 udp_bytes)
 {
 	__builtin_memcpy(__builtin_assume_aligned(packet->eth, 4),
-			 __builtin_assume_aligned(receiver->macs, 4), sizeof(receiver->macs));
+			 __builtin_assume_aligned(path->macs, 4), sizeof(path->macs));
 	if (packet->is_ipv6) {
-		__builtin_memcpy(addresses_of(packet), receiver->addresses, 32);
+		__builtin_memcpy(addresses_of(packet), path->addresses, 32);
 		((struct ipv6hdr *)packet->ip)->hop_limit = HOP_LIMIT;
 		((struct ipv6hdr *)packet->ip)->payload_len = bpf_htons(udp_bytes);
 		return;
@@ -57,27 +57,27 @@ static __always_inline void readdress(struct packet *packet, struct receiver *re
 	ip->ttl = HOP_LIMIT;
 	ip->check = negate(length + id + (HOP_LIMIT | PROTOCOL_UDP << 8) + address_sum +
 			   negate(before));
-	__builtin_memcpy(addresses_of(packet), receiver->addresses, 8);
+	__builtin_memcpy(addresses_of(packet), path->addresses, 8);
 }
 
-static __always_inline void rewrite(struct packet *packet, struct receiver *receiver,
-				    struct copy *copy, __u16 port)
+static __always_inline void rewrite(struct packet *packet, struct copy *copy, __u16 port)
 {
+	struct path *path = &copy->path;
 	struct udphdr *udp = &packet->datagram->udp;
 	struct frame_header *frame = &packet->datagram->frame;
 	__u16 udp_bytes = sizeof(*udp) + copy->bytes, length = bpf_htons(udp_bytes);
-	__u64 address_sum = sum_addresses(receiver->addresses, packet->is_ipv6);
+	__u64 address_sum = sum_addresses(path->addresses, packet->is_ipv6);
 	__u64 moved = address_sum + length +
 		      negate(sum_addresses(addresses_of(packet), packet->is_ipv6) + udp->len);
 	/* The other words that change under the UDP checksum: ports, length, kind, flags and key. */
 	__u64 before = sum_words(udp, 1) + udp->len + ((frame->kind + frame->flags) << 8) +
 		       sum_words(&frame->secret_low, 3);
-	__u64 after = port + receiver->port + length + ((copy->kind + copy->flags) << 8) +
+	__u64 after = port + path->port + length + ((copy->kind + copy->flags) << 8) +
 		      (copy->step | copy->start << 8) + (__u32)copy->sid + (copy->sid >> 32);
 
-	readdress(packet, receiver, address_sum, udp_bytes);
+	readdress(packet, path, address_sum, udp_bytes);
 	udp->source = port;
-	udp->dest = receiver->port;
+	udp->dest = path->port;
 	udp->len = length;
 	frame->kind = copy->kind;
 	frame->flags = copy->flags;

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The TC programs: subduct_tc decides, and subduct_fan_out clones the frame to each receiver. */
+/*
+ * The TC programs. The verifier would give up on one that did it all, so each tail-calls the next:
+ * subduct_tc matches the subject, subduct_list lists the receivers, subduct_plan plans a copy for
+ * each, and subduct_fan_out sends the copies. The last three also call themselves until done.
+ */
 #ifndef SUBDUCT_TC_H
 #define SUBDUCT_TC_H
 
@@ -8,7 +12,11 @@
 #include "rewrite.h"
 
 #define TC_NEXT TC_ACT_UNSPEC /* passes the packet on to other TC programs, and then up */
-#define CLONES_PER_CALL 64    /* A packet may make 33 tail calls, which must cover MAX_FANOUT. */
+/* A packet may make 33 tail calls, and these three must cover MAX_FANOUT with 32. */
+#define LISTED_PER_CALL (MAX_FANOUT / 8 + 16)
+#define PLANNED_PER_CALL (MAX_FANOUT / 8)
+#define CLONES_PER_CALL (MAX_FANOUT / 16)
+#define MAX_LIST_CALLS 8
 /* The longest headers before a frame. TCP's are longer as a rule, so its packets are not pulled. */
 #define MAX_HEADER_BYTES (sizeof(struct ethhdr) + sizeof(struct ipv6hdr) + sizeof(struct udphdr))
 
@@ -19,188 +27,282 @@ struct saved_headers {
 	__u16 vlan_control;
 };
 
-/*
- * The verifier of Linux 6.1 gives up on one program that decides and fans out. So subduct_tc leaves
- * this state for subduct_fan_out, which tail-calls itself until every receiver is served.
- */
 struct fan_out {
-	struct decision decision;
 	struct saved_headers saved;
-	__u32 round_robin;
-	__u32 next;  /* the index of the next receiver to serve */
-	__u32 total; /* of the weights so far */
+	__u32 list_calls;
+	__u32 planned; /* of the listed receivers */
+	__u32 copies;
+	__u32 sent;
+	__u32 fallback; /* why the copies that were planned are to be cancelled */
 };
 
-BPF_PERCPU_ARRAY(fan_out_state, struct fan_out, 1);
+BPF_PERCPU_ARRAY(fan_outs, struct fan_out, 1);
 BPF_PROG_ARRAY(tc_programs, NUM_TC_SLOTS);
+
+/* The maps that every TC program needs. */
+struct tc_state {
+	struct settings *config;
+	struct counters *stats;
+	struct table_head *head;
+	struct route *route;
+	struct fan_out *fan_out;
+};
+
+static __always_inline bool find_state(struct tc_state *state)
+{
+	int zero = 0;
+
+	state->config = settings.lookup(&zero);
+	state->stats = counters.lookup(&zero);
+	state->head = (void *)table_head.lookup(&zero);
+	state->route = (void *)routes.lookup(&zero);
+	state->fan_out = fan_outs.lookup(&zero);
+	return state->config && state->stats && state->head && state->route && state->fan_out;
+}
+
+static __always_inline int pass_up(struct tc_state *state, enum fallback reason)
+{
+	count_fallback(state->stats, reason);
+	return TC_NEXT;
+}
 
 /* A BPF helper that changes the packet may move it, which invalidates all pointers into it. */
 static __always_inline bool reload_pointers(struct packet *packet, struct __sk_buff *skb,
-					    struct fan_out *state)
+					    struct decision *decision)
 {
 	packet->tagged = false;
-	packet->is_ipv6 = READ_ONCE(state->decision.set.is_ipv6);
+	packet->is_ipv6 = READ_ONCE(decision->is_ipv6);
 	set_pointers(packet, (void *)(long)skb->data, (void *)(long)skb->data_end);
 	return has_whole_header(packet);
 }
 
-static __always_inline __u32 editable_bytes(struct fan_out *state)
+static __always_inline __u32 editable_bytes(struct decision *decision)
 {
-	__u32 unused =
-		state->decision.set.is_ipv6 ? 0 : sizeof(struct ipv6hdr) - sizeof(struct iphdr);
+	__u32 unused = decision->is_ipv6 ? 0 : sizeof(struct ipv6hdr) - sizeof(struct iphdr);
 
-	return sizeof(state->saved.bytes) - unused;
+	return sizeof(((struct saved_headers *)0)->bytes) - unused;
+}
+
+/* The first edit of the packet. */
+static __always_inline void prepare_to_send(struct __sk_buff *skb, struct decision *decision,
+					    struct saved_headers *saved)
+{
+	if (decision->match.counts[KIND_STREAM])
+		bpf_skb_load_bytes(skb, 0, saved->bytes, editable_bytes(decision));
+	saved->vlan_protocol = skb->vlan_present ? skb->vlan_proto : 0;
+	saved->vlan_control = skb->vlan_tci;
+	if (skb->vlan_present) /* Each receiver's VLAN device adds its own tag. */
+		bpf_skb_vlan_pop(skb);
+	/* The old hash or queue mapping would put all the copies on one transmit queue. */
+	bpf_set_hash_invalid(skb);
+	skb->queue_mapping = 0;
+}
+
+/*
+ * Whether the last copy can be the packet itself, since neither userspace nor a receipt needs it.
+ * That copy of a reliable frame carries the total weight, which its receiver passes on.
+ */
+static __always_inline bool may_take_packet(struct decision *decision, struct copy *copy)
+{
+	return !(decision->match.counts[KIND_STREAM] |
+		 (decision->flags & (FRAME_REPAIR | FRAME_WANTS_RECEIPT)) |
+		 ((decision->flags ^ copy->flags) & FRAME_RELIABLE));
 }
 
 /* Returns true if the last receiver is to take the packet itself, which saves a clone. */
-static __always_inline bool clone_to_each(struct __sk_buff *skb, struct fan_out *state, __u16 port,
-					  struct counters *stats)
+static __always_inline bool clone_to_each(struct __sk_buff *skb, struct tc_state *state)
 {
-	struct decision *decision = &state->decision;
+	struct decision *decision = &state->route->decision;
+	struct fan_out *fan_out = state->fan_out;
 	struct packet packet;
 
 #pragma nounroll
-	for (int step = 0; step < CLONES_PER_CALL && state->next < decision->set.count; step++) {
-		__u32 index = READ_ONCE(state->next);
+	for (int step = 0; step < CLONES_PER_CALL; step++) {
+		__u32 index = READ_ONCE(fan_out->sent);
+		struct copy *copy = copy_at(index);
 
-		WRITE_ONCE(state->next, index + 1);
-
-		struct receiver *receiver = receiver_at(decision, index);
-
-		if (!receiver)
+		if (index >= fan_out->copies || !copy)
 			break;
+		WRITE_ONCE(fan_out->sent, index + 1);
 
-		struct copy copy = whole_copy(receiver, decision);
+		__u32 bytes = commit_copy(decision, copy);
+		bool is_last = index + 1 == fan_out->copies && may_take_packet(decision, copy);
 
-		if (!choose_share(&copy, receiver, decision, state->round_robin))
-			continue;
-		state->total += copy.weight;
-		if ((decision->only && decision->only != copy.weight) ||
-		    !reload_pointers(&packet, skb, state))
-			continue;
-
-		__u64 last = is_last(&copy, receiver, decision);
-
-		barrier_var(last);
-		copy.sid |= (state->total & -last) << 32;
-		rewrite(&packet, receiver, &copy, port);
-		if (last) {
-			count_delivery(stats, receiver, decision, &copy);
-			return bpf_redirect(receiver->egress_ifindex, 0) == TC_ACT_REDIRECT;
+		if (!reload_pointers(&packet, skb, decision))
+			break;
+		if (is_last)
+			copy->sid |= (__u64)state->route->total << 32;
+		rewrite(&packet, copy, state->config->port);
+		if (is_last) {
+			count_delivery(state->stats, decision, copy, bytes);
+			return bpf_redirect(copy->path.egress_ifindex, 0) == TC_ACT_REDIRECT;
 		}
-		if (bpf_clone_redirect(skb, receiver->egress_ifindex, 0))
-			stats->failed_clones++;
+		if (bpf_clone_redirect(skb, copy->path.egress_ifindex, 0))
+			state->stats->failed_clones++;
 		else
-			count_delivery(stats, receiver, decision, &copy);
+			count_delivery(state->stats, decision, copy, bytes);
 	}
 	return false;
+}
+
+static __always_inline void cancel_each(struct fan_out *fan_out)
+{
+#pragma nounroll
+	for (int step = 0; step < CLONES_PER_CALL; step++) {
+		__u32 index = READ_ONCE(fan_out->sent);
+		struct copy *copy = copy_at(index);
+
+		if (index >= fan_out->copies || !copy)
+			break;
+		WRITE_ONCE(fan_out->sent, index + 1);
+		cancel_copy(copy);
+	}
 }
 
 /*
  * Puts the headers back, with a mark in the secret's place, so that the core serves only the rest.
  * No client can forge the mark, and it has the same sum as every secret, so the checksum holds.
  */
-static __always_inline void restore_and_mark_served(struct __sk_buff *skb, struct fan_out *state,
-						    struct settings *config)
+static __always_inline void restore_and_mark_served(struct __sk_buff *skb, struct tc_state *state)
 {
+	struct decision *decision = &state->route->decision;
+	struct saved_headers *saved = &state->fan_out->saved;
+	__u32 total = state->route->total;
 	struct packet packet;
 
-	bpf_skb_store_bytes(skb, 0, state->saved.bytes, editable_bytes(state), 0);
-	if (state->decision.flags & FRAME_RELIABLE) {
+	bpf_skb_store_bytes(skb, 0, saved->bytes, editable_bytes(decision), 0);
+	if (decision->flags & FRAME_RELIABLE) {
 		struct {
 			__u32 total;
 			__u16 balance;
-		} end = { state->total, fold(state->decision.trailer_sum + negate(state->total)) };
+		} end = { total, fold(decision->trailer_sum + negate(total)) };
 		__u32 size = sizeof(end.total) + sizeof(end.balance);
 
 		bpf_skb_store_bytes(skb, skb->len - size, &end, size, 0);
 	}
-	if (reload_pointers(&packet, skb, state)) {
-		packet.datagram->frame.secret_low = config->served_low;
-		packet.datagram->frame.secret_high = config->served_high;
+	if (reload_pointers(&packet, skb, decision)) {
+		packet.datagram->frame.secret_low = state->config->served_low;
+		packet.datagram->frame.secret_high = state->config->served_high;
 	}
+	if (saved->vlan_protocol)
+		bpf_skb_vlan_push(skb, saved->vlan_protocol, saved->vlan_control);
 }
 
 /* Ends a frame that is not passed up. The packet is dropped, unless it is to be an answer. */
-static __always_inline int finish(struct __sk_buff *skb, struct fan_out *state, __u16 port,
-				  struct counters *stats)
+static __always_inline int finish(struct __sk_buff *skb, struct tc_state *state)
 {
-	struct decision *decision = &state->decision;
+	struct decision *decision = &state->route->decision;
+	struct copy *copy = copy_at(0);
 	struct packet packet;
 
-	if (!needs_answer(decision))
+	if (!needs_answer(decision) || !copy || !plan_answer(state->route, copy) ||
+	    !reload_pointers(&packet, skb, decision))
 		return TC_ACT_SHOT;
-
-	struct session *session = sessions.lookup(&decision->answer_to);
-	struct copy copy = answer(decision, state->total);
-
-	if (!session || !reload_pointers(&packet, skb, state))
-		return TC_ACT_SHOT;
-	count_answer(stats, decision);
-	rewrite(&packet, &session->self, &copy, port);
-	return bpf_redirect(session->self.egress_ifindex, 0);
+	count_answer(state->stats, decision);
+	rewrite(&packet, copy, state->config->port);
+	return bpf_redirect(copy->path.egress_ifindex, 0);
 }
 
+/* In each program, a tail call returns only if the daemon has died and the array is emptied. */
 int subduct_fan_out(struct __sk_buff *skb)
 {
-	int zero = 0;
-	struct settings *config = settings.lookup(&zero);
-	struct counters *stats = counters.lookup(&zero);
-	struct fan_out *state = fan_out_state.lookup(&zero);
-	struct packet packet;
+	struct tc_state state;
 
-	if (!config || !stats || !state)
+	if (!find_state(&state))
 		return TC_NEXT;
-	if (clone_to_each(skb, state, config->port, stats)) {
-		stats->tc_frames++;
-		count_input(stats, &state->decision);
+
+	struct decision *decision = &state.route->decision;
+	struct fan_out *fan_out = state.fan_out;
+
+	if (fan_out->fallback) {
+		cancel_each(fan_out);
+		if (fan_out->sent < fan_out->copies)
+			tc_programs.call(skb, TC_FAN_OUT);
+		return pass_up(&state, fan_out->fallback);
+	}
+	if (!fan_out->sent)
+		prepare_to_send(skb, decision, &fan_out->saved);
+	if (clone_to_each(skb, &state)) {
+		state.stats->tc_frames++;
+		count_input(state.stats, decision);
 		return TC_ACT_REDIRECT;
 	}
-	if (state->next < state->decision.set.count) {
+	if (fan_out->sent < fan_out->copies) {
 		tc_programs.call(skb, TC_FAN_OUT);
-		return TC_ACT_SHOT; /* The daemon has died. */
+		return TC_ACT_SHOT;
 	}
-	if (reload_pointers(&packet, skb, state) && packet.datagram->frame.kind != FRAME_MSG) {
-		enum fallback reason = reason_not_to_drop(&state->decision); /* No copy was made. */
-
-		if (!reason) {
-			count_unwanted(stats, &state->decision);
-			return finish(skb, state, config->port, stats);
-		}
-		count_fallback(stats, reason);
-	} else {
-		stats->tc_frames++;
-		if (!state->decision.set.has_stream) {
-			count_input(stats, &state->decision);
-			return finish(skb, state, config->port, stats);
-		}
-		stats->split_frames++;
-		restore_and_mark_served(skb, state, config);
+	if (!fan_out->copies) {
+		count_unwanted(state.stats, decision);
+		return finish(skb, &state);
 	}
-	if (state->saved.vlan_protocol)
-		bpf_skb_vlan_push(skb, state->saved.vlan_protocol, state->saved.vlan_control);
+	state.stats->tc_frames++;
+	if (!decision->match.counts[KIND_STREAM]) {
+		count_input(state.stats, decision);
+		return finish(skb, &state);
+	}
+	state.stats->split_frames++;
+	restore_and_mark_served(skb, &state);
 	return TC_NEXT;
 }
 
-static __always_inline void start_fan_out(struct __sk_buff *skb, struct fan_out *state)
+int subduct_plan(struct __sk_buff *skb)
 {
-	struct receiver *first = receiver_at(&state->decision, 0);
+	struct tc_state state;
 
-	if (!first)
-		return;
-	state->next = state->total = 0;
-	state->round_robin = first->round_robin;
-	advance_round_robin(first, &state->decision);
-	if (state->decision.set.has_stream)
-		bpf_skb_load_bytes(skb, 0, state->saved.bytes, editable_bytes(state));
-	state->saved.vlan_protocol = skb->vlan_present ? skb->vlan_proto : 0;
-	state->saved.vlan_control = skb->vlan_tci;
-	if (skb->vlan_present) /* Each receiver's VLAN device adds its own tag. */
-		bpf_skb_vlan_pop(skb);
-	/* The old hash or queue mapping would put all the copies on one transmit queue. */
-	bpf_set_hash_invalid(skb);
-	skb->queue_mapping = 0;
+	if (!find_state(&state))
+		return TC_NEXT;
+
+	struct decision *decision = &state.route->decision;
+	struct receiver_list *list = &state.route->list;
+	struct fan_out *fan_out = state.fan_out;
+
+#pragma nounroll
+	for (int step = 0; step < PLANNED_PER_CALL; step++) {
+		__u32 index = READ_ONCE(fan_out->planned);
+		struct listed *listed = &list->receivers[index % MAX_FANOUT];
+		struct copy *copy = copy_at(READ_ONCE(fan_out->copies));
+
+		if (index >= list->count || !copy)
+			break;
+		WRITE_ONCE(fan_out->planned, index + 1);
+		advance_round_robin(listed, decision);
+		if (!choose_share(list, listed, decision, copy))
+			continue;
+
+		enum fallback reason = plan_copy(state.head, state.route, listed->index, copy);
+
+		fan_out->copies += is_not_zero(READ_ONCE(copy->receiver));
+		if (reason) {
+			fan_out->fallback = reason;
+			break;
+		}
+	}
+	if (!READ_ONCE(fan_out->fallback) && fan_out->planned < list->count)
+		tc_programs.call(skb, TC_PLAN);
+	if (!fan_out->fallback && !fan_out->copies)
+		fan_out->fallback = reason_not_to_drop(decision);
 	tc_programs.call(skb, TC_FAN_OUT);
+	return TC_NEXT;
+}
+
+int subduct_list(struct __sk_buff *skb)
+{
+	struct tc_state state;
+
+	if (!find_state(&state))
+		return TC_NEXT;
+
+	struct decision *decision = &state.route->decision;
+	struct receiver_list *list = &state.route->list;
+	enum fallback reason = list_receivers(state.head, decision, list, LISTED_PER_CALL);
+
+	if (reason)
+		return pass_up(&state, reason);
+	if (is_listed(decision, list))
+		tc_programs.call(skb, TC_PLAN);
+	else if (++state.fan_out->list_calls < MAX_LIST_CALLS)
+		tc_programs.call(skb, TC_LIST);
+	return pass_up(&state, FALLBACK_FANOUT_LIMIT);
 }
 
 /*
@@ -233,11 +335,10 @@ int subduct_tc(struct __sk_buff *skb)
 {
 	int zero = 0;
 	struct settings *config = settings.lookup(&zero);
-	struct counters *stats = counters.lookup(&zero);
-	struct fan_out *state = fan_out_state.lookup(&zero);
+	struct tc_state state;
 	struct packet packet;
 
-	if (!config || !stats || !state)
+	if (!config)
 		return TC_NEXT;
 
 	__u64 linear = (void *)(long)skb->data_end - (void *)(long)skb->data;
@@ -245,13 +346,13 @@ int subduct_tc(struct __sk_buff *skb)
 	if (linear < MAX_HEADER_BYTES && linear < skb->len)
 		pull_headers_if_for_broker(skb, config->port);
 	if (!is_for_broker(&packet, (void *)(long)skb->data, (void *)(long)skb->data_end,
-			   config->port, false))
+			   config->port, false) || !find_state(&state))
 		return TC_NEXT;
 	if (skb->gso_size) { /* Userspace gets each segment as a frame. */
 		__u32 bytes = skb->len - sizeof(struct ethhdr) - sizeof(struct udphdr) -
 			      (packet.is_ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr));
 
-		stats->fallbacks[FALLBACK_GSO] += (bytes + skb->gso_size - 1) / skb->gso_size;
+		state.stats->fallbacks[FALLBACK_GSO] += (bytes + skb->gso_size - 1) / skb->gso_size;
 		return TC_NEXT;
 	}
 	if (packet.end - (void *)packet.eth < skb->len)
@@ -259,27 +360,30 @@ int subduct_tc(struct __sk_buff *skb)
 	set_pointers(&packet, (void *)(long)skb->data, (void *)(long)skb->data_end);
 
 	struct ingress ingress = { skb->len, skb->ifindex, 0, true };
-	struct decision *decision = &state->decision;
+	struct decision *decision = &state.route->decision;
 
 	ingress.vlan = skb->vlan_tci & VLAN_ID_MASK & -skb->vlan_present;
-	__builtin_memset(decision, 0, sizeof(*decision));
 
-	enum fallback reason = decide(&packet, &ingress, config, decision);
+	enum fallback reason = decide(&packet, &ingress, config, state.head, decision);
+	bool has_receivers = count_receivers(&decision->match);
 
-	track_usage(decision);
-	if (!reason && !decision->set.count)
-		reason = reason_not_to_drop(decision);
-	if (reason) {
-		count_fallback(stats, reason);
-		return TC_NEXT;
-	}
-	if (!decision->set.count && !needs_answer(decision)) {
-		count_unwanted(stats, decision);
+	if (reason || (!has_receivers && (reason = reason_not_to_drop(decision))))
+		return pass_up(&state, reason);
+	if (!has_receivers && !needs_answer(decision)) {
+		count_unwanted(state.stats, decision);
 		return TC_ACT_SHOT;
 	}
-	decision->set.is_ipv6 = packet.is_ipv6;
-	start_fan_out(skb, state);
-	return TC_NEXT; /* The daemon has died, and the kernel has emptied the array. */
+
+	struct fan_out *fan_out = state.fan_out;
+
+	fan_out->list_calls = fan_out->planned = fan_out->copies = fan_out->sent = 0;
+	fan_out->fallback = state.route->total = 0;
+	begin_list(&state.route->list);
+	if (has_receivers)
+		tc_programs.call(skb, TC_LIST);
+	else
+		tc_programs.call(skb, TC_FAN_OUT);
+	return TC_NEXT;
 }
 
 /*

@@ -41,85 +41,128 @@ static __always_inline bool finish_checksum(struct xdp_md *context, struct packe
 	return false;
 }
 
-/* The receiver, if there is only one or if one queue group is to get one message. */
-static __always_inline struct receiver *only_receiver(struct receiver *first,
-						      struct decision *decision)
-{
-	__u32 count = decision->set.count;
-
-	if (count == 1)
-		return first;
-	if (first->group_size == count && decision->messages == 1)
-		return receiver_at(decision, first->round_robin % count);
-	return 0;
-}
-
 /* XDP_TX sends by the ingress interface, and can only change a VLAN tag that is in the packet. */
 static __always_inline bool can_use_xdp_tx(struct packet *packet, __u32 ifindex,
-					   struct decision *decision, struct receiver *receiver)
+					   struct decision *decision, struct path *path)
 {
-	if (receiver->hook_ifindex != ifindex)
+	if (path->hook_ifindex != ifindex)
 		return false;
-	return packet->tagged ? receiver->vlan : !(receiver->vlan | decision->vlan);
+	return packet->tagged ? path->vlan : !(path->vlan | decision->vlan);
+}
+
+/* Returns false, with the packet untouched, if XDP cannot send it. */
+static __always_inline bool readdress_for_xdp(struct xdp_md *context, struct decision *decision,
+					      struct copy *copy, __u16 port)
+{
+	void *start = (void *)(long)context->data, *end = (void *)(long)context->data_end;
+	__u32 ifindex = context->ingress_ifindex;
+	struct packet packet;
+
+	if (!is_for_broker(&packet, start, end, port, true) || !has_whole_header(&packet) ||
+	    !can_use_xdp_tx(&packet, ifindex, decision, &copy->path))
+		return false;
+	/* Native XDP forgets that a checksum was left for a device to finish. */
+	if (checksum_looks_unfinished(&packet) && native_interfaces.lookup(&ifindex) &&
+	    !finish_checksum(context, &packet))
+		return false;
+	if (packet.tagged)
+		tag_of(&packet)->control = (tag_of(&packet)->control & ~bpf_htons(VLAN_ID_MASK)) |
+					   bpf_htons(copy->path.vlan);
+	rewrite(&packet, copy, port);
+	return true;
+}
+
+/* Lists the frame's receivers, unless they need more than one packet. */
+static __always_inline enum fallback list_for_xdp(struct table_head *head, struct route *route)
+{
+	struct decision *decision = &route->decision;
+	struct receiver_list *list = &route->list;
+	__u32 *counts = decision->match.counts;
+	enum fallback reason;
+
+	if (counts[KIND_PLAIN] + !!counts[KIND_MEMBER] > 1 + !!decision->skip_client ||
+	    counts[KIND_MEMBER] > MAX_XDP_MEMBERS)
+		return FALLBACK_MODE;
+	begin_list(list);
+	if ((reason = list_receivers(head, decision, list, MAX_XDP_MEMBERS + 2)))
+		return reason;
+
+	bool is_one_share = list->receivers[0].group_size == list->count && decision->messages == 1;
+
+	return is_listed(decision, list) && (list->count < 2 || is_one_share) ? FALLBACK_NONE
+									       : FALLBACK_MODE;
+}
+
+/* Plans the copy for the only receiver, or for the member of the only group whose turn it is. */
+static __always_inline enum fallback plan_for_xdp(struct table_head *head, struct route *route,
+						  struct settings *config, struct copy *copy)
+{
+	struct decision *decision = &route->decision;
+	struct listed *first = &route->list.receivers[0];
+	__u32 turn = first->round_robin % READ_ONCE(route->list.count) % MAX_FANOUT;
+	enum fallback reason;
+
+	if (!config->xdp_forwards || decision->match.counts[KIND_STREAM] ||
+	    decision->flags & (FRAME_REPAIR | FRAME_WANTS_RECEIPT))
+		return FALLBACK_MODE;
+	copy->step = copy->start = 0;
+	copy->messages = decision->messages;
+	if ((reason = plan_copy(head, route, first[turn].index, copy)))
+		return reason;
+	copy->sid |= (__u64)route->total << 32;
+	/* This receiver sends no ack, so a receipt is due. With no TC, a repair asks for it. */
+	if ((decision->flags ^ copy->flags) & FRAME_RELIABLE && config->tc_follows)
+		return FALLBACK_MODE;
+	return copy->receiver ? FALLBACK_NONE : FALLBACK_MODE;
+}
+
+/* For a frame with no receiver, which is dropped unless it is to be an ack or a receipt. */
+static __always_inline enum fallback plan_answer_for_xdp(struct route *route,
+							 struct settings *config, struct copy *copy)
+{
+	struct decision *decision = &route->decision;
+	enum fallback reason = reason_not_to_drop(decision);
+
+	if (reason || !needs_answer(decision))
+		return reason;
+	if (decision->flags & FRAME_REPAIR || (decision->is_ack && !config->xdp_forwards))
+		return FALLBACK_MODE;
+	return plan_answer(route, copy) ? FALLBACK_NONE : FALLBACK_MODE;
 }
 
 /* Returns the verdict, and the reason if that is XDP_PASS. */
-static __always_inline int serve_one(struct xdp_md *context, struct packet *packet,
-				     struct decision *decision, struct settings *config,
+static __always_inline int serve_one(struct xdp_md *context, struct table_head *head,
+				     struct route *route, struct settings *config,
 				     struct counters *stats, enum fallback *reason)
 {
-	__u32 ifindex = context->ingress_ifindex;
-	struct receiver *first = decision->set.count ? receiver_at(decision, 0) : 0;
-	struct receiver *receiver = first ? only_receiver(first, decision) : 0;
-	bool is_answer = !first || (receiver && receiver->client == decision->skip_client);
-	struct copy copy;
+	struct decision *decision = &route->decision;
+	struct copy *copy = copy_at(0);
 
-	if (is_answer && (*reason = reason_not_to_drop(decision)))
+	if (!copy || (*reason = list_for_xdp(head, route)))
 		return XDP_PASS;
-	if (is_answer && !needs_answer(decision)) {
+	route->total = copy->receiver = 0;
+	if (READ_ONCE(route->list.count)) {
+		*reason = plan_for_xdp(head, route, config, copy);
+	} else if (!(*reason = plan_answer_for_xdp(route, config, copy)) && !needs_answer(decision)) {
 		count_unwanted(stats, decision);
 		return XDP_DROP;
 	}
-	*reason = FALLBACK_MODE;
-	if (decision->flags & FRAME_REPAIR)
+	if (!*reason && !readdress_for_xdp(context, decision, copy, config->port))
+		*reason = FALLBACK_MODE;
+	if (READ_ONCE(route->list.count) && !(*reason && config->tc_follows))
+		advance_round_robin(&route->list.receivers[0], decision);
+	if (*reason) {
+		cancel_copy(copy);
 		return XDP_PASS;
-	if (is_answer) {
-		struct session *session = sessions.lookup(&decision->answer_to);
-
-		if (!session || (decision->is_ack && !config->xdp_forwards))
-			return XDP_PASS;
-		receiver = &session->self;
-		copy = answer(decision, 0);
-	} else {
-		if (!receiver || !config->xdp_forwards || decision->set.has_stream ||
-		    decision->flags & FRAME_WANTS_RECEIPT)
-			return XDP_PASS;
-		copy = whole_copy(receiver, decision);
-		copy.sid |= (__u64)copy.weight << 32;
-		/* This receiver sends no ack, so a receipt is due. With no TC, a repair asks for it. */
-		if ((decision->flags ^ copy.flags) & FRAME_RELIABLE && config->tc_follows)
-			return XDP_PASS;
 	}
-	if (!can_use_xdp_tx(packet, ifindex, decision, receiver) || !has_whole_header(packet))
-		return XDP_PASS;
-	/* Native XDP forgets that a checksum was left for a device to finish. */
-	if (checksum_looks_unfinished(packet) && native_interfaces.lookup(&ifindex) &&
-	    !finish_checksum(context, packet))
-		return XDP_PASS;
-
-	if (is_answer) {
+	if (READ_ONCE(copy->receiver)) {
+		count_input(stats, decision);
+		count_delivery(stats, decision, copy, commit_copy(decision, copy));
+		stats->xdp_frames++;
+	} else {
 		count_unwanted(stats, decision);
 		count_answer(stats, decision);
-	} else {
-		advance_round_robin(first, decision);
-		count_input(stats, decision);
-		count_delivery(stats, receiver, decision, &copy);
-		stats->xdp_frames++;
 	}
-	if (packet->tagged)
-		tag_of(packet)->control = (tag_of(packet)->control & ~bpf_htons(VLAN_ID_MASK)) |
-					  bpf_htons(receiver->vlan);
-	rewrite(packet, receiver, &copy, config->port);
 	return XDP_TX;
 }
 
@@ -128,32 +171,31 @@ int subduct_xdp(struct xdp_md *context)
 	void *start = (void *)(long)context->data, *end = (void *)(long)context->data_end;
 	int zero = 0, verdict = XDP_PASS;
 	struct settings *config = settings.lookup(&zero);
-	struct counters *stats = counters.lookup(&zero);
 	struct packet packet;
 
-	if (!config || !stats || config->xdp_is_idle ||
-	    !is_for_broker(&packet, start, end, config->port, true))
+	if (!config || config->xdp_is_idle || !is_for_broker(&packet, start, end, config->port, true))
 		return XDP_PASS;
 
+	struct counters *stats = counters.lookup(&zero);
+	struct table_head *head = (void *)table_head.lookup(&zero);
+	struct route *route = (void *)routes.lookup(&zero);
 	struct ingress ingress = { end - start, context->ingress_ifindex, 0, packet.tagged };
-	struct decision decision = {};
 
+	if (!stats || !head || !route)
+		return XDP_PASS;
 	if (packet.tagged)
 		ingress.vlan = bpf_ntohs(tag_of(&packet)->control) & VLAN_ID_MASK;
 
-	enum fallback reason = decide(&packet, &ingress, config, &decision);
+	enum fallback reason = decide(&packet, &ingress, config, head, &route->decision);
 
 	if (!reason)
-		verdict = serve_one(context, &packet, &decision, config, stats, &reason);
-	if (verdict == XDP_PASS) {
-		if (config->tc_follows) /* TC will decide again, and count the frame. */
-			return XDP_PASS;
+		verdict = serve_one(context, head, route, config, stats, &reason);
+	if (verdict == XDP_PASS && !config->tc_follows) { /* TC would decide again, and count it. */
 		/* A jumbo frame comes in several buffers, of which only the first was read. */
 		if (reason == FALLBACK_MALFORMED && bpf_xdp_get_buff_len(context) > ingress.size)
 			reason = FALLBACK_MODE;
 		count_fallback(stats, reason);
 	}
-	track_usage(&decision);
 	return verdict;
 }
 

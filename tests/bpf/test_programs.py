@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 from ipaddress import ip_address
 from random import Random
 
@@ -10,11 +11,9 @@ import pytest
 from harness import packets
 from harness.network import Host
 from harness.packets import HOP, PORT, SERVED_MARK, ParsedPacket, ProgramRunner, ones_complement_sum
-from subduct.core.router.router import Router
-from subduct.core.testing.probe import SublistProbe
 from subduct.frame import HEADER_BYTES, LENGTH_BYTES, Frame, Kind
 from subduct_kernel.layout import Fallback
-from subduct_kernel.table.interest import Peer, Subscription
+from subduct_kernel.table.sessions import Peer
 
 pytestmark = pytest.mark.kernel
 
@@ -35,24 +34,23 @@ HOPS = {
     UNRESOLVED: HOP._replace(macs=b""),
 }
 SUBSCRIPTIONS = [
-    Subscription(b"md.eq.>", RECEIVER, 77),
-    Subscription(b"box.*", RECEIVER, 78),
-    Subscription(b"s" * 127, RECEIVER, 79),
-    Subscription(b"six", RECEIVER_6, 80),
-    Subscription(b"tagged", ON_VLAN_6, 81),
-    Subscription(b"own", NO_ECHO, 82),
-    *[Subscription(b"jobs", RECEIVER, sid, queue=b"q") for sid in (1, 2, 3)],
-    *[Subscription(b"quiet", client, 1, queue=b"q") for client in (NO_ECHO, RECEIVER)],
-    *[Subscription(b"both", client, 1) for client in (RECEIVER, RECEIVER_6)],
-    *[Subscription(b"wide", RECEIVER, sid) for sid in range(5)],
-    Subscription(b"mixed", RECEIVER, 1),
-    Subscription(b"mixed", 99, fallback=Fallback.STREAM_RECEIVER),
-    Subscription(b"stock", 99, fallback=Fallback.STREAM_RECEIVER),
-    Subscription(b"staff", 99, queue=b"q", fallback=Fallback.STREAM_MEMBER),
-    Subscription(b"once", RECEIVER, 1, fallback=Fallback.UNSUBSCRIBE_COUNT),
-    Subscription(b"restricted", RECEIVER, 1, fallback=Fallback.SUBSCRIBE_RIGHTS),
-    Subscription(b"in.*.side", RECEIVER, 1),
-    Subscription(b"far", UNRESOLVED, 1),
+    (b"md.eq.>", RECEIVER, 77),
+    (b"box.*", RECEIVER, 78),
+    (b"s" * 127, RECEIVER, 79),
+    (b"six", RECEIVER_6, 80),
+    (b"tagged", ON_VLAN_6, 81),
+    (b"own", NO_ECHO, 82),
+    (b"in.*.side", RECEIVER, 83),
+    *[(b"jobs", RECEIVER, sid, b"q") for sid in (1, 2, 3)],
+    *[(b"quiet", client, client, b"q") for client in (NO_ECHO, RECEIVER)],
+    *[(b"both", client, 1) for client in (RECEIVER, RECEIVER_6)],
+    *[(b"wide", RECEIVER, sid) for sid in range(5)],
+    (b"mixed", RECEIVER, 1),
+    (b"mixed",),
+    (b"stock",),
+    (b"staff", 99, None, b"q"),
+    (b"far", UNRESOLVED, 1),
+    *[(b".".join([b"deep", *each]),) for each in itertools.product([b"*", b"x"], repeat=7)],
 ]
 FRAME = Frame(Kind.PUB, 5, PUBLISHER, SECRET, b"md.eq.acme", b"", [b"hello", b"!"])
 FRAME_6 = FRAME._replace(publisher=PUBLISHER_6, subject=b"six")
@@ -90,9 +88,11 @@ def _own_loopback():
 def runner():
     made = ProgramRunner(fanout=4)
     for client, peer in PEERS.items():
-        made.interest.add_peer(client, peer)
-    for serial, subscription in enumerate(SUBSCRIPTIONS):
-        made.interest.subscribe(serial, subscription)
+        made.sessions.add_peer(client, peer)
+    for subscription in SUBSCRIPTIONS:
+        made.subscribe(*subscription)
+    made.subscribe(b"restricted", RECEIVER, 1, needs_checks=True)
+    made.sublist.set_limit(made.subscribe(b"once", RECEIVER, 1), 1)
     made.commit(lambda peer: HOPS.get(peer.port - 5000, HOP))
     return made
 
@@ -109,6 +109,8 @@ def run(runner, request):
         (FRAME._replace(subject=b"md.eq.a.b.c", reply=b"r" * 127), RECEIVER, 77),
         (FRAME._replace(subject=b"box.1", payloads=[b""] * 255), RECEIVER, 78),
         (FRAME._replace(subject=b"s" * 127), RECEIVER, 79),
+        (FRAME._replace(subject=b"in.%b.side" % (b"x" * 48)), RECEIVER, 83),
+        (FRAME._replace(subject=b"quiet", publisher=NO_ECHO), RECEIVER, RECEIVER),
         (FRAME_6, RECEIVER_6, 80),
     ],
 )
@@ -235,15 +237,13 @@ FALLBACKS = [
     *[(on(b"box.1", reply=r), "publish_rights") for r in (b"_R_.", b"_GR_.x", b"$JS.ACK.x")],
     (on(b"nobody", reply=b"r"), "no_responders"),
     (packet(FRAME._replace(payloads=[bytes(557)])), "frame_too_large"),
-    (on(b"quiet", publisher=NO_ECHO), "no_echo_member"),
     (on(b"stock"), "stream_receiver"),
     (on(b"staff"), "stream_member"),
     (on(b"once"), "unsubscribe_count"),
     (on(b"restricted"), "subscribe_rights"),
-    (on(b"in.the.side"), "inner_wildcard"),
+    (on(b"deep" + b".x" * 7), "inner_wildcard"),
     (on(b"far"), "unknown_neighbour"),
     (on(b"six"), "mixed_families"),
-    (on(b"both"), "mixed_families"),
     (on(b"wide"), "fanout_limit"),
 ]
 
@@ -263,20 +263,10 @@ def test_a_packet_that_is_to_be_segmented_goes_up(runner):
     assert runner.run("tc", packet(), gso_size=20) == ("pass", packet(), ["gso"])
 
 
-def test_a_raised_zone_sends_up_only_the_subjects_in_it(runner, run):
-    def lower():
-        events = router.take_interest_events()
-        runner.programs.lower_fence({e.zone: e.changed for e in events if hasattr(e, "zone")})
-
-    router = Router()
-    router.watch(runner.programs.fence, runner.programs.traffic_counters)
-    assert run(on(b"box.1"))[2] == ["pending_change"]
-    lower()
-    SublistProbe(router).subscribe(b"md.*.acme")
-    assert run(packet()) == ("pass", packet(), ["pending_change"])
-    assert run(on(b"box.1"))[0] == "send"
-    lower()
-    assert run(packet())[0] == "send"
+def test_no_copy_is_sent_or_counted_if_a_later_receiver_cannot_be_served(runner):
+    before = runner.programs.counters()["deliveries"]
+    assert runner.run("tc", on(b"both")) == ("pass", on(b"both"), ["mixed_families"])
+    assert runner.programs.counters()["deliveries"] == before
 
 
 @pytest.mark.parametrize(
@@ -296,23 +286,22 @@ def test_other_traffic_is_neither_touched_nor_counted(run, data):
 
 
 def test_a_full_table_falls_back_until_there_is_room_again():
-    runner = ProgramRunner(entries=3, receivers=2)
+    runner = ProgramRunner(slots=20)
     for client in PUBLISHER, RECEIVER:
-        runner.interest.add_peer(client, PEERS[client])
+        runner.sessions.add_peer(client, PEERS[client])
+    runner.commit()
 
     def outcomes(*subjects):
-        runner.commit()
         ran = [runner.run("xdp", on(subject)) for subject in subjects]
         return [
             ParsedPacket(data).frame.sid if verdict == "send" else why for verdict, data, why in ran
         ]
 
-    for sid, subject in enumerate([b"a", b"b", b"c"]):
-        runner.interest.subscribe(sid, Subscription(subject, RECEIVER, sid))
-        runner.commit()
-    assert outcomes(b"a", b"b", b"c") == [0, 1, ["table_full"]]  # Out of receiver slots.
-    runner.interest.subscribe(3, Subscription(b"d", 99, fallback=Fallback.STREAM_RECEIVER))
-    assert outcomes(b"a", b"d") == [["table_full"]] * 2  # Out of entries.
-    runner.interest.unsubscribe(3)
-    runner.interest.unsubscribe(0)
-    assert outcomes(b"a", b"b", b"c", b"d") == [[], 1, 2, []]
+    serials = [runner.subscribe(b"%d" % sid, RECEIVER, sid) for sid in range(20)]
+    assert outcomes(b"0", b"19") == [["pending_change"]] * 2
+    runner.commit()
+    assert outcomes(b"0", b"19") == [["table_full"]] * 2
+    for serial in serials[1:12]:
+        runner.sublist.unsubscribe(serial)
+    runner.commit()
+    assert outcomes(b"0", b"1", b"19") == [0, [], 19]

@@ -11,8 +11,7 @@ from harness import packets
 from harness.network import Host
 from harness.packets import HOP, PORT, SERVED_MARK, ParsedPacket, ProgramRunner, ones_complement_sum
 from subduct.frame import Frame, Kind
-from subduct_kernel.layout import Fallback
-from subduct_kernel.table.interest import Peer, Subscription
+from subduct_kernel.table.sessions import Peer
 
 pytestmark = pytest.mark.kernel
 
@@ -43,19 +42,19 @@ class Kernel:
         for client in PUBLISHER, RECEIVER, OTHER, PLAIN:
             features = {} if client == PLAIN else {"features": 3, "token": TOKEN}
             peer = Peer(broker + client, 5000 + client, broker, SECRET, 600, True, **features)
-            self.runner.interest.add_peer(client, peer)
+            self.runner.sessions.add_peer(client, peer)
         since_ns = time.monotonic_ns() - SUBSCRIBED_AGO_US * 1000
         subscriptions = [
-            Subscription(b"one", RECEIVER, 7),
-            *[Subscription(b"two", client, 7) for client in (RECEIVER, OTHER)],
-            Subscription(b"plain", PLAIN, 7),
-            *[Subscription(b"both", client, 7) for client in (RECEIVER, PLAIN)],
-            *[Subscription(b"jobs", RECEIVER, sid, queue=b"q") for sid in (1, 2, 3)],
-            Subscription(b"mixed", RECEIVER, 7),
-            Subscription(b"mixed", 99, fallback=Fallback.STREAM_RECEIVER),
+            (b"one", RECEIVER, 7),
+            *[(b"two", client, 7) for client in (RECEIVER, OTHER)],
+            (b"plain", PLAIN, 7),
+            *[(b"both", client, 7) for client in (PLAIN, RECEIVER)],
+            *[(b"jobs", RECEIVER, sid, b"q") for sid in (1, 2, 3)],
+            (b"mixed", RECEIVER, 7),
+            (b"mixed", 99),
         ]
-        for serial, each in enumerate(subscriptions):
-            self.runner.interest.subscribe(serial, each._replace(since_ns=since_ns))
+        for each in subscriptions:
+            self.runner.subscribe(*each, since_ns=since_ns, features=3 * (each[1] != PLAIN))
         self.runner.commit(lambda peer: HOP)
 
     def run(self, program, frame, **options):

@@ -117,7 +117,7 @@ def test_exactly_the_asked_share_falls_back(measure, rows, share, in_kernel):
     run = measure(FULL, PACED, fanout=2, fallback_share=share)
     assert (run["received"], run["kernel_deliveries"]) == (400, in_kernel)
     counts = {row["name"]: row["count"] for row in rows(run, "counters")}
-    assert counts.get("kernel.fallbacks.unsubscribe_count", 0) == (400 - in_kernel) / 2
+    assert counts.get("kernel.fallbacks.publish_rights", 0) == (400 - in_kernel) / 2
 
 
 def test_with_no_window_a_count_of_messages_is_sent_and_timed(measure, rows):

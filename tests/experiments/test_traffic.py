@@ -78,6 +78,8 @@ def test_each_load_is_delivered_whole_and_the_kernel_can_carry_it(measure, varia
 def test_patterns_with_an_inner_wildcard(measure, variant):
     run = measure(variant, PACED | {"subjects": 40, "prefixes": 4, "interest": "pattern"})
     assert run["environment"]["subject"] == "bench.*.000"
+    assert run["kernel_deliveries"] in (0, None, run["received"])
+    assert bool(run["kernel_deliveries"]) == (variant.get("offload", "off") != "off")
 
 
 def test_filter_drops_exactly_the_unwanted_messages(measure, rows):

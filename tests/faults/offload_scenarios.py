@@ -8,10 +8,10 @@ from harness.waiting import eventually
 from harness.wire import DatagramWire
 from subduct_kernel.layout import MODES
 
-ROOM = 64  # entries, and places for receivers
+ROOM = 128  # nodes, and as many receivers
 SMALL_MAPS = f"""
 from subduct_kernel.layout import Capacity
-Capacity.__new__.__defaults__ = (Capacity().fanout, {ROOM}, {ROOM})
+Capacity.__new__.__defaults__ = (Capacity().fanout, {ROOM})
 """
 
 
@@ -49,7 +49,7 @@ def _overfill(broker, healthy, subjects):
     eventually(lambda: is_offloaded(broker, healthy))
 
 
-def out_of_entries(broker, healthy):
+def out_of_nodes(broker, healthy):
     _overfill(broker, healthy, [b"many.%d" % number for number in range(2 * ROOM)])
 
 
@@ -80,6 +80,6 @@ def interface_changes_while_descriptors_are_out(broker, healthy):
 
 
 WITH_OFFLOAD = [
-    *(out_of_entries, out_of_places_for_receivers, mode_switches),
+    *(out_of_nodes, out_of_places_for_receivers, mode_switches),
     interface_changes_while_descriptors_are_out,
 ]

@@ -52,7 +52,7 @@ def test_a_failed_netlink_request_is_made_again_and_offload_resumes(broker, requ
 
 def test_a_failed_write_ends_the_daemon_even_if_a_caller_could_be_told_of_it(broker):
     broker.daemon.is_doomed = True
-    fail_once(broker, "subduct_kernel.loader.maps:TableWriter", "write", IS_ASKED)
+    fail_once(broker, "subduct_kernel.loader.session_writer:SessionWriter", "write", IS_ASKED)
     with contextlib.suppress(SubductError):
         broker.control.status()
     assert broker.daemon.process.wait(20) > 0

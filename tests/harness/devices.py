@@ -13,8 +13,7 @@ import pytest
 
 from harness.linux import LINUX
 from subduct_kernel.loader.hooks import ATTACH_TCX_INGRESS, BPF_F_BEFORE
-from subduct_kernel.loader.programs import PROGRAM_TYPE_TC
-from subduct_kernel.loader.toolchain import libbpf
+from subduct_kernel.loader.libbpf import PROGRAM_TYPE_TC, libbpf
 
 TUNSETIFF, TAP_FLAGS, PAGED_FLAGS = 0x400454CA, 0x1002, 0x30
 BLOCKED_BYTES = 1111

@@ -4,13 +4,17 @@ import ctypes
 import struct
 from ipaddress import ip_address
 
+from subduct.core.router.router import Router
+from subduct.core.testing.probe import SublistProbe
 from subduct.frame import Frame
+from subduct.trusted_paths import trusted
 from subduct_kernel.layout import Capacity
-from subduct_kernel.loader.maps import TableWriter
+from subduct_kernel.loader.cache import Cache
+from subduct_kernel.loader.libbpf import libbpf
 from subduct_kernel.loader.programs import Programs
-from subduct_kernel.loader.toolchain import libbpf
-from subduct_kernel.table.interest import Interest
-from subduct_kernel.table.receivers import Hop
+from subduct_kernel.loader.segments import Segments
+from subduct_kernel.loader.session_writer import SessionWriter
+from subduct_kernel.table.sessions import Hop, Sessions
 
 PORT = 4222
 SERVED_MARK = b"served-mark!"
@@ -75,16 +79,30 @@ class ProgramRunner:
 
     def __init__(self, **capacity):
         capacity = Capacity(**capacity)
-        self.programs = Programs(PORT, SERVED_MARK, capacity)
-        self.programs.configure(xdp_forwards=True)
-        self.interest, self.tables = Interest(capacity.fanout), TableWriter(self.programs)
+        programs = Programs(PORT, SERVED_MARK, capacity.fanout, cache=Cache(trusted))
+        programs.configure(xdp_forwards=True)
+        self.programs, self.segments = programs, Segments(programs, capacity.slots)
+        self.sessions, self._writer = Sessions(), SessionWriter(programs, self.segments)
+        self.router = Router()
+        self.router.attach(self.segments.table, programs.fence, programs.session_counters)
+        self.sublist = SublistProbe(self.router)
+
+    def subscribe(self, subject, client=0, sid=None, queue=b"", **fields):
+        """With no sid, it is for userspace to serve."""
+        return self.sublist.subscribe(subject, queue, client=client, sid=sid, **fields)
 
     def commit(self, find_hop=lambda _: HOP):
-        self.tables.write(self.interest.take_changes(find_hop))
+        self._writer.write(self.sessions.take_changes(find_hop))
+        self.segments.fill(self.router.insert_missing)
 
     def run(self, program, data, gso_size=0):
         """The verdict, the packet, and the fallbacks that were counted."""
         before = self.programs.counters()["fallbacks"]
+        verdict, result = self.run_uncounted(program, data, gso_size)
+        after = self.programs.counters()["fallbacks"]
+        return verdict, result, [reason for reason in after if after[reason] != before[reason]]
+
+    def run_uncounted(self, program, data, gso_size=0):
         source, result = ctypes.create_string_buffer(data), ctypes.create_string_buffer(4096)
         # `struct __sk_buff`, as far as its `gso_size`.
         skb = ctypes.create_string_buffer(bytes(176) + struct.pack("I", gso_size), 180)
@@ -94,6 +112,4 @@ class ProgramRunner:
         options = ctypes.create_string_buffer(struct.pack("NPPIIP8xI", *fields, *context), 80)
         assert libbpf().bpf_prog_test_run_opts(getattr(self.programs, program), options) == 0
         size, verdict = struct.unpack_from("I24xi", options, 28)
-        after = self.programs.counters()["fallbacks"]
-        reasons = [reason for reason in after if after[reason] != before[reason]]
-        return VERDICTS[program][verdict], result.raw[:size], reasons
+        return VERDICTS[program][verdict], result.raw[:size]

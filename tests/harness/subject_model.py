@@ -2,7 +2,7 @@
 
 from subduct.core.policy import Rules
 
-TOKENS = ["a", "b", "ab", "*x", "long-token-of-more-than-sixteen-bytes"]
+TOKENS = ["a", "b", "ab", "*x", "sixteen-byte-one", "sixteen-byte-one-and-then-some-more"]
 
 
 def matches(pattern, subject):
@@ -18,13 +18,13 @@ def matches(pattern, subject):
 
 def random_subject(random):
     tokens = random.choices(
-        [*TOKENS, "*", ">", ""], [9, 9, 4, 2, 2, 1, 1, 1], k=random.randint(1, 4)
+        [*TOKENS, "*", ">", ""], [9, 9, 4, 2, 1, 1, 1, 1, 1], k=random.randint(1, 4)
     )
     return ".".join(tokens).encode() or b"a"
 
 
 def random_pattern(random, inner_stars=0.15):
-    tokens = random.choices(TOKENS, [9, 9, 4, 2, 2], k=random.randint(1, 4))
+    tokens = random.choices(TOKENS, [9, 9, 4, 2, 1, 1], k=random.randint(1, 4))
     tokens = ["*" if random.random() < inner_stars else token for token in tokens]
     tokens[-1] = random.choice([tokens[-1], tokens[-1], "*", ">"])
     return ".".join(tokens).encode()

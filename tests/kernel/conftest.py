@@ -14,7 +14,7 @@ def link():
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    """One daemon for a module's tests, since each takes seconds to compile its programs."""
+    """One daemon for a module's tests."""
     with Link() as made:
         made.file = tmp_path_factory.mktemp("config") / "broker.conf"
         made.file.touch()

@@ -89,6 +89,7 @@ def test_ipv4_and_ipv6_clients_reach_each_other_through_userspace(shared, dial):
 
 def test_link_local_clients_are_offloaded(shared, dial):
     shared.near.bring_up("near0", "fe80::77")
+    shared.far.bring_up("far0", "fe80::78")  # Its automatic address may still be tentative.
     publisher, subscriber = dial(host="fe80::77%far0"), dial(host="fe80::77%far0")
     subscriber.ask(SUBSCRIBE)
     assert_kernel_serves(shared, publisher, subscriber)

@@ -4,7 +4,6 @@ import collections
 import re
 import socket
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
@@ -20,8 +19,7 @@ from harness.subject_model import (
     random_rules,
     random_subject,
 )
-from harness.waiting import eventually
-from harness.wire import Wire
+from harness.wire import DatagramWire, Wire
 from subduct.core.policy import Rules
 from subduct_kernel.layout import MAX_FANOUT, MODES
 
@@ -98,15 +96,6 @@ def test_nothing_arrives_after_an_unsub_or_from_an_ended_session(shared, dial):
         subscriber.ask(b"UNSUB 2\r\n")
 
 
-def test_an_unsub_count_includes_what_the_kernel_delivered(shared, dial):
-    publisher, subscriber = dial(), dial()
-    subscriber.ask(b"SUB a 1\r\n")
-    assert shared.kernel_deliveries(publisher, b"a", b"1", b"2", b"3") == 3
-    subscriber.ask(b"UNSUB 1 5\r\n")
-    assert shared.kernel_deliveries(publisher, b"a", b"4", b"5", b"6") == 0
-    assert [payload for *_, payload in subscriber.messages()] == [b"1", b"2", b"3", b"4", b"5"]
-
-
 def received_by(client):
     """Each delivery as its sid, subject and payload."""
     if hasattr(client, "udp"):
@@ -163,7 +152,7 @@ def test_every_mode_delivers_to_just_the_subscriptions_that_match_and_may_read(
                 random.choices(clients, [2, 3, 3, 1]),
                 random.choice([b"", b"", b"p", b"q"]),
             )
-            live[sid] = client, random_pattern(random, inner_stars=0.05), queue
+            live[sid] = client, random_pattern(random, inner_stars=0.3), queue
             if b"Subscription" in client.ask(b"SUB %b %b %d\r\n" % (*live[sid][1:], sid)):
                 del live[sid]
         if sid % 3:
@@ -255,28 +244,36 @@ def test_a_queue_group_with_a_stream_member_is_left_to_userspace(shared, dial):
     assert len(received_by(datagram)) + len(received_by(stock)) == 100
 
 
-def test_a_hot_subject_gets_an_entry_that_follows_changes_and_goes_when_it_is_idle(link):
-    link.serve("--offload", "full")
-    publisher, subscriber = link.dial(), link.dial()
-    subscriber.ask(b"SUB md.*.acme 1\r\n")
+def test_wildcards_anywhere_are_served_from_a_subjects_first_message(shared, dial):
+    publisher, subscriber = dial(), dial()
+    subscriber.ask(b"SUB md.*.S0001 1\r\nSUB *.eq.* 2\r\nSUB *.*.*.> 3\r\n")
+    before = shared.settle()["kernel"]["drops"]["no_interest"]
+    with shared.frozen():
+        for subject in b"md.fx.S0001", b"md.eq.S0001", b"md.fx.S0002", b"md.eq.S0001.bid":
+            publisher.publish(subject, subject)
+        assert [subscriber.receive().sid for _ in range(4)] == [1, 1, 2, 3]
+    assert shared.settle()["kernel"]["drops"]["no_interest"] == before + 1
+    assert shared.control.explain("md.eq.S0001")["entry"] == "md.*.S0001 *.eq.*"
 
-    def hot_entries():
-        return link.control.status()["table"]["hot_entries"]
 
-    assert link.kernel_deliveries(publisher, b"md.fx.acme", *[b""] * 199) == 0
-    assert hot_entries() == 0
-    for subject in b"md.eq.acme", b"md.eq.busy":
-        assert link.kernel_deliveries(publisher, subject, *[b""] * 200) == 0
-    assert hot_entries() == 2
-    assert link.kernel_deliveries(publisher, b"md.eq.acme", b"x") == 1
-    subscriber.ask(b"SUB *.*.acme 2\r\n")
-    last_use = time.monotonic()
-    assert link.kernel_deliveries(publisher, b"md.eq.acme", b"x") == 2
-    eventually(lambda: publisher.publish(b"md.eq.busy", b"x") or hot_entries() < 2, 30)
-    assert time.monotonic() - last_use > 9.9
-    assert "hot" in link.control.explain("md.eq.busy")["why"]
-    assert link.kernel_deliveries(publisher, b"md.eq.acme", b"x") == 0
-    assert collections.Counter(sid for sid, *_ in subscriber.messages()) == {1: 402, 2: 2}
+@pytest.mark.parametrize("kind", [Wire, DatagramWire])
+def test_churn_among_siblings_leaves_a_subject_in_the_kernel(shared, dial, kind):
+    publisher, subscriber, churner = dial(), dial(), dial(kind)
+    subscriber.ask(b"SUB md.eq.acme 1\r\n")
+    before, sent = shared.settle()["kernel_deliveries"], 0
+
+    def churn():
+        for start in range(0, 300_000, 10_000):
+            sids = range(start, start + 10_000)
+            churner.ask(b"".join(b"SUB md.eq.%d %d\r\nUNSUB %d\r\n" % (n, n, n) for n in sids))
+
+    with ThreadPoolExecutor() as pool:
+        churning = pool.submit(churn)
+        while sent < 2000 or not churning.done():
+            publisher.publish(b"md.eq.acme", b"%d" % (sent := sent + 1))
+            assert subscriber.receive().payloads == [b"%d" % sent]
+    churning.result()
+    assert shared.control.status()["kernel_deliveries"] - before > 0.99 * sent
 
 
 @pytest.mark.parametrize("limit", [256, MAX_FANOUT])
@@ -306,18 +303,32 @@ def test_a_hundred_thousand_subjects_are_all_in_the_kernel(shared, dial):
             assert subscriber.receive().sid == sid
 
 
-def test_no_answer_is_stale_while_a_wide_change_is_being_written(shared, dial):
-    random, publisher, subscriber = Random(1), dial(), dial()
-    subscriber.ask(b"".join(b"SUB many.%d %d\r\n" % (sid, sid) for sid in range(2, 5000)))
-    for operation, more in [(b"SUB many.> 0\r\n", [0]), (b"UNSUB 0\r\n", [])] * 2:
-        shared.settle()
+def test_a_subscription_is_in_the_kernel_as_soon_as_the_core_has_read_it(shared, dial):
+    publisher, subscriber = dial(), dial()
+    subscriber.ask(b"".join(b"SUB many.%d %d\r\n" % (sid, sid) for sid in range(1, 5000)))
+    for operation, expected in [(b"SUB > 0\r\n", {0, 7}), (b"UNSUB 0\r\n", {7})] * 2:
         subscriber.ask(operation)
-        for _ in range(300):
-            # Narrow changes, one of them in the wide one's own zone, must not lower its fence.
-            subscriber.ask(b"SUB many 1\r\nUNSUB 1\r\nSUB other 1\r\nUNSUB 1\r\n")
-            publisher.publish(b"many.%d" % (sid := random.randrange(2, 5000)), b"x")
-            publisher.frames()
-            assert sorted(to for to, *_ in subscriber.messages()) == [*more, sid]
+        with shared.frozen():
+            publisher.publish(b"many.7", b"x")
+            assert {subscriber.receive().sid for _ in expected} == expected
+        assert subscriber.frames() == []
+
+
+def test_nothing_is_missed_while_offload_is_turned_on_among_many_changing_subscriptions(link):
+    link.serve("--workers", "2")
+    publisher, subscriber, number = link.dial(), link.dial(), 0
+    subscriber.ask(b"".join(b"SUB many.%d.x %d\r\n" % (sid, sid) for sid in range(150_000)))
+    with ThreadPoolExecutor() as pool:
+        switching = pool.submit(link.control.set_offload, "full")
+        while not switching.done():
+            number += 1
+            subscriber.ask(b"UNSUB %d\r\nSUB new.%d %d\r\n" % ((number,) * 3))
+            for subject in b"many.%d.x" % number, b"new.%d" % number, b"many.149999.x":
+                publisher.publish(subject, b"x")
+            assert publisher.frames() == []
+            assert sorted(each.sid for each in subscriber.frames()) == [number, 149_999]
+    assert switching.result()["table"]["entries"] >= 150_000 - 1
+    assert link.kernel_deliveries(publisher, b"many.149999.x", b"x") == 1
 
 
 def test_mode_switches_and_churn_under_traffic_lose_and_double_nothing(shared, dial):
@@ -358,8 +369,9 @@ def test_ping_and_tcp_on_the_same_interface_are_unharmed(shared, dial):
 def test_explain_names_the_path_that_a_frame_then_takes(shared, dial, mode):
     publisher, subscriber, stock = dial(), dial(), dial(Wire)
     subscriber.ask(b"SUB one.* 1\r\nSUB two 2\r\nSUB two 3\r\nSUB q g 4\r\nSUB q g 5\r\n")
-    subscriber.ask(b"SUB mixed 6\r\nSUB in.*.x 7\r\nSUB once 8\r\nUNSUB 8 9\r\n")
-    stock.ask(b"SUB mixed 1\r\nSUB stock 2\r\n")
+    subscriber.ask(b"SUB mixed 6\r\nSUB in.*.x 7\r\nSUB once 8\r\nUNSUB 8 1\r\n")
+    subscriber.ask(b"".join(b"SUB team g %d\r\n" % sid for sid in range(100, 133)))
+    stock.ask(b"SUB staff g 3\r\nSUB mixed 1\r\nSUB stock 2\r\n")
     shared.control.set_offload(mode)
 
     def counts():
@@ -368,7 +380,8 @@ def test_explain_names_the_path_that_a_frame_then_takes(shared, dial, mode):
         paths |= {"tc+userspace": kernel["split_frames"], "drop": kernel["drops"]["no_interest"]}
         return collections.Counter(paths | kernel["fallbacks"] | {"control_frame": 0})
 
-    for subject in "one.a", "two", "q", "mixed", "stock", "in.a.x", "once", "nobody", "a..b":
+    subjects = "one.a two q team staff mixed stock in.a.x in.a.y once once nobody a..b"
+    for subject in subjects.split():
         said, before = shared.control.explain(subject), counts()
         shared.kernel_deliveries(publisher, subject.encode(), b"x")
         taken = [] if mode == "off" else [said["fallback"] or said["path"]]

@@ -53,6 +53,22 @@ def test_what_is_revoked_stops_in_the_kernel_and_what_is_granted_starts(secured)
     assert forwarded() == []
 
 
+def test_rules_with_inner_wildcards_are_judged_in_the_kernel(secured):
+    rules = {"publish": {"allow": ["a.*.c", "*.b.>"], "deny": ["a.secret.*", "*.*.*.d"]}}
+    assert reload(secured.daemon, secured.file, users(writer=rules, root=None)) is None
+    writer, reader = (secured.dial(user=name, password="p") for name in ("writer", "root"))
+    reader.ask(b"SUB > 1\r\n")
+    secured.settle()
+    allowed, refused = [b"a.x.c", b"z.b.c.e"], [b"a.x.d", b"a.secret.c", b"z.b.c.d", b"z.b"]
+    with secured.frozen():
+        for subject in *refused, *allowed:
+            writer.publish(subject, subject)
+        assert reader.arrivals() == allowed
+    assert writer.frames() == reader.frames() == []
+    assert writer.ask().count(b"Permissions Violation") == len(refused)
+    reader.ask(b"UNSUB 1\r\n")
+
+
 def test_a_service_that_may_only_answer_does_so_with_offload_on(secured):
     config = users(root=None, service={"subscribe": "ask", "allow_responses": True})
     reload(secured.daemon, secured.file, config)

@@ -17,8 +17,14 @@ from harness.wire import Wire
 pytestmark = pytest.mark.kernel
 
 
+@pytest.fixture(autouse=True)
+def _empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SUBDUCT_CACHE", str(tmp_path / "cache"))
+
+
 def is_compiling(daemon):
-    return Path(f"/proc/{daemon.process.pid}/fd/2").readlink().is_absolute()  # A pipe's is not.
+    threads = Path(f"/proc/{daemon.process.pid}/task").iterdir()
+    return any((each / "children").read_text() for each in threads)
 
 
 def test_every_port_is_held_but_refuses_clients_until_offload_has_started(link, tmp_path):
@@ -48,6 +54,20 @@ def test_every_port_is_held_but_refuses_clients_until_offload_has_started(link, 
     with daemon.frozen():  # As soon as a launcher can read of the ports.
         assert all(map(connects, addresses))
     daemon.wait_for_log("Server is ready")
+
+
+def test_a_second_start_needs_no_compiler_and_neither_keeps_one(link, tmp_path):
+    stored = set()
+    for _ in range(2):
+        daemon = link.serve("--offload", "full")
+        assert "LLVM" not in Path(f"/proc/{daemon.process.pid}/maps").read_text()
+        publisher, subscriber = link.dial(), link.dial()
+        subscriber.ask(b"SUB a 1\r\n")
+        assert link.kernel_deliveries(publisher, b"a", b"x") == 1
+        stored |= {each.stat().st_ino for each in (tmp_path / "cache").iterdir()}
+        daemon.process.terminate()
+        daemon.process.wait()
+    assert len(stored) == 1
 
 
 def test_no_line_is_lost_if_the_log_is_reopened_during_the_compile(link):

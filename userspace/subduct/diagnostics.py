@@ -79,7 +79,7 @@ def offload(interfaces: Sequence[str]) -> Iterator[Finding]:
 
 def _programs() -> Iterator[Finding]:
     try:
-        programs = Programs(0, new_secret(), Capacity(entries=1, receivers=1))
+        programs = Programs(0, new_secret(), Capacity().fanout)
         programs.load_all()
         yield Finding("programs", "ok", "they compile, and pass the verifier")
         tcx = has_tcx(programs)

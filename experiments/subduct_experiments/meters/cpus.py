@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from subduct_kernel.loader.toolchain import libbpf
+from subduct_kernel.loader.libbpf import libbpf
 
 PROGRAM_TYPE_RAW_TRACEPOINT = 17
 BPF_F_TEST_RUN_ON_CPU = 1

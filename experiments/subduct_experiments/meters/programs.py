@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from subduct_experiments.errors import RunError
-from subduct_kernel.loader.toolchain import libbpf
+from subduct_kernel.loader.libbpf import libbpf
 
 BPF_STATS_RUN_TIME = 0
 

@@ -160,7 +160,7 @@ def _check_frames(table: Table, workload: Workload) -> None:
         subject = workload.reply_subject
     if len(subject) > frame.MAX_SUBJECT:
         raise table.error("subject_bytes", "the reply's subject would not fit a frame: use less")
-    room = MAX_FRAME_BYTES - frame.HEADER_BYTES - len(subject)
+    room = MAX_FRAME_BYTES - frame.HEADER_BYTES - len(subject) - len(workload.frame_reply)
     if workload.replies in ("unanswered", "answered"):
         room -= MAX_REPLY_BYTES
     fit = room // (frame.LENGTH_BYTES + workload.largest_payload_bytes)

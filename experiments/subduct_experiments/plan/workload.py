@@ -33,6 +33,9 @@ ONE_WAY_KEYS = (
     *(*CLIENT_KEYS, *BACKGROUND_KEYS, *MIXED_KEYS, *FLOW_KEYS),
     *("subjects", "batch", "fallback_share", "loss"),
 )
+# The kernel leaves to userspace every reply subject that begins like one that JetStream reserves.
+FALLBACK_REPLY = b"$JS."
+
 KEYS_BY_KIND = {
     "fixed_rate": (*ONE_WAY_KEYS, *ARRIVAL_KEYS, *HOST_KEYS, "raw_samples"),
     "flat_out": (*ONE_WAY_KEYS, "window", "change_every", "messages", "timed", "raw_samples"),
@@ -310,8 +313,6 @@ class Workload:
         # A second token makes the subject a sibling of the background subscriptions in the trie.
         prefix = self.prefix + (b".steady" if self.has_background else b"")
         suffix = MIXED_SUFFIX if self.is_mixed else FIRST_SUFFIX if self.subjects > 1 else b""
-        if self.fallback_share is not None:
-            suffix = b".k"
         if self.subject_bytes:
             prefix = (prefix + b".").ljust(self.subject_bytes - len(suffix), b"x")
         return prefix + suffix
@@ -322,9 +323,9 @@ class Workload:
         return self.subject.removesuffix(MIXED_SUFFIX)
 
     @property
-    def fallback_subject(self) -> bytes:
-        """The subject of the share of messages that must fall back to userspace."""
-        return self.subject[:-1] + b"u"
+    def frame_reply(self) -> bytes:
+        """The reply subject of a plain stream's frames, but for those that are to fall back."""
+        return b"" if self.fallback_share is None else FALLBACK_REPLY[:-1] + b"_"
 
     @property
     def reply_subject(self) -> bytes:

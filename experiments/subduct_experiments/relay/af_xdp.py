@@ -22,8 +22,8 @@ from subduct_experiments.relay.xsk import XdpSocket
 from subduct_kernel.errors import KernelError
 from subduct_kernel.loader.hooks import ATTACH_XDP, XDP_FLAGS, create_link
 from subduct_kernel.loader.interfaces import Interface, find_interface, why_not_native_xdp
-from subduct_kernel.loader.programs import BPF_F_XDP_HAS_FRAGS, PROGRAM_TYPE_XDP
-from subduct_kernel.loader.toolchain import compile_program, load_with_flags
+from subduct_kernel.loader.libbpf import BPF_F_XDP_HAS_FRAGS, PROGRAM_TYPE_XDP, load_program
+from subduct_kernel.loader.toolchain import compile_program
 
 MAX_QUEUES = 1024
 BUSY_TIMEOUT_S = 5.0
@@ -41,7 +41,9 @@ def _link(program: Any, interface: Interface, method: str) -> str | None:
     if method == "native" and (cause := why_not_native_xdp(interface)):
         return cause
     flags = BPF_F_XDP_HAS_FRAGS if method == "native" else 0
-    loaded = load_with_flags(program, "subduct_relay", PROGRAM_TYPE_XDP, flags)
+    loaded = load_program(
+        "subduct_relay", program.dump_func(b"subduct_relay"), PROGRAM_TYPE_XDP, flags
+    )
     try:
         create_link(method, loaded, interface, ATTACH_XDP, XDP_FLAGS[method])
     except OSError as error:

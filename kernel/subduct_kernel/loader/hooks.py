@@ -15,8 +15,8 @@ from pyroute2 import IPRoute, NetlinkError
 
 from subduct_kernel.errors import KernelError
 from subduct_kernel.loader.interfaces import Interface, why_not_native_xdp
+from subduct_kernel.loader.libbpf import libbpf
 from subduct_kernel.loader.programs import Programs
-from subduct_kernel.loader.toolchain import libbpf
 
 ATTACH_XDP, ATTACH_TCX_INGRESS = 37, 46
 XDP_FLAGS = {"generic": 2, "native": 4}

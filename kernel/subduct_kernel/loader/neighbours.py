@@ -11,8 +11,7 @@ from pyroute2.netlink.rtnl.marshal import MarshalRtnl
 
 from subduct_kernel.loader import netlink_events
 from subduct_kernel.loader.interfaces import ARPHRD_ETHER, top_device
-from subduct_kernel.table.interest import Address, Peer
-from subduct_kernel.table.receivers import Hop
+from subduct_kernel.table.sessions import Address, Hop, Peer
 
 log = logging.getLogger("subduct.kernel")
 

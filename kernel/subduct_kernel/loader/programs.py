@@ -1,61 +1,56 @@
-"""Compiles and loads the BPF programs, and gives access to their settings, fence and counters."""
+"""Loads the BPF programs, and gives access to their maps, settings, fence and counters."""
 
-import contextlib
 import ctypes
 import functools
-import mmap
 import socket
 import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from subduct_kernel.errors import KernelError
-from subduct_kernel.layout import TC_DECIDE, TC_FAN_OUT, Capacity, Fallback, c_macros
-from subduct_kernel.loader.source import Source
-from subduct_kernel.loader.toolchain import (
-    compile_program,
-    has_function,
-    load_function,
-    load_with_flags,
+from subduct_kernel.layout import TC_DECIDE, TC_FAN_OUT, TC_LIST, TC_PLAN, Fallback, c_macros
+from subduct_kernel.loader.cache import Cache
+from subduct_kernel.loader.compiler import compile_in_child
+from subduct_kernel.loader.libbpf import (
+    BPF_F_XDP_HAS_FRAGS,
+    PROGRAM_TYPE_TC,
+    PROGRAM_TYPE_XDP,
+    count_cpus,
 )
+from subduct_kernel.loader.object_code import ObjectCode, c_type_of, create_maps, load_function
+from subduct_kernel.loader.source import Source
+from subduct_kernel.loader.toolchain import require_privilege
 
-PROGRAM_TYPE_TC, PROGRAM_TYPE_XDP = 3, 6
-BPF_F_XDP_HAS_FRAGS = 1 << 5
-FUNCTIONS = ("subduct_xdp", "subduct_tc", "subduct_fan_out", "subduct_stub")
+TAIL_CALLS = {TC_LIST: "subduct_list", TC_PLAN: "subduct_plan", TC_FAN_OUT: "subduct_fan_out"}
+FUNCTIONS = {"subduct_xdp": PROGRAM_TYPE_XDP} | dict.fromkeys(
+    ("subduct_tc", *TAIL_CALLS.values(), "subduct_stub"), PROGRAM_TYPE_TC
+)
 # The maps that the loader uses, each with the fields of its value that the loader reads or writes.
 MAPS = {
-    "settings": "served_high served_low port xdp_is_idle xdp_forwards tc_follows table_full",
+    "settings": "served_high served_low port max_fanout xdp_is_idle xdp_forwards tc_follows "
+    "table_full",
     "counters": "deliveries bytes_out messages_in bytes_in xdp_frames tc_frames split_frames "
     "no_interest failed_clones repairs acks receipts fallbacks",
-    "sessions": "secret_high secret_low addresses role counter_slot hook_ifindex vlan port "
-    "is_ipv6 echo token self",
-    "receivers": "sid client counter_slot addresses egress_ifindex hook_ifindex vlan port macs "
-    "group_size group_index round_robin since_ns later_members features",
-    "entries": "tokens exact deeper",
-    "fence": "changed installed",
-    "subject_usage": "used_ns",
-    "traffic_counters": "messages bytes",
-    **dict.fromkeys(
-        ("permissions", "native_interfaces", "hot_subjects", "grace_period", "tc_programs"), ""
-    ),
+    "sessions": "path secret_high secret_low token role counter_slot max_frame is_ipv6 echo "
+    "features",
+    "session_counters": "messages bytes spent",
+    **dict.fromkeys(("table_head", "nodes", "node_segment", "receivers", "receiver_segment"), ""),
+    **dict.fromkeys(("fence", "native_interfaces", "spent_subscriptions", "tc_programs"), ""),
 }
-# The core was compiled with these, and reads frames and writes to the fence by their layouts.
-SHARED_HEADERS = ("frame.h", "fence.h")
+# The broker was compiled with these, and reads frames and writes the table by their layouts.
+SHARED_HEADERS = ("frame.h", "fence.h", "table.h")
 
 
-def _missing_parts(bpf: Any) -> Iterator[str]:
-    for name in FUNCTIONS:
-        if not has_function(bpf, name):
-            yield f"the function {name}"
+def _missing_parts(code: ObjectCode) -> Iterator[str]:
+    yield from (f"the function {name}" for name in FUNCTIONS if name not in code["functions"])
     for name, fields in MAPS.items():
-        try:
-            table = bpf[name.encode()]
-        except KeyError:
+        if name not in code["maps"]:
             yield f"the map {name}"
-        else:
-            value = getattr(table, "sLeaf", table.Leaf)  # A per-CPU map's Leaf is an array.
-            lacking = (field for field in fields.split() if not hasattr(value, field))
-            yield from (f"the field {field} in the map {name}" for field in lacking)
+            continue
+        value = code["maps"][name]["value"]
+        present = value if isinstance(value, dict) else {}
+        lacking = (field for field in fields.split() if field not in present)
+        yield from (f"the field {field} in the map {name}" for field in lacking)
 
 
 def _check_shared_headers(source: Source) -> None:
@@ -68,8 +63,19 @@ def _check_shared_headers(source: Source) -> None:
             )
 
 
-def mmap_array(table: Any) -> mmap.mmap:
-    return mmap.mmap(table.map_fd, len(table) * ctypes.sizeof(table.Leaf))
+def _compile(max_fanout: int, source: Source | None, cache: Cache | None) -> ObjectCode:
+    """A user's source is checked in full, so that no faulty one is kept."""
+    if source:
+        _check_shared_headers(source)
+    require_privilege()
+    flags = [f"-D{name}={value}" for name, value in c_macros(max_fanout).items()]
+    compile_text = cache.compile if cache else compile_in_child
+    code = compile_text((source or Source.shipped()).text(), flags, FUNCTIONS if source else {})
+    if source and (missing := ", ".join(_missing_parts(code))):
+        raise KernelError(
+            f"the BPF source in {source.folder} lacks what the loader needs: {missing}"
+        )
+    return code
 
 
 def split_secret(secret: bytes) -> tuple[int, int]:
@@ -82,95 +88,90 @@ class Programs:
     """Each program is a property, which loads it on first use and gives its descriptor."""
 
     def __init__(
-        self, port: int, served_mark: bytes, capacity: Capacity, source: Source | None = None
+        self,
+        port: int,
+        served_mark: bytes,
+        max_fanout: int,
+        source: Source | None = None,
+        cache: Cache | None = None,
     ) -> None:
-        """A user's ``source`` is checked and loaded in full now, so no faulty one is kept."""
-        if source:
-            _check_shared_headers(source)
-        flags = [f"-D{name}={value}" for name, value in c_macros(capacity).items()]
-        self.bpf = compile_program((source or Source.shipped()).text(), flags)
-        if source:
-            with contextlib.ExitStack() as on_failure:
-                on_failure.callback(self.bpf.cleanup)
-                if missing := ", ".join(_missing_parts(self.bpf)):
-                    raise KernelError(
-                        f"the BPF source in {source.folder} lacks what the loader needs: {missing}"
-                    )
-                self.load_all()
-                on_failure.pop_all()
-        self.fence = mmap_array(self.bpf[b"fence"])
-        self.traffic_counters = mmap_array(self.bpf[b"traffic_counters"])
-        self._zones = self.bpf[b"fence"].Leaf.from_buffer(self.fence)
-        self._settings = self.bpf[b"settings"].Leaf()
-        self._key_type = self.bpf[b"entries"].Key
+        self._code = _compile(max_fanout, source, cache)
+        try:
+            self.maps = create_maps(self._code)
+        except OSError as error:
+            raise KernelError(f"cannot create the BPF maps: {error.strerror}") from None
+        self.fence = self.maps["fence"].mmap()
+        self.session_counters = self.maps["session_counters"].mmap()
+        zones = memoryview(self.fence).cast("I")
+        self._changed, self._installed = zones[: len(zones) // 2], zones[len(zones) // 2 :]
+        self._settings = self.value_type("settings")()
+        self._counters = (self.value_type("counters") * count_cpus())()
         low, high = split_secret(served_mark)
-        self.configure(port=socket.htons(port), served_low=low, served_high=high)
+        port = socket.htons(port)
+        self.configure(port=port, max_fanout=max_fanout, served_low=low, served_high=high)
 
     @functools.cached_property
     def xdp(self) -> int:
         """For generic XDP, which gives the program each packet in one buffer."""
-        return load_function(self.bpf, "subduct_xdp", PROGRAM_TYPE_XDP)
+        return self._load("subduct_xdp")
 
     @functools.cached_property
     def native_xdp(self) -> int:
         """Declares multi-buffer support, without which drivers refuse a program at a jumbo MTU."""
-        return load_with_flags(self.bpf, "subduct_xdp", PROGRAM_TYPE_XDP, BPF_F_XDP_HAS_FRAGS)
+        return self._load("subduct_xdp", BPF_F_XDP_HAS_FRAGS)
 
     @functools.cached_property
     def tc(self) -> int:
-        self._set_tail_call(TC_FAN_OUT, load_function(self.bpf, "subduct_fan_out", PROGRAM_TYPE_TC))
-        return load_function(self.bpf, "subduct_tc", PROGRAM_TYPE_TC)
+        for slot, name in TAIL_CALLS.items():
+            self._set_tail_call(slot, self._load(name))
+        return self._load("subduct_tc")
 
     @functools.cached_property
     def stub(self) -> int:
         """The clsact filter, which calls ``tc`` only for as long as this process lives."""
         self._set_tail_call(TC_DECIDE, self.tc)
-        return load_function(self.bpf, "subduct_stub", PROGRAM_TYPE_TC)
+        return self._load("subduct_stub")
 
     def load_all(self) -> None:
         _ = self.xdp, self.stub, self.native_xdp
 
-    def _set_tail_call(self, slot: int, program: int) -> None:
-        self.bpf[b"tc_programs"][ctypes.c_int(slot)] = ctypes.c_int(program)
+    def _load(self, name: str, flags: int = 0) -> int:
+        return load_function(self._code, self.maps, name, FUNCTIONS[name], flags)
 
-    def key(self, text: bytes) -> Any:
-        """Makes a ``struct key``."""
-        key = self._key_type(8 * len(text))
-        ctypes.memmove(key.text, text, len(text))
-        return key
+    def _set_tail_call(self, slot: int, program: int) -> None:
+        self.maps["tc_programs"].write(slot, ctypes.c_int(program))
+
+    def value_type(self, name: str) -> Any:
+        """The ctypes class of a map's values."""
+        return c_type_of(self._code["maps"][name]["value"])
 
     def configure(self, **fields: int) -> None:
         """Sets fields of ``struct settings``."""
         if any(getattr(self._settings, name) != value for name, value in fields.items()):
             for name, value in fields.items():
                 setattr(self._settings, name, value)
-            self.bpf[b"settings"][ctypes.c_int(0)] = self._settings
+            self.maps["settings"].write(0, self._settings)
 
     def mark_native(self, ifindex: int, native: bool) -> None:
-        interfaces = self.bpf[b"native_interfaces"]
         if native:
-            interfaces[ctypes.c_uint32(ifindex)] = ctypes.c_uint8(True)
+            self.maps["native_interfaces"].write(ifindex, ctypes.c_uint8(True))
         else:
-            interfaces.pop(ctypes.c_uint32(ifindex), None)
-
-    def wait_for_grace_period(self) -> None:
-        """Returns once every program that is running now has finished."""
-        self.bpf[b"grace_period"][ctypes.c_int(0)] = ctypes.c_int(self.bpf[b"settings"].map_fd)
+            self.maps["native_interfaces"].delete(ifindex)
 
     def lower_fence(self, raised: Mapping[int, int]) -> None:
         for zone, changed in raised.items():
-            self._zones.installed[zone] = changed
+            self._installed[zone] = changed
 
     @property
     def fence_is_down(self) -> bool:
-        return bytes(self._zones.changed) == bytes(self._zones.installed)
+        return self._changed == self._installed
 
     def frames_passed_up(self) -> int:
-        cpus = self.bpf[b"counters"][ctypes.c_int(0)]
+        cpus = self.maps["counters"].read(0, self._counters)
         return sum(sum(cpu.fallbacks) + cpu.split_frames for cpu in cpus)
 
     def counters(self) -> dict[str, Any]:
-        cpus = self.bpf[b"counters"][ctypes.c_int(0)]
+        cpus = self.maps["counters"].read(0, self._counters)
 
         def totals(*names: str) -> dict[str, int]:
             return {name: sum(getattr(cpu, name) for cpu in cpus) for name in names}
@@ -181,5 +182,6 @@ class Programs:
             "drops": totals("no_interest", "failed_clones"),
             "fallbacks": {
                 why.name.lower(): sum(cpu.fallbacks[why] for cpu in cpus) for why in Fallback
-            },
+            }
+            | {"no_echo_member": 0},  # Monitoring has this counter, and nothing raises it.
         }

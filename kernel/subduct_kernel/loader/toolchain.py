@@ -18,6 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from subduct_kernel.errors import KernelError
+from subduct_kernel.loader.libbpf import MAX_LOG_LINES, verifier_error
 
 DEBIAN_PACKAGES = "/usr/lib/python3/dist-packages"
 # Where other distributions and builds from source put bcc, whose Python fits any interpreter.
@@ -25,9 +26,7 @@ OTHER_PACKAGES = "/usr/lib*/python3*/site-packages", "/usr/local/lib*/python3*/*
 INSTALL_BCC = "run `apt install python3-bpfcc`, or install your distribution's bcc for Python"
 CAP_NET_ADMIN, CAP_SYS_ADMIN = 12, 21
 CLONE_FS = 0x200
-INSTRUCTION_BYTES = 8
-MAX_LOG_LINES = 60
-VERIFIER_LOG_BYTES = 16 << 20
+UAPI_HEADERS = Path("/usr/include/linux")
 
 # bcc includes these files in every program. Ours need only the UAPI headers, so a handful of
 # shims takes the place of the kernel's own tree.
@@ -68,12 +67,18 @@ def _folders_with_bcc() -> list[str]:
     return [folder for folder in folders if os.access(Path(folder, "bcc", "libbcc.py"), os.R_OK)]
 
 
+def find_bcc() -> importlib.machinery.ModuleSpec:
+    spec = importlib.machinery.PathFinder.find_spec("bcc", _folders_with_bcc())
+    if spec is None:
+        raise KernelError(f"bcc is not installed: {INSTALL_BCC} (not pip's bcc)")
+    return spec
+
+
 @functools.cache
 def import_bcc() -> ModuleType:
     """Loads bcc alone from the system's folders, whose other packages would shadow ours."""
-    spec = importlib.machinery.PathFinder.find_spec("bcc", _folders_with_bcc())
-    if spec is None or spec.loader is None:
-        raise KernelError(f"bcc is not installed: {INSTALL_BCC} (not pip's bcc)")
+    spec = find_bcc()
+    assert spec.loader
     module = sys.modules["bcc"] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
@@ -81,14 +86,6 @@ def import_bcc() -> ModuleType:
         del sys.modules["bcc"]
         raise KernelError(f"bcc does not load ({error}): {INSTALL_BCC}") from None
     return module
-
-
-@functools.cache
-def libbpf() -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL("libbpf.so.1")
-    except OSError:
-        raise KernelError("libbpf is not installed: run `apt install libbpf1`") from None
 
 
 @contextlib.contextmanager
@@ -135,13 +132,6 @@ def _compiler_error(cause: object, log: str) -> KernelError:
     return failure
 
 
-def _verifier_error(name: str, cause: object, log: str) -> KernelError:
-    """The verifier's log ends with the instruction that it refused, and why."""
-    failure = KernelError(f"cannot load {name}: {str(cause).rpartition(': ')[2]}")
-    failure.add_note("\n".join(log.strip().splitlines()[-MAX_LOG_LINES:]))
-    return failure
-
-
 @contextlib.contextmanager
 def _capture_bcc_error(explain: Callable[[object, str], KernelError]) -> Iterator[None]:
     """bcc writes to descriptor 2 and raises Exception. Its log becomes the KernelError's note."""
@@ -162,7 +152,7 @@ def compile_program(source: str, flags: Sequence[str] = ()) -> Any:
     """Compiles C source and creates its maps. Returns a ``bcc.BPF``."""
     require_privilege()
     bcc = import_bcc()
-    if not Path("/usr/include/linux/types.h").exists():
+    if not (UAPI_HEADERS / "types.h").exists():
         raise KernelError("the Linux UAPI headers are missing: run `apt install linux-libc-dev`")
     triplet = sysconfig.get_config_var("MULTIARCH") or f"{os.uname().machine}-linux-gnu"
     cflags = [
@@ -175,44 +165,6 @@ def compile_program(source: str, flags: Sequence[str] = ()) -> Any:
         return bcc.BPF(text=source.encode(), cflags=cflags)
 
 
-def has_function(program: Any, name: str) -> bool:
-    return bool(import_bcc().lib.bpf_function_start(program.module, name.encode()))
-
-
-def load_function(program: Any, name: str, program_type: int) -> int:
-    """Passes one function through the verifier. Returns a descriptor that ``program`` owns."""
-    with _capture_bcc_error(functools.partial(_verifier_error, name)):
-        return int(program.load_func(name.encode(), program_type).fd)
-
-
-class _LoadOptions(ctypes.Structure):
-    """The start of libbpf's ``bpf_prog_load_opts``."""
-
-    _fields_ = (
-        ("size", ctypes.c_size_t),
-        ("attempts", ctypes.c_int),
-        ("expected_attach_type", ctypes.c_int),
-        ("btf", ctypes.c_uint32),
-        ("flags", ctypes.c_uint32),
-        ("targets", ctypes.c_uint32 * 5),
-        ("debug_info", ctypes.c_uint64 * 5),
-        ("log_level", ctypes.c_uint32),
-        ("log_bytes", ctypes.c_uint32),
-        ("log", ctypes.c_void_p),
-    )
-
-
-def load_with_flags(program: Any, name: str, program_type: int, flags: int) -> int:
-    """bcc cannot pass flags, so libbpf loads its instructions. The caller owns the descriptor."""
-    code = program.dump_func(name.encode())
-    count = ctypes.c_size_t(len(code) // INSTRUCTION_BYTES)
-    with mmap.mmap(-1, VERIFIER_LOG_BYTES, mmap.MAP_PRIVATE) as log:  # Filled only on failure.
-        options = _LoadOptions(ctypes.sizeof(_LoadOptions), flags=flags, log_bytes=len(log))
-        options.log = ctypes.addressof(ctypes.c_char.from_buffer(log))
-        loaded: int = libbpf().bpf_prog_load(
-            program_type, name.encode(), b"Dual MIT/GPL", code, count, ctypes.byref(options)
-        )
-        if loaded < 0:
-            text = log[: log.find(b"\0")].decode(errors="replace")
-            raise _verifier_error(name, os.strerror(-loaded), text)
-    return loaded
+def verify_function(program: Any, name: str, program_type: int) -> None:
+    with _capture_bcc_error(functools.partial(verifier_error, name)):
+        program.load_func(name.encode(), program_type)

@@ -1,2 +1,2 @@
-"""Compiles sessions, subscriptions and permissions into the entries of the kernel's table. Nothing
-here does I/O or needs root. Start at ``interest``, which feeds ``compiler``."""
+"""Compiles subscriptions, permissions and sessions into what the BPF programs read. Nothing here
+makes a BPF call or needs root. Start at ``trie``."""

@@ -2,58 +2,82 @@
 
 from typing import NamedTuple
 
-from subduct_kernel.layout import HOT_MESSAGES, KEY_BYTES, Fallback
-from subduct_kernel.table.receivers import ReceiverSet
+from subduct_kernel.layout import MAX_SUBJECT_BYTES, MAX_XDP_MEMBERS, Fallback
+from subduct_kernel.table.match import Match
+from subduct_kernel.table.sessions import Sessions
 
 
 class Explanation(NamedTuple):
     path: str  # userspace, drop, xdp, tc or tc+userspace
     why: str
     fallback: str | None = None  # the counter that the subject's frames raise
-    entry: str | None = None
+    entry: str | None = None  # the patterns that match
     receivers: int = 0
 
 
 OFF = Explanation("userspace", "offload is off")
 
 
+def fall_back(reason: Fallback) -> Explanation:
+    return Explanation("userspace", reason.explanation, reason.name.lower())
+
+
 def fallback_before_lookup(subject: bytes) -> Fallback | None:
     """Why the programs pass a subject up before they look at the table."""
-    if len(subject) >= KEY_BYTES or b"" in subject.split(b"."):
+    if len(subject) > MAX_SUBJECT_BYTES or b"" in subject.split(b"."):
         return Fallback.UNUSUAL_SUBJECT
     return Fallback.PUBLISH_RIGHTS if subject.startswith((b"_SYS.", b"_GR_.")) else None
 
 
-def explain(mode: str, key: bytes | None, found: ReceiverSet) -> Explanation:
+def explain(mode: str, match: Match, sessions: Sessions, max_fanout: int) -> Explanation:
     """Assumes a frame of one message, from a permitted publisher on the receivers' interface."""
-    if found.fallback:
-        path, why = "userspace", found.fallback.explanation
-    else:
-        path, why = _path_in_mode(mode, found)
-    entry = None
-    if key is not None:
-        entry = key.decode(errors="replace").removesuffix(" ") + ("" if b" " in key else ">")
-    if found.approximate:
-        why += f"; at {HOT_MESSAGES} messages in a second it gets an entry of its own"
-    if found.hot:
-        why += "; it is hot, so it has its own entry"
-    name = (found.fallback or Fallback.MODE).name.lower() if path == "userspace" else None
-    return Explanation(path, why, name, entry, len(found.receivers))
+    found = _explain_path(mode, match, sessions, max_fanout)
+    entry = b" ".join(match.patterns).decode(errors="replace") or None
+    return found._replace(entry=entry, receivers=len(match.receivers))
 
 
-def _path_in_mode(mode: str, found: ReceiverSet) -> tuple[str, str]:
-    receivers = found.receivers
-    if not receivers:
-        return "drop", "nobody subscribes to it (a request still goes up, for its answer)"
-    copies = len({receiver.queue or index for index, receiver in enumerate(receivers)})
-    if found.has_stream:
-        path = "tc+userspace"
-        why = "it has datagram subscribers, and may have others that userspace serves"
-    elif copies > 1:
-        path, why = "tc", f"a message goes to {copies} datagram subscribers"
-    else:
-        path = "tc" if mode == "tc" else "xdp"
-        why = "a message goes to one datagram subscriber"
+def _explain_path(mode: str, match: Match, sessions: Sessions, max_fanout: int) -> Explanation:
+    """The checks come in the programs' order, so that the reason is the one that they count."""
+    if reason := _fallback_of_patterns(match, max_fanout):
+        return fall_back(reason)
+    if not match.receivers:
+        if match.streams:
+            return fall_back(Fallback.STREAM_RECEIVER)
+        return Explanation("drop", "nobody subscribes to it (a request still goes up)")
+    path, why = _path_to_receivers(mode, match)
     if mode == "filter" or (mode == "xdp" and path != "xdp"):
-        return "userspace", f"{why}, which mode {mode} does not serve"
-    return path, why
+        return Explanation("userspace", f"{why}, which mode {mode} does not serve", "mode")
+    if reason := _fallback_of_receivers(match, sessions):
+        return fall_back(reason)
+    return Explanation(path, why)
+
+
+def _fallback_of_patterns(match: Match, max_fanout: int) -> Fallback | None:
+    if match.is_too_complex:
+        return Fallback.INNER_WILDCARD
+    if match.stream_members:
+        return Fallback.STREAM_MEMBER
+    if match.plain + match.members > max_fanout:
+        return Fallback.FANOUT_LIMIT
+    return Fallback.SUBSCRIBE_RIGHTS if any(each.needs_checks for each in match.receivers) else None
+
+
+def _fallback_of_receivers(match: Match, sessions: Sessions) -> Fallback | None:
+    versions = set()
+    for receiver in match.receivers:
+        session = sessions.get(receiver.client)
+        if not (session and session.max_frame):
+            return Fallback.UNKNOWN_NEIGHBOUR
+        versions.add(session.peer.address.version)
+    return Fallback.MIXED_FAMILIES if len(versions) > 1 else None
+
+
+def _path_to_receivers(mode: str, match: Match) -> tuple[str, str]:
+    copies = len({each.queue or -index for index, each in enumerate(match.receivers)})
+    if match.streams:
+        return "tc+userspace", "it has datagram subscribers, and others that userspace serves"
+    if copies > 1:
+        return "tc", f"a message goes to {copies} datagram subscribers"
+    if match.members > MAX_XDP_MEMBERS:
+        return "tc", f"a message goes to one of more than {MAX_XDP_MEMBERS} queue members"
+    return "tc" if mode == "tc" else "xdp", "a message goes to one datagram subscriber"

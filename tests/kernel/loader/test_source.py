@@ -9,10 +9,10 @@ import pytest
 from harness.daemon import SUBDUCT
 from harness.programs import copy_of_source, edit
 from subduct_kernel.errors import KernelError
-from subduct_kernel.layout import Capacity
-from subduct_kernel.loader.programs import BPF_F_XDP_HAS_FRAGS, PROGRAM_TYPE_XDP, Programs
+from subduct_kernel.loader.libbpf import PROGRAM_TYPE_XDP, load_program
+from subduct_kernel.loader.programs import Programs
 from subduct_kernel.loader.source import Source
-from subduct_kernel.loader.toolchain import compile_program, load_with_flags
+from subduct_kernel.loader.toolchain import compile_program
 
 COUNT = "stats->xdp_frames++;"
 OUT_OF_BOUNDS = "((volatile __u64 *)stats)[9999] = 1;"
@@ -28,7 +28,7 @@ def subduct(*arguments):
 
 
 def load(folder):
-    return Programs(0, bytes(12), Capacity(entries=1, receivers=1), Source.read(folder))
+    return Programs(0, bytes(12), 1, Source.read(folder))
 
 
 def test_a_copy_is_the_shipped_source_and_overwrites_nothing(tmp_path):
@@ -83,17 +83,18 @@ def test_all_that_the_loader_misses_is_named(folder):
     )
 
 
-def test_a_header_that_the_core_shares_cannot_be_changed(folder):
-    edit(folder / "fence.h", "ZONE_BITS 14", "ZONE_BITS 8")
-    with pytest.raises(KernelError, match=r"fence\.h differs"):
+@pytest.mark.parametrize("name", ["frame.h", "fence.h", "table.h"])
+def test_a_header_that_the_core_shares_cannot_be_changed(folder, name):
+    edit(folder / name, "<linux/types.h>", "<linux/types.h> /* mine */")
+    with pytest.raises(KernelError, match=f"{name} differs"):
         load(folder)
 
 
 @pytest.mark.kernel
-def test_the_load_for_native_xdp_gives_the_verifiers_log():
+def test_a_load_without_bcc_gives_the_verifiers_log():
     program = compile_program("int bad(struct xdp_md *c) { return *(char *)(long)c->data; }")
     with pytest.raises(KernelError, match="cannot load bad") as failure:
-        load_with_flags(program, "bad", PROGRAM_TYPE_XDP, BPF_F_XDP_HAS_FRAGS)
+        load_program("bad", program.dump_func(b"bad"), PROGRAM_TYPE_XDP)
     assert "invalid access to packet" in failure.value.__notes__[0]
     program.cleanup()
 

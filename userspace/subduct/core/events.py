@@ -1,5 +1,4 @@
-"""What the core tells the control plane. The client events keep their order, and so do the
-interest events."""
+"""What the core tells the control plane. The events keep their order."""
 
 import enum
 from typing import NamedTuple
@@ -102,41 +101,12 @@ class Handshake(NamedTuple):
     counter_slot: int
 
 
-class Subscribed(NamedTuple):
-    """A new subscription, or a new state of the one with the same serial."""
-
-    serial: int
-    client: int
-    subject: bytes
-    queue: bytes
-    sid: int
-    counter_slot: int
-    """0 if it is for userspace to serve, even from a frame that the kernel has served."""
-    limited: bool
-    needs_checks: bool
-    """Its permissions must be checked, or extended, message by message."""
-    since_ns: int
-
-
-class Unsubscribed(NamedTuple):
-    serial: int
-
-
 class FenceRaised(NamedTuple):
-    """The fence is up in this zone until the events before this one have been applied."""
+    """The sessions' fence is up in this zone until the events before this one have been applied."""
 
     zone: int
     changed: int
 
 
-class InterestReset(NamedTuple):
-    """Forget all subscriptions: every current one follows."""
-
-
-class InterestOverflowed(NamedTuple):
-    """Changes came too fast, so until the next ``watch`` the core only raises the fence."""
-
-
-InterestEvent = Subscribed | Unsubscribed | FenceRaised | InterestReset | InterestOverflowed
 ConnectionEvent = ConnectOrInfo | PeerError | Violation | Traced | Pong | Closed | Handshake
 ClientEvent = ConnectionEvent | Snapshot | FenceRaised

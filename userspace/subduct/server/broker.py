@@ -66,10 +66,6 @@ class Broker:
                     self._sessions.update(client.session)
         await asyncio.wrap_future(self.offloader.sync())
 
-    def count_frames_read(self) -> int:
-        """May be called from any thread."""
-        return sum(worker.counters["frames_in"] for worker in self.pool.workers)
-
     async def status(self) -> dict[str, Any]:
         self.dispatcher.dispatch()
         kernel = await asyncio.wrap_future(self.offloader.status())

@@ -11,7 +11,7 @@ from subduct.config.settings import Settings
 from subduct.errors import SubductError
 from subduct.server import readiness
 from subduct.server.base.garbage_collection import rare_full_collections
-from subduct.server.base.logs import keep_standard_error, log, open_log, use_log
+from subduct.server.base.logs import log, open_log, use_log
 from subduct.server.base.protocol import Refusal
 from subduct.server.base.threads import STOP_SIGNALS
 from subduct.server.bootstrap import Resources, bootstrap
@@ -85,7 +85,7 @@ class Daemon:
         parts.callback(broker.termination.stop)
         broker.pool.start(self._fail)
         parts.callback(broker.pool.stop)
-        broker.offloader.start(self._fail, broker.count_frames_read)
+        broker.offloader.start(self._fail, broker.pool)
         parts.callback(broker.offloader.stop)
         await self._unless_ended(asyncio.wrap_future(broker.offloader.switch(settings.offload)))
         monitoring = None
@@ -205,7 +205,6 @@ async def _serve(settings: Settings, resources: Resources, load: Loader | None) 
 
 def run(settings: Settings, load: Loader | None = None) -> None:
     """Serves until SIGINT or SIGTERM. On SIGHUP it gets the new settings from ``load``."""
-    keep_standard_error()
     _check_interfaces(settings.interfaces)
     with rare_full_collections(), contextlib.ExitStack() as opened:
         resources = bootstrap(settings, opened)

@@ -5,8 +5,8 @@ class FrameSender(Sender):
     def __init__(self, fd: int, frame: bytes, frames_per_call: int) -> None:
         """Every frame that it sends is ``frame`` with new numbers."""
 
-    def set_fallback(self, subject: bytes, share: float) -> None:
-        """Evenly spaced frames go to this subject, which differs only in its last byte."""
+    def set_fallback(self, reply: bytes, share: float) -> None:
+        """Evenly spaced frames have this reply subject, which differs only in its last byte."""
 
 class FrameReceiver(Receiver):
     def __init__(
@@ -18,6 +18,3 @@ class FrameReceiver(Receiver):
         is_member: bool = False,
     ) -> None:
         """A frame that differs from ``frame`` in sid, subject or payload size is an error."""
-
-    def also_expect(self, subject: bytes, sid: int) -> None:
-        """A second subscription, whose subject has the same size."""

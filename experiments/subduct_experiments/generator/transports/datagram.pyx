@@ -6,8 +6,8 @@ from posix.uio cimport iovec
 from subduct.core.base.linux cimport MSG_DONTWAIT, mmsghdr, recvmmsg, sendmmsg
 from subduct.core.base.span cimport Span, equal, load64, span, span_of
 from subduct.core.protocol.frame cimport (
-    FRAME_LENGTH_BYTES, FRAME_MAX_BYTES, FRAME_MSG, frame_header, frame_payloads, frame_size,
-    frame_subject, header_of, next_payload
+    FRAME_LENGTH_BYTES, FRAME_MAX_BYTES, FRAME_MSG, frame_header, frame_payloads, frame_reply,
+    frame_size, frame_subject, header_of, next_payload
 )
 from subduct_experiments.generator.recording.deliveries cimport MessageCounter
 from subduct_experiments.generator.transports.endpoint cimport (
@@ -33,11 +33,11 @@ cdef class FrameSender(Sender):
         cdef const frame_header *header = header_of(span_of(frame))
         cdef const char *start = frame
         cdef const char *cursor = frame_payloads(header)
-        cdef Span payload = next_payload(&cursor), subject = frame_subject(header)
+        cdef Span payload = next_payload(&cursor), reply = frame_reply(header)
         self.fd, self.batch = fd, header.count
         self.capacity = self.batch * min(frames_per_call, MAX_FRAMES_PER_CALL)
         self.number_at, self.stride = payload.at - start, FRAME_LENGTH_BYTES + payload.size
-        self.suffix_at = subject.at + subject.size - 1 - start
+        self.suffix_at = reply.at + reply.size - 1 - start
         self.suffixes[False] = frame[self.suffix_at]
         self.frames = bytearray(frame * MAX_FRAMES_PER_CALL)
         cdef char *data = self.frames
@@ -45,8 +45,8 @@ cdef class FrameSender(Sender):
             point(self.messages + index, self.vectors + index, data, len(frame))
             data += len(frame)
 
-    def set_fallback(self, bytes subject, share):
-        self.suffixes[True], self.fallback_share = subject[len(subject) - 1], share
+    def set_fallback(self, bytes reply, share):
+        self.suffixes[True], self.fallback_share = reply[len(reply) - 1], share
 
     cdef inline bint falls_back(self, int64_t frame) noexcept nogil:
         return <int64_t>(frame * self.fallback_share) < <int64_t>((frame + 1) * self.fallback_share)
@@ -69,11 +69,12 @@ cdef class FrameSender(Sender):
 
 
 cdef class FrameReceiver(Receiver):
-    cdef list owned
-    cdef Span subjects[2]
+    cdef bytes owned
+    cdef Span subject
     cdef bint is_member
     cdef int64_t payload_bytes, batch, slots
-    cdef uint64_t sids[2]
+    cdef uint64_t sid
+    cdef size_t reply_bytes
     cdef mmsghdr messages[MAX_FRAMES_PER_CALL]
     cdef iovec vectors[MAX_FRAMES_PER_CALL]
 
@@ -90,17 +91,12 @@ cdef class FrameReceiver(Receiver):
         model = Frame.decode(frame)
         self.fd, self.buffer, self.counter, self.is_member = fd, buffer, counter, is_member
         self.batch, self.payload_bytes = len(model.payloads), len(model.payloads[0])
-        self.owned = []
-        self.also_expect(model.subject, model.sid)
-        self.subjects[False], self.sids[False] = self.subjects[True], self.sids[True]
+        self.owned, self.sid, self.reply_bytes = model.subject, model.sid, len(model.reply)
+        self.subject = span_of(self.owned)
         self.slots = min(READ_BYTES // FRAME_MAX_BYTES, MAX_FRAMES_PER_CALL)
         for index in range(self.slots):
             data = &buffer[index * FRAME_MAX_BYTES]
             point(self.messages + index, self.vectors + index, data, FRAME_MAX_BYTES)
-
-    def also_expect(self, bytes subject not None, sid):
-        self.owned.append(subject)
-        self.subjects[True], self.sids[True] = span_of(subject), sid
 
     cdef int read(self) except -1 nogil:
         # Asking for more frames than are under way would put a fruitless read into every sample.
@@ -126,15 +122,15 @@ cdef class FrameReceiver(Receiver):
             return wrong_frame(data, size)
         if header.kind != FRAME_MSG and header.count == 0:
             return 0  # A second answer to a handshake frame that was repeated.
-        cdef bint is_other = header.sid == self.sids[True]
+        cdef size_t names_size = self.subject.size + self.reply_bytes
         cdef size_t payloads_size = header.count * self.payload_bytes
         if (
             header.kind != FRAME_MSG
-            or header.sid != self.sids[is_other]
+            or header.sid != self.sid
             or (header.share_step and not self.is_member)
-            or header.reply_len
-            or <size_t>size != frame_size(header.subject_len, header.count, payloads_size)
-            or not equal(frame_subject(header), self.subjects[is_other])
+            or header.reply_len != self.reply_bytes
+            or <size_t>size != frame_size(names_size, header.count, payloads_size)
+            or not equal(frame_subject(header), self.subject)
         ):
             return wrong_frame(data, size)
         cdef const char *payloads = frame_payloads(header)

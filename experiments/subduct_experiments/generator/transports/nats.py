@@ -22,12 +22,11 @@ from subduct_experiments.generator.transports.transport import Transport
 from subduct_experiments.plan.hosts import Address
 from subduct_experiments.plan.runs import Run
 from subduct_experiments.plan.variant import Variant
+from subduct_experiments.plan.workload import FALLBACK_REPLY
 
 WINDOW_FRAMES = 256  # About 600 KB as the kernel charges them: well within the sockets' buffers.
 WRITE_FRAMES = 16
 PAUSES_PER_WINDOW = 16
-FALLBACK_SID_OFFSET = 1 << 20
-MAX_UNSUB_COUNT = 999_999_999  # The highest count that an UNSUB takes.
 INTEREST_TIMEOUT_S = 60.0
 PROBE_EVERY_S = 0.005
 PROBE_PREFIX = b"_INBOX.crossing."
@@ -141,19 +140,12 @@ class DatagramTransport(Transport):
     def receiver(self, subject: bytes, counter: MessageCounter, sid: int, queue: bytes) -> Receiver:
         connection, session = self._open()
         connection.subscribe(subject, sid, queue)
-        receiver = self._receiver_on(session, subject, counter, sid)
-        # The kernel leaves a subscription that has an UNSUB count to userspace.
-        if self.workload.fallback_share:
-            other_sid = sid + FALLBACK_SID_OFFSET
-            connection.subscribe(self.workload.fallback_subject, other_sid, queue)
-            connection.confirm(b"UNSUB %d %d\r\n" % (other_sid, MAX_UNSUB_COUNT))
-            receiver.also_expect(self.workload.fallback_subject, other_sid)
-        return receiver
+        return self._receiver_on(session, subject, counter, sid)
 
     def sender(self, subject: bytes) -> Sender:
         sender = self._sender_on(self._open()[1], subject)
         if self.workload.fallback_share:
-            sender.set_fallback(self.workload.fallback_subject, self.workload.fallback_share)
+            sender.set_fallback(FALLBACK_REPLY, self.workload.fallback_share)
         return sender
 
     def _open(self) -> tuple[Connection, Session]:
@@ -175,7 +167,7 @@ class DatagramTransport(Transport):
 
     def _frame(self, kind: Kind, publisher: int, key: bytes, subject: bytes) -> bytes:
         payloads = [bytes(self.workload.payload_bytes)] * self.run.batch
-        return Frame(kind, 0, publisher, key, subject, payloads=payloads).encode()
+        return Frame(kind, 0, publisher, key, subject, self.workload.frame_reply, payloads).encode()
 
 
 class RelayTransport(DatagramTransport):

@@ -167,8 +167,7 @@ cdef void publish_frame(Shard* shard, Connection* sender, Span frame, bint serve
 cdef void offer_frame(
     Shard* shard, Connection* sender, const Batch* batch, Span frame, bint served
 ) noexcept nogil:
-    """A frame that the kernel has served still goes to the plain subscriptions that are never
-    offloaded, which have no counter slot."""
+    """A frame that the kernel has served still goes to the plain subscriptions that it cannot."""
     cdef Match* match = sublist_match(sender.sublist, batch.messages.subject)
     cdef Subscription* subscription
     cdef uint32_t taken = batch.count if served else 0
@@ -178,7 +177,7 @@ cdef void offer_frame(
     shard.drops.no_interest += not (match.count or served)
     begin_batch(shard)
     for subscription in match.subscriptions[:count]:
-        if subscription.client == batch.skip_client or (served and subscription.counter_slot):
+        if subscription.client == batch.skip_client or (served and subscription.offloadable):
             continue
         if forward_whole(shard, subscription, frame, batch):
             taken = batch.count

@@ -17,4 +17,3 @@ cdef bint deliver_claimed(Shard* shard, Subscription* member, const Batch* singl
 cdef void write_msg(
     Shard* shard, Connection* connection, Span sid, const Message* message, Block* block
 ) noexcept nogil
-cdef bint end_if_at_limit(Shard* shard, Subscription* subscription) noexcept nogil

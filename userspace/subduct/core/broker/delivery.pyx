@@ -16,12 +16,12 @@ from subduct.core.protocol.frame cimport (
     frame_header, frame_reply, frame_size, frame_trailer, trailer_of
 )
 from subduct.core.protocol.message cimport single_message
-from subduct.core.router.offload cimport total_delivered
 from subduct.core.shard.authorization cimport is_readable
 from subduct.core.shard.backlog cimport add_unthrottled, drops_frames
-from subduct.core.shard.connection cimport count_output, end_subscription, make_room, trace_delivery
+from subduct.core.shard.connection cimport count_output, make_room, trace_delivery
+from subduct.core.shard.limits cimport end_if_at_limit, may_deliver
 from subduct.core.shard.state cimport exact_time_ns
-from subduct.core.sublist.subscription cimport close_claims, sid_of
+from subduct.core.sublist.subscription cimport sid_of
 
 
 cdef uint32_t deliver(Shard* shard, Subscription* subscription, const Batch* batch) noexcept nogil:
@@ -89,7 +89,7 @@ cdef bint deliver_one(Shard* shard, Subscription* subscription, const Batch* sin
     cdef Span sid_and_space
     if not connection or not is_readable(subscription, message.subject):
         return False
-    if subscription.limit and end_if_at_limit(shard, subscription):
+    if subscription.limit and not may_deliver(shard, subscription, 1):
         return False
     if connection.auth.replies and message.reply.size:
         shard.counters.forgotten_requests += allow_reply(
@@ -147,12 +147,14 @@ cdef void deliver_frame(
     A last repair, or a frame too long for the path, goes by TCP, as the payload of a MSG for sid 0.
     """
     cdef Connection* connection = <Connection*>subscription.connection
+    cdef const frame_header* sent = <const frame_header*>frame.at
     if not connection:
         return
+    if subscription.limit and not sent.flags & FRAME_REPAIR:
+        if not may_deliver(shard, subscription, sent.count):
+            return
     cdef char[FRAME_MAX_BYTES + SLACK] wrapped
-    cdef bint fits = frame.size <= connection.session.path.max_frame and (
-        (<const frame_header*>frame.at).kind == FRAME_PUB
-    )
+    cdef bint fits = frame.size <= connection.session.path.max_frame and sent.kind == FRAME_PUB
     cdef frame_header* header = <frame_header*>wrapped
     if fits:
         header = <frame_header*>copy_frame(shard, connection.session, frame)
@@ -189,16 +191,3 @@ cdef bint deliver_claimed(Shard* shard, Subscription* member, const Batch* singl
     if member.limit and member.connection:
         end_if_at_limit(shard, member)
     return is_delivered
-
-
-cdef bint end_if_at_limit(Shard* shard, Subscription* subscription) noexcept nogil:
-    """Ends a subscription that has had all the messages that its UNSUB allows.
-
-    It is asked before a delivery too, as a BPF program may have made the last one.
-    """
-    if total_delivered(&shard.router.offload, subscription) < subscription.limit:
-        return False
-    if subscription.queue_size and not close_claims(subscription):
-        return False
-    end_subscription(shard, subscription)
-    return True

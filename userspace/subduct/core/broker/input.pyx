@@ -15,7 +15,6 @@ from subduct.core.base.mailbox cimport Mailbox
 from subduct.core.base.output cimport output_size
 from subduct.core.base.span cimport span
 from subduct.core.broker.backpressure cimport end_stall, stall
-from subduct.core.broker.delivery cimport end_if_at_limit
 from subduct.core.broker.handoff cimport receive_handoffs
 from subduct.core.broker.publish cimport acknowledge, publish_fast, publish_one
 from subduct.core.broker.routes cimport flush_route_interest
@@ -30,16 +29,16 @@ from subduct.core.router.event_queue cimport (
     REASON_NOT_LOGGED_IN, REASON_PAYLOAD_TOO_LARGE, REASON_PEER_ERROR, REASON_PROTOCOL_VIOLATION,
     Reason, event_for, post_event
 )
-from subduct.core.router.offload cimport kernel_delivered
+from subduct.core.router.offload cimport is_spent
 from subduct.core.router.router cimport router_set_limit
 from subduct.core.shard.authorization cimport authorize_subscribe, update_filter
 from subduct.core.shard.backlog cimport note_route_alive
 from subduct.core.shard.connection cimport (
-    close_connection, end_subscription, find_subscription, is_paused, is_running, mark_dirty,
-    note_input, pong_received, send_pong, start_subscription, trace, write_line
+    close_connection, end_subscription, is_paused, is_running, mark_dirty, note_input,
+    pong_received, send_pong, start_subscription, trace, write_line
 )
+from subduct.core.shard.limits cimport end_if_at_limit, end_spent_subscriptions, find_unless_spent
 from subduct.core.shard.state cimport OPEN, Input, exact_time_ns
-from subduct.core.sublist.sublist cimport Sublist
 from subduct.core.sublist.subscription cimport Subscription, close_claims, subscription_new
 from subduct.core.sublist.trie cimport MAX_TOKENS
 
@@ -183,9 +182,11 @@ cdef inline bint must_wait_for_routes(Shard* shard, Connection* connection) noex
 cdef void subscribe(Shard* shard, Connection* connection, Operation* operation) noexcept nogil:
     cdef Span subject = operation.message.subject
     cdef bint is_route = connection.grammar.is_route
+    if 0 < shard.settings.max_subscriptions <= connection.subscriptions.count:
+        end_spent_subscriptions(shard, connection)
     if not (is_route or authorize_subscribe(shard, connection, subject, operation.queue)):
         return
-    cdef Subscription* known = find_subscription(connection, operation.sid)
+    cdef Subscription* known = find_unless_spent(shard, connection, operation.sid)
     if known:
         atomic_set(&known.weight, operation.number)
     elif is_valid_subject(subject, True) and (not is_route or count_tokens(subject) <= MAX_TOKENS):
@@ -223,12 +224,11 @@ cdef bint read_frame_sid(Span sid, uint64_t* number) noexcept nogil:
 
 cdef void unsubscribe(Shard* shard, Connection* connection, Operation* operation) noexcept nogil:
     """A queue member first gets all that was claimed for it, so a PONG comes behind those too."""
-    cdef Subscription* subscription = find_subscription(connection, operation.sid)
-    cdef Sublist* sublist = connection.sublist.shared
+    cdef Subscription* subscription = find_unless_spent(shard, connection, operation.sid)
     cdef bint has_count = operation.number > 0
     if subscription:
         if has_count:
-            router_set_limit(shard.router, sublist, subscription, operation.number)
+            router_set_limit(shard.router, subscription, operation.number)
         if subscription.queue_size and awaits_messages(shard, subscription, has_count):
             stall(shard, connection)
             return
@@ -242,7 +242,7 @@ cdef void unsubscribe(Shard* shard, Connection* connection, Operation* operation
 cdef bint awaits_messages(Shard* shard, Subscription* member, bint has_count) noexcept nogil:
     """Whether a queue member that is to end now has messages on their way from other workers."""
     cdef uint64_t claimed = atomic_add64(&member.claimed, 0)  # A full barrier, behind the limit.
-    if has_count and claimed + kernel_delivered(&shard.router.offload, member) < member.limit:
+    if has_count and not is_spent(&shard.router.offload, member, claimed):
         return False
     return not close_claims(member)
 

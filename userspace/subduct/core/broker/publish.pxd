@@ -8,6 +8,7 @@ from subduct.core.broker.delivery cimport deliver
 from subduct.core.broker.handoff cimport RECEIVER, Record, hand_off
 from subduct.core.protocol.message cimport Batch
 from subduct.core.protocol.parser cimport Operation
+from subduct.core.router.offload cimport is_spent
 from subduct.core.shard.authorization cimport is_readable
 from subduct.core.shard.connection cimport write_line
 from subduct.core.shard.state cimport Connection, Shard
@@ -32,6 +33,8 @@ cdef inline uint32_t offer(
         return 0
     if subscription.worker == shard.peers.own_index:
         return deliver(shard, subscription, batch)
+    if subscription.limit and is_spent(&shard.router.offload, subscription, subscription.claimed):
+        return 0
     hand_off(shard, match, batch, Record(RECEIVER, 0, subscription))
     return batch.count if is_readable(subscription, batch.messages[batch.count - 1].subject) else 0
 

@@ -16,14 +16,15 @@ from subduct.core.broker.delivery cimport deliver_claimed
 from subduct.core.broker.handoff cimport LAST_REMOTE, MEMBER, REMOTE, Record, RecordKind, hand_off
 from subduct.core.broker.routes cimport forward_to_groups
 from subduct.core.protocol.message cimport single_message
-from subduct.core.router.offload cimport kernel_delivered
+from subduct.core.router.offload cimport is_spent
+from subduct.core.router.router cimport router_claim
 from subduct.core.shard.authorization cimport is_readable
 from subduct.core.shard.backlog cimport level_of
 from subduct.core.shard.state cimport (
     FULL, KEEPING_UP, LAGGING, NO_BACKLOG, NO_LEVEL, BacklogLevel, skip_client
 )
 from subduct.core.sublist.match cimport find_group
-from subduct.core.sublist.subscription cimport CLAIMS_CLOSED, Subscription
+from subduct.core.sublist.subscription cimport CLAIMS_CLOSED, CLAIMS_SHARED, Subscription
 
 cdef enum:
     MAX_SKIPPED = 1024  # members for one message, which so costs no more in a larger group
@@ -126,7 +127,10 @@ cdef inline bint offer_to_member(
         claimed = atomic_get64(&member.claimed)
         if not may_claim(shard, member, claimed):
             return False
-        if atomic_cas64(&member.claimed, claimed, claimed + 1):
+        if claimed & CLAIMS_SHARED:
+            if router_claim(shard.router, member, 1):
+                break
+        elif atomic_cas64(&member.claimed, claimed, claimed + 1):
             break
     if member.worker != shard.peers.own_index:
         hand_off(shard, match, batch, Record(MEMBER, index, member))
@@ -136,10 +140,7 @@ cdef inline bint offer_to_member(
 
 
 cdef inline bint may_claim(Shard* shard, Subscription* member, uint64_t claimed) noexcept nogil:
-    cdef uint64_t limit = atomic_get64(&member.limit)
-    if claimed & CLAIMS_CLOSED:
-        return False
-    return not limit or claimed + kernel_delivered(&shard.router.offload, member) < limit
+    return not (claimed & CLAIMS_CLOSED or is_spent(&shard.router.offload, member, claimed))
 
 
 cdef inline bint would_take(

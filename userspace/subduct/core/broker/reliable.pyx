@@ -186,7 +186,7 @@ cdef bint groups_are_owed(const Routing* routing) noexcept nogil:
     for member in match.subscriptions[match.plain_count:match.count]:
         if member.since_ns > routing.sent_ns:
             return False
-        only_userspace |= not member.counter_slot
+        only_userspace |= not member.offloadable
     return only_userspace
 
 
@@ -203,7 +203,7 @@ cdef inline bint is_due(const Routing* routing, Subscription* subscription) noex
     return (
         subscription.client != routing.batch.skip_client
         and subscription.since_ns <= routing.sent_ns
-        and not (routing.served and subscription.counter_slot)
+        and not (routing.served and subscription.offloadable)
         and is_readable(subscription, routing.batch.messages.subject)
     )
 

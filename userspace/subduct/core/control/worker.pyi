@@ -71,6 +71,10 @@ class Worker:
     def bind_session(self, client: int, address: bytes, source: bytes, max_frame: int) -> None:
         """Sends READY to the proven ``sockaddr``. Every frame goes with the cmsg ``source``."""
 
+    def end_spent(self, client: int, sids: list[int]) -> None:
+        """Ends these subscriptions, if their UNSUB counts are used up."""
+
+    def end_all_spent(self) -> None: ...
     def send(self, client: int, text: bytes) -> None: ...
     def send_info(self, client: int, info: bytes) -> None:
         """Sends it after the client's first PONG. Until then, a later one takes its place."""

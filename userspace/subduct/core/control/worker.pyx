@@ -16,7 +16,7 @@ from subduct.core.base.hash_table cimport HashTable, table_list
 from subduct.core.base.intrinsics cimport allocate, atomic_set
 from subduct.core.base.linux cimport sockaddr_in6
 from subduct.core.base.mailbox cimport mailbox_init, mailbox_post, mailbox_take, new_eventfd
-from subduct.core.base.span cimport Span, span, span_of
+from subduct.core.base.span cimport Span, first_word, span, span_of
 from subduct.core.broker.datagram cimport bind_session, open_session
 from subduct.core.broker.handoff cimport receive_handoffs
 from subduct.core.broker.input cimport resume_input
@@ -32,6 +32,7 @@ from subduct.core.shard.connection cimport (
     abort_connection, close_connection, find_connection, open_connection, send_info, send_ping,
     write
 )
+from subduct.core.shard.limits cimport end_spent_subscriptions, find_unless_spent
 from subduct.core.shard.snapshot cimport snapshot_connection
 from subduct.core.shard.state cimport (
     NEVER, OPEN, Connection, DatagramPath, Options, Session, Settings
@@ -58,8 +59,10 @@ cdef enum CommandKind:
     SEND_PING
     CLOSE
     ABORT
+    END_SPENT
     SNAPSHOT
     # The rest are for every connection.
+    END_ALL_SPENT
     CONFIGURE
     CLOSE_ALL
     STOP
@@ -98,7 +101,7 @@ cdef void run_command(Shard* shard, Command* command, Span text) noexcept nogil:
     cdef Connection* connection
     if command.kind == SNAPSHOT:
         take_snapshot(shard, command)
-    elif command.kind >= CONFIGURE:
+    elif command.kind >= END_ALL_SPENT:
         apply_to_all(shard, command, text)
     elif command.kind == ADOPT or command.kind == ADOPT_ROUTE:
         connection = open_connection(shard, command.client, command.fd, command.reader_fd)
@@ -113,6 +116,10 @@ cdef void apply(Shard* shard, Connection* connection, Command* command, Span tex
     cdef CommandKind kind = command.kind
     if kind == SEND_INFO:
         send_info(shard, connection, text)
+        return
+    if kind == END_SPENT:
+        while text.size:
+            find_unless_spent(shard, connection, first_word(&text))
         return
     write(shard, connection, text)
     if kind == ABORT or kind == STOP:
@@ -136,6 +143,8 @@ cdef void apply(Shard* shard, Connection* connection, Command* command, Span tex
         open_session(shard, connection, &command.session)
     elif kind == BIND_SESSION and connection.session:
         bind_session(shard, connection.session, &command.session.path)
+    elif kind == END_ALL_SPENT:
+        end_spent_subscriptions(shard, connection)
     elif kind == SEND_PING:
         send_ping(shard, connection, command.max_pings_out)
     elif kind == CONFIGURE and not connection.grammar.is_route:
@@ -329,6 +338,12 @@ cdef class Worker:
         memcpy(&path.address, <char*>address, path.address_size)
         memcpy(path.source, <char*>source, path.source_size)
         post(self.shard, command)
+
+    def end_spent(self, client, sids):
+        post(self.shard, command_for(END_SPENT, client), b" ".join([b"%d" % sid for sid in sids]))
+
+    def end_all_spent(self):
+        post(self.shard, command_for(END_ALL_SPENT, 0))
 
     def send(self, client, bytes text):
         post(self.shard, command_for(SEND_TEXT, client), text)

@@ -34,30 +34,21 @@ cdef enum EventKind:
     EVENT_PONG
     EVENT_CLOSED
     EVENT_HANDSHAKE
-    EVENT_SUBSCRIBED
-    EVENT_UNSUBSCRIBED
     EVENT_FENCE_RAISED
-    EVENT_INTEREST_RESET
-    EVENT_INTEREST_OVERFLOWED
 
 
 cdef struct Event:  # Each kind sets only its own fields. Its text follows it.
     EventKind kind
     size_t text_size
     uint32_t client
-    uint32_t subject_size  # the rest of the text is the queue
     uint64_t serial
-    uint64_t sid
     uint64_t cookie
-    uint64_t since_ns
     uint32_t counter_slot
     uint32_t zone
     uint32_t changed
     uint8_t reason
     uint8_t frame_kind
     uint8_t lingering
-    uint8_t limited
-    uint8_t needs_checks
     uint8_t inbound
 
 

@@ -14,20 +14,6 @@ from subduct.core import events
 cdef object decode(Event* event, bytes text):
     if event.kind == EVENT_FENCE_RAISED:
         return events.FenceRaised(event.zone, event.changed)
-    if event.kind == EVENT_SUBSCRIBED:
-        return events.Subscribed(
-            event.serial,
-            event.client,
-            text[:event.subject_size],
-            text[event.subject_size:],
-            event.sid,
-            event.counter_slot,
-            bool(event.limited),
-            bool(event.needs_checks),
-            event.since_ns,
-        )
-    if event.kind == EVENT_UNSUBSCRIBED:
-        return events.Unsubscribed(event.serial)
     if event.kind == EVENT_CONNECT_OR_INFO:
         return events.ConnectOrInfo(event.client, text)
     if event.kind == EVENT_PEER_ERROR:
@@ -42,13 +28,7 @@ cdef object decode(Event* event, bytes text):
         return events.Pong(event.client)
     if event.kind == EVENT_CLOSED:
         return events.Closed(event.client, events.Reason(event.reason), bool(event.lingering), text)
-    if event.kind == EVENT_HANDSHAKE:
-        return events.Handshake(
-            event.client, event.frame_kind, event.cookie, text, event.counter_slot
-        )
-    if event.kind == EVENT_INTEREST_RESET:
-        return events.InterestReset()
-    return events.InterestOverflowed()
+    return events.Handshake(event.client, event.frame_kind, event.cookie, text, event.counter_slot)
 
 
 cdef Buffer take_events(Mailbox* queue) noexcept nogil:

@@ -1,107 +1,110 @@
-"""Keeps the kernel's table from giving stale answers, and hands out its counters."""
+"""Keeps the kernel's table in step with the sublist, and shares UNSUB counts with the programs."""
 
-from subduct.core.base.intrinsics cimport atomic_add
-from subduct.core.base.mailbox cimport mailbox_waiting
+from libc.stdint cimport int64_t
+
+from subduct.core.base.intrinsics cimport atomic_add, atomic_cas64, atomic_or64, atomic_set
 from subduct.core.base.span cimport Span, span
-from subduct.core.router.event_queue cimport (
-    EVENT_FENCE_RAISED, EVENT_INTEREST_OVERFLOWED, EVENT_INTEREST_RESET, EVENT_SUBSCRIBED,
-    EVENT_UNSUBSCRIBED, Event, event_for, post_event
+from subduct.core.router.event_queue cimport EVENT_FENCE_RAISED, Event, event_for, post_event
+from subduct.core.sublist.sublist cimport sublist_visit
+from subduct.core.sublist.subscription cimport CLAIMS_CLOSED, CLAIMS_SHARED, queue_of, subject_of
+from subduct_kernel.table.trie cimport (
+    KIND_MEMBER, KIND_PLAIN, KIND_STREAM, KIND_STREAM_MEMBER, ROOT_SUBSCRIPTIONS, UNLIMITED,
+    Pattern, table_add_missing, table_insert, table_remove, table_set_allowance, table_set_checks
 )
-from subduct.core.sublist.sublist cimport ZONES, ZONE_START, sublist_visit, zone_of
-from subduct.core.sublist.subscription cimport subject_of
-
-cdef enum:
-    # So many bytes of events may wait, beyond a full list of the subscriptions.
-    MAX_EVENT_BYTES = 16 << 20
-    EVENT_BYTES_PER_SUBSCRIPTION = 128
-
-cdef Span NO_TEXT = span(NULL, 0)
 
 
-cdef void report_raised(Mailbox* queue, uint32_t zone, uint32_t changed) noexcept nogil:
-    cdef Event event = event_for(EVENT_FENCE_RAISED, 0)
-    event.zone, event.changed = zone, changed
-    post_event(queue, event, NO_TEXT)
+cdef inline int64_t allowance_of(Subscription* each) noexcept nogil:
+    cdef uint64_t claimed = atomic_get64(&each.claimed)
+    return <int64_t>(each.limit - count_claims(claimed)) if claimed & CLAIMS_SHARED else UNLIMITED
 
 
-cdef void raise_fence(Offload* offload, uint32_t zone, Mailbox* queue) noexcept nogil:
-    """The control plane lowers it again once it has applied the earlier events of that queue."""
-    report_raised(queue, zone, atomic_add(&offload.fence.changed[zone], 1))
-
-
-cdef void raise_until_next_watch(Offload* offload, uint32_t zone) noexcept nogil:
-    atomic_add(&offload.fence.changed[zone], 1)
-
-
-cdef void report_subscribed(void* queue, const Subscription* subscription) noexcept nogil:
-    cdef Span subject = subject_of(subscription)
-    cdef Event event = event_for(EVENT_SUBSCRIBED, subscription.client)
-    event.serial, event.sid = subscription.serial, subscription.frame_sid
-    event.counter_slot, event.limited = subscription.counter_slot, subscription.limit != 0
-    event.needs_checks, event.subject_size = subscription.needs_checks, subject.size
-    event.since_ns = subscription.since_ns
-    post_event(<Mailbox*>queue, event, span(subject.at, subject.size + subscription.queue_size))
-
-
-cdef void report_change(
-    Offload* offload,
-    const Sublist* sublist,
-    uint32_t zone,
-    const Subscription* changed,
-    bint exists,
-) noexcept nogil:
-    if not offload.is_watched:
-        return
-    cdef Mailbox* queue = &offload.interest_events
-    cdef Event removal
-    cdef size_t room = MAX_EVENT_BYTES + EVENT_BYTES_PER_SUBSCRIPTION * sublist.count
-    if not offload.has_overflowed and mailbox_waiting(queue) > room:
-        offload.has_overflowed = True
-        post_event(queue, event_for(EVENT_INTEREST_OVERFLOWED, 0), NO_TEXT)
-    if offload.has_overflowed:
-        raise_until_next_watch(offload, zone)
-        return
-    if exists:
-        report_subscribed(queue, changed)
+cdef bint try_insert(Offload* offload, Subscription* each) noexcept nogil:
+    cdef Span subject = subject_of(each), queue = queue_of(each)
+    cdef Receiver receiver
+    if each.offloadable:
+        each.entry.kind = KIND_MEMBER if queue.size else KIND_PLAIN
+        receiver.client, receiver.sid = each.client, each.frame_sid
+        receiver.since_ns, receiver.needs_checks = each.since_ns, each.needs_checks
+        receiver.features, receiver.allowance = each.features, allowance_of(each)
     else:
-        removal = event_for(EVENT_UNSUBSCRIBED, changed.client)
-        removal.serial = changed.serial
-        post_event(queue, removal, NO_TEXT)
-    raise_fence(offload, zone, queue)
+        each.entry.kind = KIND_STREAM_MEMBER if queue.size else KIND_STREAM
+    cdef Pattern pattern = Pattern(subject.at, subject.size, queue.at, queue.size)
+    each.is_in_table = table_insert(
+        offload.table, ROOT_SUBSCRIPTIONS, pattern, &receiver, &each.entry
+    )
+    return each.is_in_table
 
 
-cdef void watch_interest(Offload* offload, Sublist* sublist) noexcept nogil:
-    """Reports every subscription, and every zone whose fence is up."""
-    cdef int zone
-    if not offload.is_watched:
-        raise_until_next_watch(offload, zone_of(ZONE_START))
-    offload.is_watched, offload.has_overflowed = True, False
-    post_event(&offload.interest_events, event_for(EVENT_INTEREST_RESET, 0), NO_TEXT)
-    sublist_visit(sublist, report_subscribed, &offload.interest_events)
-    for zone in range(ZONES):
-        if offload.fence.changed[zone] != offload.fence.installed[zone]:
-            report_raised(&offload.interest_events, zone, offload.fence.changed[zone])
+cdef void offload_insert(Offload* offload, Subscription* added) noexcept nogil:
+    if offload.table and not try_insert(offload, added):
+        table_add_missing(offload.table, 1)
 
 
-cdef void unwatch_interest(Offload* offload) noexcept nogil:
-    if offload.is_watched:
-        raise_until_next_watch(offload, zone_of(ZONE_START))  # Every subject lies in this zone.
-    offload.is_watched = False
+cdef void offload_remove(Offload* offload, Subscription* ended) noexcept nogil:
+    if ended.is_in_table:
+        table_remove(offload.table, ended.entry)
+        atomic_set(&ended.entry.receiver, 0)
+    elif offload.table:
+        table_add_missing(offload.table, -1)
+
+
+cdef bint insert_if_missing(void* offload, Subscription* each) noexcept nogil:
+    if not each.is_in_table and try_insert(<Offload*>offload, each):
+        table_add_missing((<Offload*>offload).table, -1)
+    return each.is_in_table
+
+
+cdef bint insert_missing(Offload* offload, Sublist* sublist) noexcept nogil:
+    """Does a small part of the work. Returns False if the table is out of room."""
+    return sublist_visit(sublist, &offload.cursor, insert_if_missing, offload)
+
+
+cdef void offload_update_checks(Offload* offload, const Subscription* changed) noexcept nogil:
+    if changed.entry.receiver:
+        table_set_checks(
+            offload.table, changed.entry.receiver, changed.needs_checks, changed.since_ns
+        )
+
+
+cdef void offload_share_limit(Offload* offload, Subscription* limited) noexcept nogil:
+    """For the owning worker. From here on, userspace delivers only what `offload_claim` grants."""
+    atomic_or64(&limited.claimed, CLAIMS_SHARED | (0 if limited.queue_size else limited.delivered))
+    if limited.entry.receiver:
+        table_set_allowance(offload.table, limited.entry.receiver, allowance_of(limited))
+
+
+cdef bint offload_claim(Offload* offload, Subscription* limited, uint32_t messages) noexcept nogil:
+    """Takes messages out of the kernel's allowance. Returns False if none at all were left."""
+    cdef uint64_t claimed = atomic_get64(&limited.claimed)
+    if limited.entry.receiver:
+        table_set_allowance(offload.table, limited.entry.receiver, allowance_of(limited) - messages)
+    if claimed & CLAIMS_CLOSED or is_spent(offload, limited, claimed):
+        return False
+    return atomic_cas64(&limited.claimed, claimed, claimed + messages)
+
+
+cdef void fence_session(Offload* offload, uint32_t client, Mailbox* queue) noexcept nogil:
+    """The control plane lowers the fence once it has applied the earlier events of that queue."""
+    cdef Event event = event_for(EVENT_FENCE_RAISED, 0)
+    if offload.fence:
+        event.zone = session_zone(client)
+        event.changed = atomic_add(&offload.fence.changed[event.zone], 1)
+        post_event(queue, event, span(NULL, 0))
 
 
 cdef uint32_t take_counter_slot(Offload* offload) noexcept nogil:
     """Gives each slot from 1 up, and then the returned ones, oldest first. 0 if none is free."""
     cdef uint64_t nth = offload.slots_taken + 1
-    if nth >= TRAFFIC_COUNTERS + offload.slots_returned:
+    if nth >= MAX_SESSIONS + offload.slots_returned:
         return 0
     offload.slots_taken = nth
-    cdef uint32_t slot = nth if nth < TRAFFIC_COUNTERS else offload.returned[nth % TRAFFIC_COUNTERS]
+    cdef uint32_t slot = nth if nth < MAX_SESSIONS else offload.returned[nth % MAX_SESSIONS]
     if offload.counters:
-        offload.counters[slot] = traffic_counter(0, 0)
+        offload.counters[slot] = session_counter(0, 0, 0)
     return slot
 
 
 cdef void return_counter_slot(Offload* offload, uint32_t slot) noexcept nogil:
     if slot:
-        offload.returned[offload.slots_returned % TRAFFIC_COUNTERS] = slot
+        offload.returned[offload.slots_returned % MAX_SESSIONS] = slot
         offload.slots_returned += 1

@@ -25,16 +25,15 @@ cdef struct RouterState:
 
 cdef class Router:
     cdef RouterState* state
-    cdef object memory
+    cdef object kernel_memory
 
 
 cdef void router_insert(RouterState* router, Sublist* sublist, Subscription* added) noexcept nogil
 cdef void router_remove(RouterState* router, Sublist* sublist, Subscription* ended) noexcept nogil
-cdef void router_set_limit(
-    RouterState* router, Sublist* sublist, Subscription* subscription, uint64_t limit
-) noexcept nogil
+cdef void router_set_limit(RouterState* router, Subscription* each, uint64_t limit) noexcept nogil
+cdef bint router_claim(RouterState* router, Subscription* limited, uint32_t messages) noexcept nogil
 cdef void router_set_checks(
-    RouterState* router, Sublist* sublist, Subscription* subscription, bint needs_checks
+    RouterState* router, Subscription* each, bint needs_checks
 ) noexcept nogil
 cdef uint32_t router_open_session(RouterState* router) noexcept nogil
 cdef void router_fence_session(RouterState* router, uint32_t client) noexcept nogil

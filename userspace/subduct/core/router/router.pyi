@@ -1,7 +1,8 @@
 from mmap import mmap
 
-from subduct.core.events import ClientEvent, InterestEvent
+from subduct.core.events import ClientEvent
 from subduct.core.tuning import Tuning
+from subduct_kernel.table.trie import Table
 
 class Router:
     def __init__(self, tuning: Tuning = ..., clustered: bool = ...) -> None: ...
@@ -9,8 +10,6 @@ class Router:
     def client_eventfd(self) -> int:
         """A descriptor that is readable while client events wait."""
 
-    @property
-    def interest_eventfd(self) -> int: ...
     @property
     def served_mark(self) -> bytes:
         """What TC writes over the secret of a frame that it has served and still passes up."""
@@ -20,12 +19,8 @@ class Router:
     @property
     def subscriptions_made(self) -> int: ...
     def take_client_events(self) -> list[ClientEvent]: ...
-    def take_interest_events(self) -> list[InterestEvent]: ...
-    def watch(self, fence_memory: mmap, counter_memory: mmap) -> None:
-        """Reports every subscription, and from then on every change, raising the fence for it.
+    def attach(self, table: Table, fence: mmap, session_counters: mmap) -> None:
+        """Writes every later change to the table. The present subscriptions count as missing."""
 
-        The list must be applied as one, so only the thread that takes the events may call this.
-        """
-
-    def unwatch(self) -> None:
-        """Stops the reports, and leaves the fence up everywhere until the next ``watch``."""
+    def insert_missing(self) -> bool:
+        """Inserts some of what the table is missing. Returns False if it is out of room."""

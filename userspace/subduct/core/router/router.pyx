@@ -4,21 +4,20 @@ from libc.stdint cimport uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
-from subduct.core.base.buffer cimport Buffer
-from subduct.core.base.intrinsics cimport allocate
+from subduct.core.base.intrinsics cimport allocate, atomic_set64
 from subduct.core.base.linux cimport pthread_mutex_init, pthread_mutex_lock, pthread_mutex_unlock
 from subduct.core.base.lock cimport begin_writing, end_writing
 from subduct.core.base.mailbox cimport mailbox_init, new_eventfd
 from subduct.core.protocol.frame cimport FRAME_SECRET_BYTES
 from subduct.core.router.event_queue cimport close_event_queue, decode_events, take_events
 from subduct.core.router.offload cimport (
-    TRAFFIC_COUNTERS, fence, raise_fence, report_change, return_counter_slot, session_zone,
-    take_counter_slot, traffic_counter, unwatch_interest, watch_interest
+    MAX_SESSIONS, fence, fence_session, insert_missing, offload_claim, offload_insert,
+    offload_remove, offload_share_limit, offload_update_checks, return_counter_slot,
+    session_counter, take_counter_slot
 )
 from subduct.core.router.route_interest cimport update_route_interest
-from subduct.core.sublist.sublist cimport (
-    sublist_free, sublist_init, sublist_insert, sublist_remove, subscription_zone
-)
+from subduct.core.sublist.sublist cimport sublist_free, sublist_init, sublist_insert, sublist_remove
+from subduct_kernel.table.trie cimport Table, table_add_missing
 
 import secrets
 
@@ -28,39 +27,45 @@ from subduct.core.tuning import Tuning
 
 cdef void router_insert(RouterState* router, Sublist* sublist, Subscription* added) noexcept nogil:
     begin_writing(&router.lock)
-    if added.offloadable:
-        added.counter_slot = take_counter_slot(&router.offload)
-    cdef uint32_t zone = sublist_insert(sublist, added)
+    sublist_insert(sublist, added)
     update_route_interest(&router.route_interest, added, 1)
-    report_change(&router.offload, sublist, zone, added, True)
+    offload_insert(&router.offload, added)
     end_writing(&router.lock)
 
 
 cdef void router_remove(RouterState* router, Sublist* sublist, Subscription* ended) noexcept nogil:
     begin_writing(&router.lock)
-    cdef uint32_t zone = sublist_remove(sublist, ended)
+    sublist_remove(sublist, ended)
     update_route_interest(&router.route_interest, ended, -1)
-    report_change(&router.offload, sublist, zone, ended, False)
-    return_counter_slot(&router.offload, ended.counter_slot)
+    offload_remove(&router.offload, ended)
     end_writing(&router.lock)
 
 
-cdef void router_set_limit(
-    RouterState* router, Sublist* sublist, Subscription* subscription, uint64_t limit
+cdef void router_set_limit(RouterState* router, Subscription* each, uint64_t limit) noexcept nogil:
+    pthread_mutex_lock(&router.lock.mutex)
+    atomic_set64(&each.limit, limit)
+    if each.offloadable:
+        offload_share_limit(&router.offload, each)
+    pthread_mutex_unlock(&router.lock.mutex)
+
+
+cdef bint router_claim(
+    RouterState* router, Subscription* limited, uint32_t messages
 ) noexcept nogil:
-    begin_writing(&router.lock)
-    subscription.limit = limit
-    report_change(&router.offload, sublist, subscription_zone(subscription), subscription, True)
-    end_writing(&router.lock)
+    """Comes before userspace delivers to a subscription that has CLAIMS_SHARED."""
+    pthread_mutex_lock(&router.lock.mutex)
+    cdef bint is_granted = offload_claim(&router.offload, limited, messages)
+    pthread_mutex_unlock(&router.lock.mutex)
+    return is_granted
 
 
 cdef void router_set_checks(
-    RouterState* router, Sublist* sublist, Subscription* subscription, bint needs_checks
+    RouterState* router, Subscription* each, bint needs_checks
 ) noexcept nogil:
-    begin_writing(&router.lock)
-    subscription.needs_checks = needs_checks
-    report_change(&router.offload, sublist, subscription_zone(subscription), subscription, True)
-    end_writing(&router.lock)
+    pthread_mutex_lock(&router.lock.mutex)
+    each.needs_checks = needs_checks
+    offload_update_checks(&router.offload, each)
+    pthread_mutex_unlock(&router.lock.mutex)
 
 
 cdef uint32_t router_open_session(RouterState* router) noexcept nogil:
@@ -74,8 +79,7 @@ cdef uint32_t router_open_session(RouterState* router) noexcept nogil:
 cdef void router_fence_session(RouterState* router, uint32_t client) noexcept nogil:
     """The session's frames come up to userspace until the kernel's table has its latest state."""
     pthread_mutex_lock(&router.lock.mutex)
-    if router.offload.fence:
-        raise_fence(&router.offload, session_zone(client), &router.client_events)
+    fence_session(&router.offload, client, &router.client_events)
     pthread_mutex_unlock(&router.lock.mutex)
 
 
@@ -87,13 +91,12 @@ cdef void router_end_session(RouterState* router, uint32_t client, uint32_t slot
 
 
 cdef class Router:
-    """Owns the shared state, and is the control plane's end of the event queues."""
+    """Owns the shared state, and is the control plane's end of the event queue."""
 
     def __cinit__(self, tuning=Tuning(), bint clustered=False):
         self.state = <RouterState*>allocate(sizeof(RouterState))
         pthread_mutex_init(&self.state.lock.mutex, NULL)
         mailbox_init(&self.state.client_events, new_eventfd())
-        mailbox_init(&self.state.offload.interest_events, new_eventfd())
         sublist_init(&self.state.sublist, &self.state.lock, vars(tuning))
         self.state.route_interest.seed = secrets.randbits(64)
         self.state.route_interest.is_wanted = clustered
@@ -103,17 +106,12 @@ cdef class Router:
     def __dealloc__(self):
         if self.state:
             sublist_free(&self.state.sublist)
-            close_event_queue(&self.state.offload.interest_events)
             close_event_queue(&self.state.client_events)
             free(self.state)
 
     @property
     def client_eventfd(self):
         return self.state.client_events.event_fd
-
-    @property
-    def interest_eventfd(self):
-        return self.state.offload.interest_events.event_fd
 
     @property
     def served_mark(self):
@@ -130,30 +128,24 @@ cdef class Router:
     def take_client_events(self):
         return decode_events(take_events(&self.state.client_events))
 
-    def take_interest_events(self):
-        # The mutex keeps a change and its FenceRaised together. If they came apart, the fence of a
-        # wide change would be lowered before all its entries were written.
-        cdef Buffer taken
+    def attach(self, Table table not None, uint8_t[::1] zones, uint8_t[::1] counters):
+        if self.kernel_memory:
+            raise ValueError("the router has a table already")
+        if zones.nbytes < sizeof(fence) or counters.nbytes < MAX_SESSIONS * sizeof(session_counter):
+            raise ValueError("the fence or the sessions' counters are smaller than fence.h says")
+        self.kernel_memory = table, zones, counters
         with nogil:
             pthread_mutex_lock(&self.state.lock.mutex)
-            taken = take_events(&self.state.offload.interest_events)
-            pthread_mutex_unlock(&self.state.lock.mutex)
-        return decode_events(taken)
-
-    def watch(self, uint8_t[::1] fence_memory, uint8_t[::1] counter_memory):
-        counter_bytes = TRAFFIC_COUNTERS * sizeof(traffic_counter)
-        if fence_memory.nbytes < sizeof(fence) or counter_memory.nbytes < counter_bytes:
-            raise ValueError("the fence or the traffic counters are smaller than fence.h says")
-        self.memory = fence_memory, counter_memory
-        with nogil:
-            pthread_mutex_lock(&self.state.lock.mutex)
-            self.state.offload.fence = <fence*>&fence_memory[0]
-            self.state.offload.counters = <traffic_counter*>&counter_memory[0]
-            watch_interest(&self.state.offload, &self.state.sublist)
+            self.state.offload.fence = <fence*>&zones[0]
+            self.state.offload.counters = <session_counter*>&counters[0]
+            self.state.offload.table = &table.state
+            table_add_missing(&table.state, self.state.sublist.count)
             pthread_mutex_unlock(&self.state.lock.mutex)
 
-    def unwatch(self):
+    def insert_missing(self):
+        cdef bint has_room
         with nogil:
             pthread_mutex_lock(&self.state.lock.mutex)
-            unwatch_interest(&self.state.offload)
+            has_room = insert_missing(&self.state.offload, &self.state.sublist)
             pthread_mutex_unlock(&self.state.lock.mutex)
+        return has_room

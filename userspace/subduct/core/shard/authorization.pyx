@@ -135,7 +135,7 @@ cdef void reauthorize(Shard* shard, Connection* client, Subscription* subscripti
             subscription.since_ns = exact_time_ns(shard)
         needs_checks = update_filter(client.auth.permissions, subscription)
         if needs_checks != subscription.needs_checks:
-            router_set_checks(shard.router, client.sublist.shared, subscription, needs_checks)
+            router_set_checks(shard.router, subscription, needs_checks)
         return
     line = violation(b"Subscription to ", pattern)
     add_quoted(&line, b" (sid ", sid_of(subscription))

@@ -16,7 +16,7 @@ from subduct.core.router.event_queue cimport (
     EVENT_CLOSED, EVENT_PONG, EVENT_TRACED, REASON_SLOW_CONSUMER, REASON_STALE, Event, event_for,
     has_room_for_log, post_event
 )
-from subduct.core.router.offload cimport read_counter, traffic_counter
+from subduct.core.router.offload cimport kernel_bytes, kernel_delivered
 from subduct.core.router.router cimport router_end_session, router_insert, router_remove
 from subduct.core.shard.backlog cimport (
     check_budget, default_high_water, note_send, open_backlog, restart_write_deadline, update_level
@@ -99,9 +99,8 @@ cdef void start_subscription(
 
 cdef void end_subscription(Shard* shard, Subscription* subscription) noexcept nogil:
     cdef Connection* connection = <Connection*>subscription.connection
-    cdef traffic_counter by_kernel = read_counter(&shard.router.offload, subscription.counter_slot)
-    connection.traffic.messages_out += by_kernel.messages
-    connection.traffic.bytes_out += by_kernel.bytes
+    connection.traffic.messages_out += kernel_delivered(&shard.router.offload, subscription)
+    connection.traffic.bytes_out += kernel_bytes(&shard.router.offload, subscription)
     close_claims(subscription)
     table_remove(&connection.subscriptions, &subscription.by_sid)
     subscription.connection = NULL

@@ -9,7 +9,9 @@ from subduct.core.base.hash_table cimport table_list
 from subduct.core.base.output cimport output_size
 from subduct.core.base.sort cimport compare
 from subduct.core.base.span cimport span
-from subduct.core.router.offload cimport Offload, read_counter, total_delivered, traffic_counter
+from subduct.core.router.offload cimport (
+    Offload, kernel_bytes, kernel_delivered, read_counter, session_counter, total_delivered
+)
 from subduct.core.shard.state cimport Traffic
 from subduct.core.sublist.subscription cimport Subscription, sid_of
 
@@ -65,7 +67,7 @@ cdef void snapshot_connection(
         0,
     )
     cdef Subscription** subscriptions = NULL
-    cdef traffic_counter counted
+    cdef session_counter counted
     if max_listed or connection.session:
         subscriptions = <Subscription**>table_list(&connection.subscriptions)
     if connection.session:
@@ -73,9 +75,8 @@ cdef void snapshot_connection(
         summary.traffic.messages_in += counted.messages
         summary.traffic.bytes_in += counted.bytes
         for index in range(count):
-            counted = read_counter(offload, subscriptions[index].counter_slot)
-            summary.traffic.messages_out += counted.messages
-            summary.traffic.bytes_out += counted.bytes
+            summary.traffic.messages_out += kernel_delivered(offload, subscriptions[index])
+            summary.traffic.bytes_out += kernel_bytes(offload, subscriptions[index])
     if count > max_listed > 0:
         qsort(subscriptions, count, sizeof(Subscription*), busiest_first)
     buffer_push(into, &summary, sizeof(summary))

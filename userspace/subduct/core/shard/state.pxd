@@ -176,6 +176,7 @@ cdef struct Session:  # A client's UDP session.
     uint8_t features
     uint32_t handshakes_left
     uint32_t counter_slot  # where the kernel counts what it takes from this client; or 0
+    uint64_t spent  # shard/limits: that counter's `spent`, at the last search for them
     bint is_local  # on this host, and so behind no interface
     uint64_t last_frame  # broker/frames: the serial of the latest frame queued for this client
     uint64_t last_ack  # broker/frames: likewise, of the broker's own acks

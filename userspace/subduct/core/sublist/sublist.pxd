@@ -4,7 +4,7 @@
 # SublistView of its own, which has its L1 cache. A hit in L1 takes no lock, a miss takes the lock
 # for reading, and whoever inserts or removes holds it for writing.
 
-from libc.stdint cimport uint16_t, uint32_t, uint64_t, uint8_t
+from libc.stdint cimport uint16_t, uint32_t, uint64_t
 
 from subduct.core.base.intrinsics cimport atomic_get64
 from subduct.core.base.lock cimport Lock, Reader
@@ -18,15 +18,8 @@ from subduct.core.sublist.trie cimport Trie, Walker
 cdef enum:
     L1_ENTRIES = 4096
     L2_ENTRIES = 32768
-
-
-cdef extern from "fence.h" nogil:
-    enum:
-        ZONES
-    const uint32_t ZONE_START
-
-    uint32_t zone_step(uint32_t hash, uint8_t byte)
-    uint32_t zone_of(uint32_t hash)
+    ZONE_BITS = 14
+    ZONES = 1 << ZONE_BITS
 
 
 cdef struct Sublist:
@@ -63,15 +56,16 @@ cdef struct SublistView:
     uint16_t missed_l2[L2_ENTRIES]
 
 
-ctypedef void (*Visitor)(void* context, const Subscription* subscription) noexcept nogil
+ctypedef bint (*Visitor)(void* context, Subscription* subscription) noexcept nogil
 
 
 cdef void sublist_init(Sublist* sublist, Lock* lock, Switches switches) except *
 cdef void sublist_free(Sublist* sublist) noexcept nogil
-cdef uint32_t sublist_insert(Sublist* sublist, Subscription* subscription) noexcept nogil
-cdef uint32_t sublist_remove(Sublist* sublist, Subscription* subscription) noexcept nogil
-cdef void sublist_visit(Sublist* sublist, Visitor visit, void* context) noexcept nogil
-cdef uint32_t subscription_zone(const Subscription* subscription) noexcept nogil
+cdef void sublist_insert(Sublist* sublist, Subscription* subscription) noexcept nogil
+cdef void sublist_remove(Sublist* sublist, Subscription* subscription) noexcept nogil
+cdef bint sublist_visit(
+    Sublist* sublist, size_t* cursor, Visitor visit, void* context
+) noexcept nogil
 cdef void view_open(SublistView* view, Sublist* shared) noexcept nogil
 cdef void view_close(SublistView* view) noexcept nogil
 cdef void view_sweep(SublistView* view) noexcept nogil

@@ -6,10 +6,10 @@ change raises the generation of its own zone. A subject's stamp is the sum of th
 zones, so a cached answer is good for as long as that stamp stays the same.
 """
 
-from libc.stdlib cimport free
+from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
-from subduct.core.base.hash_table cimport table_list
+from subduct.core.base.hash_table cimport table_chain
 from subduct.core.base.intrinsics cimport atomic_add, atomic_add64, atomic_get, atomic_set64
 from subduct.core.base.lock cimport (
     add_reader, begin_reading, begin_writing, end_reading, end_writing, remove_reader
@@ -28,6 +28,8 @@ import secrets
 
 cdef enum:
     SECOND_ENTRY_SHIFT = 28  # picks the bits of the hash that give a subject's second entry in L1
+    BUCKETS_PER_VISIT = 2048
+    ZONE_START = 0x011C9DC5  # the hash of the empty prefix
 
 
 cdef void sublist_init(Sublist* sublist, Lock* lock, Switches switches) except *:
@@ -42,6 +44,14 @@ cdef void sublist_free(Sublist* sublist) noexcept nogil:
     trie_free(&sublist.trie)
 
 
+cdef inline uint32_t zone_step(uint32_t hash, uint8_t byte) noexcept nogil:
+    return (hash ^ byte) * 0x01000193U
+
+
+cdef inline uint32_t zone_of(uint32_t hash) noexcept nogil:
+    return <uint32_t>(hash * 0x9E3779B1U) >> (32 - ZONE_BITS)
+
+
 cdef uint32_t subscription_zone(const Subscription* subscription) noexcept nogil:
     cdef Span prefix = literal_prefix(subject_of(subscription))
     cdef uint32_t hash = ZONE_START
@@ -51,40 +61,46 @@ cdef uint32_t subscription_zone(const Subscription* subscription) noexcept nogil
     return zone_of(hash)
 
 
-cdef inline uint32_t invalidate(Sublist* sublist, const Subscription* changed) noexcept nogil:
-    """Returns the zone, as insert and remove do, for the sake of any cache outside the sublist."""
-    cdef uint32_t zone = subscription_zone(changed)
-    atomic_add(&sublist.zone_generations[zone], 1)
+cdef inline void invalidate(Sublist* sublist, const Subscription* changed) noexcept nogil:
+    atomic_add(&sublist.zone_generations[subscription_zone(changed)], 1)
     atomic_add64(&sublist.generation, 1)
-    return zone
 
 
-cdef uint32_t sublist_insert(Sublist* sublist, Subscription* subscription) noexcept nogil:
+cdef void sublist_insert(Sublist* sublist, Subscription* subscription) noexcept nogil:
     """The subject must be valid. The sublist borrows the caller's reference until the removal."""
     sublist.count += 1
     sublist.last_serial += 1
     subscription.serial = sublist.last_serial
     trie_insert(&sublist.trie, subscription)
-    return invalidate(sublist, subscription)
+    invalidate(sublist, subscription)
 
 
-cdef uint32_t sublist_remove(Sublist* sublist, Subscription* subscription) noexcept nogil:
+cdef void sublist_remove(Sublist* sublist, Subscription* subscription) noexcept nogil:
     sublist.count -= 1
     trie_remove(&sublist.trie, subscription)
-    return invalidate(sublist, subscription)
+    invalidate(sublist, subscription)
 
 
-cdef void sublist_visit(Sublist* sublist, Visitor visit, void* context) noexcept nogil:
-    """Calls `visit` for every subscription. Hold the lock's mutex."""
-    cdef Node** nodes = <Node**>table_list(&sublist.trie.edges)
+cdef bint sublist_visit(
+    Sublist* sublist, size_t* cursor, Visitor visit, void* context
+) noexcept nogil:
+    """Visits some subscriptions, and stops if `visit` returns False. Hold the lock's mutex.
+
+    Calls with the same cursor go round and round all of them.
+    """
     cdef Subscription* subscription
     cdef Node* node
-    for node in nodes[:sublist.trie.edges.count]:
-        subscription = node.subscriptions
-        while subscription:
-            visit(context, subscription)
-            subscription = subscription.next
-    free(nodes)
+    for _ in range(min(sublist.trie.edges.bucket_count, <size_t>BUCKETS_PER_VISIT)):
+        node = <Node*>table_chain(&sublist.trie.edges, cursor[0])
+        while node:
+            subscription = node.subscriptions
+            while subscription:
+                if not visit(context, subscription):
+                    return False
+                subscription = subscription.next
+            node = <Node*>node.edge.next
+        cursor[0] += 1
+    return True
 
 
 cdef inline size_t list_zones(Span key, uint16_t* zones) noexcept nogil:

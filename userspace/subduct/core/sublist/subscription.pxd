@@ -8,12 +8,14 @@ from subduct.core.base.hash_table cimport HashLink
 from subduct.core.base.intrinsics cimport allocate, atomic_add, atomic_or64
 from subduct.core.base.span cimport Span, put, span
 from subduct.core.protocol.encoder cimport PADDED_SID
+from subduct_kernel.table.trie cimport Entry
 
 cdef enum:
     MAX_WORKERS = 64
 
 cdef extern from *:
     const uint64_t CLAIMS_CLOSED "(1ULL << 63)"
+    const uint64_t CLAIMS_SHARED "(1ULL << 62)"
 
 
 cdef struct SharedLevel:  # The level of a connection's backlog, which its subscriptions share.
@@ -29,7 +31,7 @@ cdef struct Subscription:
     uint8_t worker
     uint8_t is_remote  # It stands for the subscriptions of another node. Its client is the route.
     uint8_t by_datagram
-    uint8_t offloadable
+    uint8_t offloadable  # The kernel serves it from any frame that the kernel serves.
     uint8_t features  # of its session, if it is `by_datagram`
     uint32_t subject_size
     uint32_t queue_size
@@ -48,13 +50,15 @@ cdef struct Subscription:
     uint64_t numbered  # counts the messages that came by TCP and left in frames
     uint64_t arrived  # of the messages that were claimed for it
     # Atomic: the messages promised to this queue member, and CLAIMS_CLOSED once it takes no more.
+    # Any subscription whose limit the kernel shares has CLAIMS_SHARED, and userspace's part.
     uint64_t claimed
     # Under the sublist's lock.
     void* node
     Subscription* previous
     Subscription* next
     uint64_t serial
-    uint32_t counter_slot  # where the kernel counts its deliveries; 0 if it must make none
+    Entry entry  # in the kernel's table
+    uint8_t is_in_table
     # The sid, a space, the subject and the queue follow.
 
 
@@ -82,9 +86,13 @@ cdef inline Subscription* subscription_new(Span subject, Span queue, Span sid) n
     return made
 
 
+cdef inline uint64_t count_claims(uint64_t claimed) noexcept nogil:
+    return claimed & ~(CLAIMS_CLOSED | CLAIMS_SHARED)
+
+
 cdef inline bint close_claims(Subscription* member) noexcept nogil:
     """No worker picks this member from now on. Returns whether all its messages have arrived."""
-    return atomic_or64(&member.claimed, CLAIMS_CLOSED) & ~CLAIMS_CLOSED == member.arrived
+    return count_claims(atomic_or64(&member.claimed, CLAIMS_CLOSED)) == member.arrived
 
 
 cdef inline void level_release(SharedLevel* level) noexcept nogil:

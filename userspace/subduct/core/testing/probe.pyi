@@ -19,8 +19,23 @@ class SublistProbe:
     def __init__(self, router: Router) -> None: ...
     @property
     def lookups(self) -> dict[str, int]: ...
-    def subscribe(self, subject: bytes, queue: bytes = ...) -> int:
-        """Returns the subscription's serial."""
+    def subscribe(
+        self,
+        subject: bytes,
+        queue: bytes = ...,
+        *,
+        client: int = ...,
+        sid: int | None = ...,
+        features: int = ...,
+        since_ns: int = ...,
+        needs_checks: bool = ...,
+        limit: int = ...,
+    ) -> int:
+        """Returns the subscription's serial. With a sid, it is one that the kernel can serve."""
+
+    def set_limit(self, serial: int, limit: int) -> None: ...
+    def claim(self, serial: int) -> bool:
+        """Takes one message of the limit, as userspace does before it delivers one."""
 
     def unsubscribe(self, serial: int) -> None: ...
     def sweep(self) -> None: ...

@@ -10,7 +10,9 @@ from subduct.core.protocol.parser cimport (
     parse_pub_fast, skip_word_fn
 )
 from subduct.core.protocol.subjects cimport is_valid_subject
-from subduct.core.router.router cimport Router, router_insert, router_remove
+from subduct.core.router.router cimport (
+    Router, router_claim, router_insert, router_remove, router_set_limit
+)
 from subduct.core.sublist.match cimport Match
 from subduct.core.sublist.sublist cimport (
     SublistView, sublist_match, view_close, view_open, view_sweep
@@ -83,10 +85,17 @@ cdef class SublistProbe:
     def lookups(self):
         return self.view.lookups
 
-    def subscribe(self, bytes subject, bytes queue=b""):
+    def subscribe(
+        self, bytes subject, bytes queue=b"", *, client=0, sid=None, features=0, since_ns=0,
+        needs_checks=False, limit=0
+    ):
         if not is_valid_subject(span_of(subject), True):
             raise ValueError(f"invalid subject {subject!r}")
         cdef Subscription* made = subscription_new(span_of(subject), span_of(queue), span_of(b""))
+        made.client, made.offloadable, made.frame_sid = client, sid is not None, sid or 0
+        made.features, made.since_ns, made.needs_checks = features, since_ns, needs_checks
+        if limit:
+            router_set_limit(self.router.state, made, limit)
         with nogil:
             router_insert(self.router.state, self.view.shared, made)
         self.by_serial[made.serial] = <size_t>made
@@ -97,6 +106,12 @@ cdef class SublistProbe:
         with nogil:
             router_remove(self.router.state, self.view.shared, subscription)
         subscription_release(subscription)
+
+    def set_limit(self, serial, limit):
+        router_set_limit(self.router.state, <Subscription*><size_t>self.by_serial[serial], limit)
+
+    def claim(self, serial):
+        return router_claim(self.router.state, <Subscription*><size_t>self.by_serial[serial], 1)
 
     def sweep(self):
         view_sweep(&self.view)

@@ -41,12 +41,6 @@ class _Formatter(logging.Formatter):
         return f"[{record.process}] {when}[{label}] {text}"
 
 
-def keep_standard_error() -> None:
-    """Moves ``sys.stderr`` off descriptor 2, which is redirected for as long as bcc compiles."""
-    if sys.stderr:
-        sys.stderr = _copy_of_standard_error()
-
-
 def _copy_of_standard_error() -> TextIO:
     copy = os.dup(sys.stderr.fileno() if sys.stderr else 2)
     return os.fdopen(copy, "w", buffering=1, errors="backslashreplace")

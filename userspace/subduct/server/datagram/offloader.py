@@ -1,7 +1,7 @@
-"""Keeps the kernel's table in step with the core, on a thread of its own.
+"""Runs the kernel's side of the broker, on a thread of its own.
 
-Compiling the programs, or rewriting a large table, takes long enough to keep clients waiting if it
-were done on the event loop.
+Compiling the programs, or asking netlink for a route, takes long enough to keep clients waiting if
+it were done on the event loop.
 """
 
 import functools
@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from subduct.config.settings import Settings
 from subduct.core import events
@@ -22,25 +22,27 @@ from subduct.server.base.logs import log
 from subduct.server.base.threads import OnFailure, start_thread
 from subduct.server.datagram.unseen_frames import UnseenFrames
 from subduct.server.net.listeners import ClientPort
+from subduct.server.workers.pool import WorkerPool
 from subduct.trusted_paths import trusted
 from subduct_kernel.errors import KernelError
-from subduct_kernel.layout import Fallback
 from subduct_kernel.table.explain import OFF, Explanation
-from subduct_kernel.table.interest import Interest, Peer, Subscription
+from subduct_kernel.table.sessions import Peer, Sessions
 
 if TYPE_CHECKING:
     from subduct_kernel.loader.programs import Programs
+    from subduct_kernel.loader.segments import Segments
+    from subduct_kernel.loader.spent_subscriptions import SpentSubscriptions
     from subduct_kernel.offload import Offload
 
 T = TypeVar("T")
 
+PRELOADED_SLOTS = 1 << 19  # A broker that has given up root may be unable to create maps.
 
-def _fallback(subscription: events.Subscribed) -> Fallback | None:
-    if not subscription.counter_slot:
-        return Fallback.STREAM_MEMBER if subscription.queue else Fallback.STREAM_RECEIVER
-    if subscription.needs_checks:
-        return Fallback.SUBSCRIBE_RIGHTS
-    return Fallback.UNSUBSCRIBE_COUNT if subscription.limited else None
+
+class _Loaded(NamedTuple):
+    programs: "Programs"
+    segments: "Segments"
+    spent: "SpentSubscriptions"
 
 
 def _with_log(error: Exception) -> SubductError:
@@ -51,7 +53,7 @@ def _with_log(error: Exception) -> SubductError:
 class Offloader:
     def __init__(self, settings: Settings, router: Router, client_port: ClientPort) -> None:
         self._settings, self._router, self._client_port = settings, router, client_port
-        self._interest = Interest(settings.capacity.fanout)
+        self._sessions = Sessions()
         self._kernel: Offload | None = None  # Loaded by the first mode that needs it.
         self._mode = "off"
         self._raised: dict[int, int] = {}
@@ -62,24 +64,31 @@ class Offloader:
     def preload(self) -> None:
         """Loads the programs before ``start``, for a daemon that is about to give up root."""
         try:
-            self._programs.load_all()
+            self._loaded.programs.load_all()
+            self._loaded.segments.grow(PRELOADED_SLOTS)
         except (KernelError, OSError) as error:
             raise _with_log(error) from None
 
     @functools.cached_property
-    def _programs(self) -> "Programs":
+    def _loaded(self) -> _Loaded:
+        from subduct_kernel.loader.cache import Cache
         from subduct_kernel.loader.programs import Programs
+        from subduct_kernel.loader.segments import Segments
         from subduct_kernel.loader.source import Source
+        from subduct_kernel.loader.spent_subscriptions import SpentSubscriptions
 
         trusted(Path(tempfile.gettempdir()))  # The compiler's headers go there.
-        settings = self._settings
-        source = (
-            Source.read(settings.bpf_source.absolute(), trusted) if settings.bpf_source else None
-        )
-        return Programs(self._client_port.port, self._router.served_mark, settings.capacity, source)
+        folder, capacity = self._settings.bpf_source, self._settings.capacity
+        source = Source.read(folder.absolute(), trusted) if folder else None
+        port, mark = self._client_port.port, self._router.served_mark
+        programs = Programs(port, mark, capacity.fanout, source, Cache(trusted))
+        return _Loaded(programs, Segments(programs, capacity.slots), SpentSubscriptions(programs))
 
-    def start(self, on_failure: OnFailure, count_frames_read: Callable[[], int]) -> None:
-        self._unseen = UnseenFrames(self._client_port.udp, count_frames_read)
+    def start(self, on_failure: OnFailure, pool: WorkerPool) -> None:
+        def count_frames_read() -> int:
+            return sum(worker.counters["frames_in"] for worker in pool.workers)
+
+        self._pool, self._unseen = pool, UnseenFrames(self._client_port.udp, count_frames_read)
         self._thread = start_thread("offload", self._run, on_failure)
 
     def stop(self) -> None:
@@ -89,7 +98,7 @@ class Offloader:
 
     def put_session(self, client: int, peer: Peer) -> Future[None]:
         """Adds or replaces a client's session. The future is done once the kernel has it."""
-        self._post(lambda: self._interest.add_peer(client, peer))
+        self._post(lambda: self._sessions.add_peer(client, peer))
         self._post(self._unseen.check)  # The handshake has just taken the path of its frames.
         return self.sync()
 
@@ -97,11 +106,11 @@ class Offloader:
         return self._call(self._sync)
 
     def remove_session(self, client: int) -> None:
-        self._post(lambda: self._interest.remove_peer(client))
+        self._post(lambda: self._sessions.remove_peer(client))
 
     def lower_fence(self, fence: events.FenceRaised) -> None:
         """Lowers the fence once all that was posted before is in the kernel."""
-        self._post(lambda: self._apply(fence))
+        self._post(lambda: self._raised.update({fence.zone: fence.changed}))
 
     def switch(self, mode: str, *, detach: bool = False) -> Future[None]:
         return self._call(lambda: self._switch(mode, detach))
@@ -145,50 +154,37 @@ class Offloader:
                 self._kernel.set_mode("off", detach=True)
 
     def _wait(self) -> None:
-        poller, kernel = select.poll(), self._kernel
-        for fd in self._eventfd, self._router.interest_eventfd, *(kernel.fds if kernel else []):
+        fds, timeouts_s = [self._eventfd], [self._unseen.due_in_s]
+        if self._kernel:
+            _, segments, spent = self._loaded
+            fds += [*self._kernel.fds, segments.table.eventfd, *spent.fds]
+            timeouts_s += [self._kernel.timeout_s, segments.timeout_s, spent.timeout_s]
+        poller = select.poll()
+        for fd in fds:
             poller.register(fd, select.POLLIN)
-        timeouts_s = kernel.timeout_s if kernel else None, self._unseen.due_in_s
         timeout_ms = min((each * 1000 for each in timeouts_s if each is not None), default=None)
         if self._eventfd in dict(poller.poll(timeout_ms)):
             os.eventfd_read(self._eventfd)
 
     def _sync(self) -> None:
-        for event in self._router.take_interest_events():
-            self._apply(event)
-        if self._kernel:
-            self._commit(self._raised)
-            self._raised.clear()
-
-    def _commit(self, raised: dict[int, int]) -> None:
-        assert self._kernel
+        if not self._kernel:
+            return
         try:
-            self._kernel.commit(raised)
+            self._kernel.commit(self._raised)
+            self._loaded.segments.fill(self._router.insert_missing)
         except (KernelError, OSError) as error:
-            # This must end the daemon, and not only fail one request. The changes have left the
-            # queue, so the next commit would lower the fence over changes that were never written.
+            # This must end the daemon, and not only fail one request. The changes have been taken,
+            # so the next commit would lower the fence over changes that were never written.
             raise RuntimeError(f"cannot write the kernel's table: {error}") from error
+        self._raised.clear()
+        self._end_spent_subscriptions()
 
-    def _apply(self, event: events.InterestEvent) -> None:
-        match event:
-            case events.FenceRaised(zone, changed):
-                self._raised[zone] = changed
-            case events.Subscribed(serial, client, subject, queue, sid, counter_slot):
-                wanted = Subscription(
-                    subject, client, sid, counter_slot, queue, _fallback(event), event.since_ns
-                )
-                self._interest.subscribe(serial, wanted)
-            case events.Unsubscribed(serial):
-                self._interest.unsubscribe(serial)
-            case events.InterestReset():
-                self._interest.forget_subscriptions()
-            case events.InterestOverflowed():
-                log.warning("Subscriptions change faster than the kernel's table; rebuilding it")
-                self._watch()
-
-    def _watch(self) -> None:
-        if self._kernel and self._mode != "off":
-            self._router.watch(self._kernel.programs.fence, self._kernel.programs.traffic_counters)
+    def _end_spent_subscriptions(self) -> None:
+        spent = self._loaded.spent.take()
+        for client, sids in (spent or {}).items():
+            self._pool.worker_of(client).end_spent(client, sids)
+        for worker in self._pool.workers if spent is None else ():
+            worker.end_all_spent()
 
     def _load(self) -> "Offload":
         settings = self._settings
@@ -203,7 +199,10 @@ class Offloader:
         from subduct_kernel.offload import Offload
 
         options = AttachOptions(settings.interfaces, settings.xdp, settings.tc)
-        return Offload(self._programs, self._interest, options)
+        programs, segments, _ = self._loaded
+        kernel = Offload(programs, segments, self._sessions, options)
+        self._router.attach(segments.table, programs.fence, programs.session_counters)
+        return kernel
 
     def _switch(self, mode: str, detach: bool) -> None:
         before = self._mode
@@ -216,12 +215,8 @@ class Offloader:
         self._mode = mode
         if mode == "off":
             self._unseen.stop()
-            self._router.unwatch()
-            self._sync()
-            self._interest.forget_subscriptions()
         elif before == "off":
             self._unseen.start(self._kernel.programs.frames_passed_up, passed)
-            self._watch()
         self._sync()
         log.info("Offload mode is %s", "; ".join([mode, *self._kernel.attachments.describe()]))
 
@@ -229,9 +224,7 @@ class Offloader:
         self._sync()
         if not self._kernel or self._mode == "off":
             return OFF
-        while self._interest.compiler.has_backlog:
-            self._commit({})
-        return self._kernel.explain(subject)
+        return self._kernel.explain(subject, self._settings.capacity.fanout)
 
     def _status(self) -> dict[str, Any]:
         self._sync()

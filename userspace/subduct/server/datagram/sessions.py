@@ -19,8 +19,7 @@ from subduct.server.base.server_info import ServerInfo
 from subduct.server.datagram.offloader import Offloader
 from subduct.server.net.sockets import Endpoints
 from subduct.server.workers.pool import WorkerPool
-from subduct_kernel.table.interest import Peer
-from subduct_kernel.table.permissions import PublishRules
+from subduct_kernel.table.sessions import Peer, PublishRules
 
 IP_PKTINFO = 8
 KERNEL_TIMEOUT_S = 0.05
@@ -157,4 +156,6 @@ def _for_kernel(rules: Rules) -> PublishRules:
     def encoded(subjects: tuple[str, ...]) -> tuple[bytes, ...]:
         return tuple(subject.encode(errors="surrogateescape") for subject in subjects)
 
-    return PublishRules(None if rules.allow is None else encoded(rules.allow), encoded(rules.deny))
+    return PublishRules(
+        encoded((">",) if rules.allow is None else rules.allow), encoded(rules.deny)
+    )

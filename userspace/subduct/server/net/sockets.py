@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from subduct import frame
 from subduct.hosts import IpAddress, unmapped
 from subduct.server.base.logs import log
-from subduct_kernel.table.interest import HEADER_BYTES
+from subduct_kernel.table.sessions import HEADER_BYTES
 
 # Without a limit a socket takes megabytes at once, and a slow reader seems to stop in between.
 MAX_UNSENT_BYTES = 512 << 10
