@@ -172,7 +172,7 @@ static __always_inline enum fallback find_patterns(struct table_head *head, stru
 	push(walk, role, 0, 0);
 	push(walk, ROOT_SUBSCRIPTIONS, 0, 0);
 #pragma nounroll
-	for (int step = 0; step < MAX_STEPS; step++) {
+	for (__u64 step = 0; step < MAX_STEPS; step++) {
 		__u32 depth = READ_ONCE(walk->depth);
 
 		if (!depth)

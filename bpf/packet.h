@@ -189,7 +189,7 @@ static __always_inline bool payloads_are_valid(struct frame_header *frame, void 
 	__u64 at = sizeof(*frame) + frame->subject_len + frame->reply_len;
 
 #pragma nounroll
-	for (__u32 seen = 0; seen < FRAME_MAX_PAYLOADS; seen++) {
+	for (__u64 seen = 0; seen < FRAME_MAX_PAYLOADS; seen++) {
 		if (seen == READ_ONCE(frame->count))
 			break;
 		if (at >= FRAME_MAX_BYTES)

@@ -75,12 +75,12 @@ static __always_inline bool join_group(struct receiver_list *list, struct listed
 /* Goes on for at most so many steps. */
 static __always_inline enum fallback list_receivers(struct table_head *head,
 						    struct decision *decision,
-						    struct receiver_list *list, int steps)
+						    struct receiver_list *list, __u64 steps)
 {
 	struct match *match = &decision->match;
 
 #pragma nounroll
-	for (int step = 0; step < steps && !is_listed(decision, list); step++) {
+	for (__u64 step = 0; step < steps && !is_listed(decision, list); step++) {
 		__u32 first = match->lists[READ_ONCE(list->lists_done) % MAX_STEPS];
 		__u32 index = READ_ONCE(list->next);
 

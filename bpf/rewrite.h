@@ -17,19 +17,19 @@
 
 #define HOP_LIMIT 64
 
-static __always_inline __u64 sum_words(void *at, int words)
+/* Up to four. bcc would not unroll a loop here. */
+static __always_inline __u64 sum_words(void *at, int count)
 {
-	__u64 sum = 0;
+	volatile __u32 *words = at;
 
-#pragma unroll
-	for (int word = 0; word < words; word++)
-		sum += ((volatile __u32 *)at)[word];
-	return sum;
+	return (__u64)words[0] + (count > 1 ? words[1] : 0) + (count > 2 ? words[2] : 0) +
+	       (count > 3 ? words[3] : 0);
 }
 
 static __always_inline __u64 sum_addresses(__u32 *addresses, bool is_ipv6)
 {
-	return is_ipv6 ? sum_words(addresses, 8) : sum_words(addresses, 2);
+	return is_ipv6 ? sum_words(addresses, 4) + sum_words(addresses + 4, 4)
+		       : sum_words(addresses, 2);
 }
 
 /* Rewrites the Ethernet and IP headers. No sum reads back a write, which would stall the CPU. */

@@ -117,7 +117,7 @@ static __always_inline bool clone_to_each(struct __sk_buff *skb, struct tc_state
 	struct packet packet;
 
 #pragma nounroll
-	for (int step = 0; step < CLONES_PER_CALL; step++) {
+	for (__u64 step = 0; step < CLONES_PER_CALL; step++) {
 		__u32 index = READ_ONCE(fan_out->sent);
 		struct copy *copy = copy_at(index);
 
@@ -148,7 +148,7 @@ static __always_inline bool clone_to_each(struct __sk_buff *skb, struct tc_state
 static __always_inline void cancel_each(struct fan_out *fan_out)
 {
 #pragma nounroll
-	for (int step = 0; step < CLONES_PER_CALL; step++) {
+	for (__u64 step = 0; step < CLONES_PER_CALL; step++) {
 		__u32 index = READ_ONCE(fan_out->sent);
 		struct copy *copy = copy_at(index);
 
@@ -257,7 +257,7 @@ int subduct_plan(struct __sk_buff *skb)
 	struct fan_out *fan_out = state.fan_out;
 
 #pragma nounroll
-	for (int step = 0; step < PLANNED_PER_CALL; step++) {
+	for (__u64 step = 0; step < PLANNED_PER_CALL; step++) {
 		__u32 index = READ_ONCE(fan_out->planned);
 		struct listed *listed = &list->receivers[index % MAX_FANOUT];
 		struct copy *copy = copy_at(READ_ONCE(fan_out->copies));

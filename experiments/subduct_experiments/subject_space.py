@@ -61,16 +61,20 @@ class Broker(NamedTuple):
 
 @contextlib.contextmanager
 def started(
-    testbed: Testbed, mode: str, environment: Mapping[str, str] | None = None
+    testbed: Testbed,
+    mode: str,
+    environment: Mapping[str, str] | None = None,
+    *,
+    is_free: bool = False,
 ) -> Iterator[Broker]:
-    """The broker has the second CPU. Within the block, this process is a client on the first."""
+    """The broker has the second CPU, or all. Within the block, this is a client on the first."""
     cpus, host = sorted(os.sched_getaffinity(0)), testbed.broker
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="subduct-")))
         flags = f"serve -a {host.address} -p {PORT} --iface {INTERFACE} --offload {mode}".split()
         command = [*module_command("subduct"), *flags, "--control", str(folder / "control")]
         with host.namespace.entered():
-            process = BrokerProcess(command, cpus[1:2] or cpus, folder, environment)
+            process = BrokerProcess(command, cpus if is_free else cpus[1:2], folder, environment)
         stack.callback(process.close)
         os.sched_setaffinity(0, cpus[:1])
         stack.callback(os.sched_setaffinity, 0, cpus)
@@ -83,7 +87,9 @@ def started(
 def measure_start(testbed: Testbed, mode: str, *, is_first: bool = False) -> Figures:
     with (
         tempfile.TemporaryDirectory(prefix="subduct-") as empty,
-        started(testbed, mode, {"SUBDUCT_CACHE": empty} if is_first else None) as broker,
+        started(
+            testbed, mode, {"SUBDUCT_CACHE": empty} if is_first else None, is_free=True
+        ) as broker,
     ):
         return {"s": broker.start_s, "MB": broker.process.resident_bytes() / 1e6}
 

@@ -3,7 +3,8 @@
 import enum
 from typing import NamedTuple, Self
 
-MODES = ("off", "filter", "xdp", "tc", "full")
+HOOKS_OF = {"off": (), "filter": ("xdp",), "xdp": ("xdp",), "tc": ("tc",), "full": ("xdp", "tc")}
+MODES = tuple(HOOKS_OF)
 
 MAX_SUBJECT_BYTES = 127  # as in bpf/table.h
 MAX_FANOUT = 1024

@@ -10,7 +10,7 @@ from typing import Any
 
 from pyroute2 import IPRoute
 
-from subduct_kernel.layout import Fallback
+from subduct_kernel.layout import HOOKS_OF, Fallback
 from subduct_kernel.loader.attachments import Attachments, AttachOptions
 from subduct_kernel.loader.neighbours import Neighbours
 from subduct_kernel.loader.programs import Programs
@@ -20,7 +20,6 @@ from subduct_kernel.table.explain import Explanation, explain, fall_back, fallba
 from subduct_kernel.table.lookup import find
 from subduct_kernel.table.sessions import Sessions
 
-HOOKS_OF = {"off": (), "filter": ("xdp",), "xdp": ("xdp",), "tc": ("tc",), "full": ("xdp", "tc")}
 RETRY_INTERVAL_S = 0.25
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from subduct.config.settings import Settings
 from subduct.errors import SubductError
 from subduct.server import readiness
-from subduct.server.base.garbage_collection import rare_full_collections
+from subduct.server.base.garbage_collection import freeze_heap, rare_full_collections
 from subduct.server.base.logs import log, open_log, use_log
 from subduct.server.base.protocol import Refusal
 from subduct.server.base.threads import STOP_SIGNALS
@@ -74,6 +74,7 @@ class Daemon:
         self._loop.set_exception_handler(self._on_exception)
         async with contextlib.AsyncExitStack() as parts:
             await self._start(parts)
+            freeze_heap()
             self._is_ready.set()
             await self._ended
             log.info("Initiating Shutdown...")

@@ -1,8 +1,8 @@
-"""Keeps Python's full collections rare once its heap is large.
+"""Keeps Python's full collections short, and rare once its heap is large.
 
-A full collection stops every Python thread, for most of a second with 100,000 offloaded
-subscriptions. Python starts one when enough objects have grown old, even if as many have been
-freed, so steady churn would bring that pause again and again.
+A full collection stops every Python thread, for longer the more clients there are. Python starts
+one when enough objects have grown old, even if as many have been freed, so steady churn would bring
+that pause again and again.
 """
 
 import contextlib
@@ -13,6 +13,11 @@ from collections.abc import Iterator
 SMALL_HEAP_BLOCKS = 500_000
 FULL = 2
 NEVER = 2**31 - 1
+
+
+def freeze_heap() -> None:
+    """Call it after imports. Later collections skip all that exists now, which is mostly code."""
+    gc.freeze()
 
 
 @contextlib.contextmanager

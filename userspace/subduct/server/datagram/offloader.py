@@ -10,7 +10,7 @@ import queue
 import select
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -18,6 +18,7 @@ from subduct.config.settings import Settings
 from subduct.core import events
 from subduct.core.router.router import Router
 from subduct.errors import SubductError
+from subduct.server.base.garbage_collection import freeze_heap
 from subduct.server.base.logs import log
 from subduct.server.base.threads import OnFailure, start_thread
 from subduct.server.datagram.unseen_frames import UnseenFrames
@@ -25,6 +26,7 @@ from subduct.server.net.listeners import ClientPort
 from subduct.server.workers.pool import WorkerPool
 from subduct.trusted_paths import trusted
 from subduct_kernel.errors import KernelError
+from subduct_kernel.layout import HOOKS_OF
 from subduct_kernel.table.explain import OFF, Explanation
 from subduct_kernel.table.sessions import Peer, Sessions
 
@@ -186,7 +188,7 @@ class Offloader:
         for worker in self._pool.workers if spent is None else ():
             worker.end_all_spent()
 
-    def _load(self) -> "Offload":
+    def _load(self, mode: str) -> "Offload":
         settings = self._settings
         if not settings.interfaces:
             raise KernelError("offload needs an interface: serve with --iface IF")
@@ -195,11 +197,16 @@ class Offloader:
                 "offload serves datagrams, which are not encrypted and which this broker "
                 "does not offer: serve with --datagrams"
             )
-        from subduct_kernel.loader.attachments import AttachOptions  # pyroute2 is slow to import.
-        from subduct_kernel.offload import Offload
-
-        options = AttachOptions(settings.interfaces, settings.xdp, settings.tc)
         programs, segments, _ = self._loaded
+        # pyroute2 takes as long to import as the TC programs take to verify, so the two overlap.
+        with ThreadPoolExecutor(1, "verifier") as pool:
+            if "tc" in HOOKS_OF[mode]:
+                pool.submit(lambda: programs.tc)  # If it fails, so will its first use.
+            from subduct_kernel.loader.attachments import AttachOptions
+            from subduct_kernel.offload import Offload
+
+        freeze_heap()
+        options = AttachOptions(settings.interfaces, settings.xdp, settings.tc)
         kernel = Offload(programs, segments, self._sessions, options)
         self._router.attach(segments.table, programs.fence, programs.session_counters)
         return kernel
@@ -208,7 +215,7 @@ class Offloader:
         before = self._mode
         if mode == before == "off" and not (detach and self._kernel and self._kernel.attachments):
             return
-        self._kernel = self._kernel or self._load()
+        self._kernel = self._kernel or self._load(mode)
         self._unseen.check()
         passed = self._kernel.programs.frames_passed_up()
         self._kernel.set_mode(mode, detach=detach)
