@@ -46,6 +46,7 @@ struct path {
 	__u32 addresses[8];   /* as in that packet: source, then destination; two words for IPv4 */
 	__u32 egress_ifindex; /* where TC sends: the hook's interface, or a VLAN device on it */
 	__u32 hook_ifindex;   /* the interface to which our programs are attached */
+	__u32 flow_hash;      /* by which a device picks a transmit queue */
 	__u16 vlan;
 	__u16 port;
 	__u8 macs[12]; /* destination, then source */

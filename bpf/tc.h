@@ -93,9 +93,18 @@ static __always_inline void prepare_to_send(struct __sk_buff *skb, struct decisi
 	saved->vlan_control = skb->vlan_tci;
 	if (skb->vlan_present) /* Each receiver's VLAN device adds its own tag. */
 		bpf_skb_vlan_pop(skb);
-	/* The old hash or queue mapping would put all the copies on one transmit queue. */
-	bpf_set_hash_invalid(skb);
 	skb->queue_mapping = 0;
+}
+
+/*
+ * The publisher's hash or queue mapping would put all the copies on one transmit queue. With no
+ * hash, the kernel would work one out for each copy, which adds a seventh to its cost.
+ */
+static __always_inline void address_copy(struct __sk_buff *skb, struct packet *packet,
+					 struct copy *copy, __u16 port)
+{
+	rewrite(packet, copy, port);
+	bpf_set_hash(skb, copy->path.flow_hash);
 }
 
 /*
@@ -132,7 +141,7 @@ static __always_inline bool clone_to_each(struct __sk_buff *skb, struct tc_state
 			break;
 		if (is_last)
 			copy->sid |= (__u64)state->route->total << 32;
-		rewrite(&packet, copy, state->config->port);
+		address_copy(skb, &packet, copy, state->config->port);
 		if (is_last) {
 			count_delivery(state->stats, decision, copy, bytes);
 			return bpf_redirect(copy->path.egress_ifindex, 0) == TC_ACT_REDIRECT;
@@ -199,7 +208,7 @@ static __always_inline int finish(struct __sk_buff *skb, struct tc_state *state)
 	    !reload_pointers(&packet, skb, decision))
 		return TC_ACT_SHOT;
 	count_answer(state->stats, decision);
-	rewrite(&packet, copy, state->config->port);
+	address_copy(skb, &packet, copy, state->config->port);
 	return bpf_redirect(copy->path.egress_ifindex, 0);
 }
 

@@ -1,4 +1,4 @@
-"""One daemon serves all the tests here, since compiling its programs takes a minute in qemu."""
+"""One daemon serves all the tests here, since compiling its programs is slow in qemu."""
 
 import pytest
 

@@ -88,7 +88,7 @@ def pytest_command(arguments: list[str]) -> list[str]:
     addresses = [f"0000:00:{FIRST_SLOT + number:02x}.0" for number in range(2 * PAIRS)]
     return [
         *("/usr/bin/env", "-i", f"--chdir={HERE.parents[1]}", f"PATH={os.environ['PATH']}"),
-        *("TMPDIR=/run/tmp", "HOME=/run/tmp", "LANG=C.UTF-8"),
+        *("TMPDIR=/run/tmp", "HOME=/run/tmp", "SUBDUCT_CACHE=/run/cache", "LANG=C.UTF-8"),
         f"{VARIABLE}={' '.join(addresses)}",
         *(sys.executable, "-m", "pytest", "-p", "no:cacheprovider"),
         *("-m", "virtio", "-o", "testpaths=tests/qemu"),

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import ctypes
 import socket
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -60,6 +61,7 @@ class SessionWriter:
         value.secret_low, value.secret_high = split_secret(peer.secret)
         path, addresses = value.path, peer.local_address.packed + peer.address.packed
         path.port = socket.htons(peer.port)
+        path.flow_hash = zlib.crc32(addresses + peer.port.to_bytes(2)) or 1
         path.egress_ifindex, path.hook_ifindex, path.vlan = hop[:3]
         ctypes.memmove(path.addresses, addresses, len(addresses))
         ctypes.memmove(path.macs, hop.macs, len(hop.macs))
