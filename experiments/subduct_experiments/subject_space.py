@@ -53,7 +53,7 @@ class Broker(NamedTuple):
         return open_session(self.clients, self.address)[0]
 
     def kernels_share(self, send: Callable[[], int]) -> float:
-        """The percentage of the frames, which ``send`` counts, that the kernel served or dropped."""
+        """The percentage of the frames, counted by ``send``, that the kernel did not pass up."""
         before = self.control.status()["kernel"]["hits"]
         sent = send()
         return 100 * int(self.control.status()["kernel"]["hits"] - before) / sent
