@@ -3,7 +3,6 @@
 import argparse
 import collections
 import contextlib
-import functools
 import itertools
 import math
 import multiprocessing
@@ -15,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ from subduct_experiments.testbed.topology import INTERFACE, Testbed, back_to_bac
 
 PORT, START_TIMEOUT_S = 4222, 60
 INBOXES_PER_WRITE, LIVE_INBOXES = 100, 5000
-PROBE_GAP_S = 0.0002
+PROBE_GAP_S, MIN_SECONDS = 0.0002, 0.1
 
 Figures = dict[str, float]
 
@@ -204,24 +204,24 @@ def measure_logins(testbed: Testbed, mode: str, subscriptions: int, seconds: flo
         return {"ms at most": max(times_ms), "logins": len(times_ms)}
 
 
-def cases(testbed: Testbed, size: int, seconds: float) -> dict[str, Callable[[], Figures]]:
-    found: dict[str, Callable[[], Figures]] = {
-        "Start, offload off": lambda: measure_start(testbed, "off"),
-        "Start, full, the host's first": lambda: measure_start(testbed, "full", is_first=True),
-        "Start, full": lambda: measure_start(testbed, "full"),
-        "md.*.S0001 under Zipf traffic": lambda: measure_inner_wildcard(testbed, seconds),
-        "Replies to UNSUB counts": lambda: measure_counted_requests(testbed, seconds),
+def cases(size: int, seconds: float) -> dict[str, Callable[[Testbed], Figures]]:
+    found: dict[str, Callable[[Testbed], Figures]] = {
+        "Start, offload off": partial(measure_start, mode="off"),
+        "Start, full, the host's first": partial(measure_start, mode="full", is_first=True),
+        "Start, full": partial(measure_start, mode="full"),
+        "md.*.S0001 under Zipf traffic": partial(measure_inner_wildcard, seconds=seconds),
+        "Replies to UNSUB counts": partial(measure_counted_requests, seconds=seconds),
     }
     for leg in "TCP", "datagram":
         for count in size, 10 * size:
             name = f"Off to full among {count:,} {leg} subscriptions"
-            found[name] = functools.partial(measure_switch, testbed, leg, count)
+            found[name] = partial(measure_switch, leg=leg, subscriptions=count)
         for pace, rate in ("50,000/s", 50_000), ("flat out", math.inf):
             name = f"A subject beside {leg} inboxes, {pace}"
-            found[name] = functools.partial(measure_churn, testbed, leg, rate, seconds)
+            found[name] = partial(measure_churn, leg=leg, rate=rate, seconds=seconds)
     for mode in "off", "full":
         name = f"A login among {size // 2:,} subscriptions and churn, {mode}"
-        found[name] = functools.partial(measure_logins, testbed, mode, size // 2, seconds)
+        found[name] = partial(measure_logins, mode=mode, subscriptions=size // 2, seconds=seconds)
     return found
 
 
@@ -233,22 +233,48 @@ def _summary(runs: list[Figures]) -> Iterator[str]:
         yield f"{median} {unit} ({least} to {most})"
 
 
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        f"python -m {__spec__.name}", description=__doc__, epilog="It needs root and two CPUs."
+    )
+    add = parser.add_argument
+    add("--repeats", type=int, default=3, metavar="N", help="runs of each row (%(default)s)")
+    add("--seconds", type=float, default=3, metavar="S", help="of traffic in a run (%(default)s)")
+    add(
+        "--subscriptions",
+        type=int,
+        default=200_000,
+        metavar="N",
+        help="a switch of mode is among N and 10 N, and a login among N / 2 (%(default)s)",
+    )
+    add("--only", default="", metavar="REGEX", help="measure only the rows whose names match")
+    options = parser.parse_args()
+    for name, least in ("repeats", 1), ("seconds", MIN_SECONDS), ("subscriptions", 1):
+        if not least <= getattr(options, name) < math.inf:
+            parser.error(f"--{name} needs a finite number of at least {least}")
+    try:
+        pattern = re.compile(options.only)
+    except re.error as error:
+        parser.error(f"--only needs a regular expression: {error}")
+    names = cases(options.subscriptions, options.seconds)
+    options.rows = {name: measure for name, measure in names.items() if pattern.search(name)}
+    if not options.rows:
+        parser.error("--only matches none of these rows:\n  " + "\n  ".join(names))
+    return options
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(f"python -m {__spec__.name}", description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3, help="of each run with traffic")
-    parser.add_argument("--subscriptions", type=int, default=200_000)
-    parser.add_argument("--only", type=re.compile, default="", help="a pattern for the rows' names")
-    options, cpus = parser.parse_args(), sorted(os.sched_getaffinity(0))
+    options, cpus = _parse_arguments(), sorted(os.sched_getaffinity(0))
     results = collections.defaultdict(list)
     try:
         if len(cpus) < 2:
             raise RunError("this needs two CPUs")
         with back_to_back(Link((cpus[1],), (cpus[0],))) as testbed:
             measure_start(testbed, "full")  # Fills the cache.
-            chosen = cases(testbed, options.subscriptions, options.seconds)
-            for name in [*filter(options.only.search, chosen)] * options.repeats:
-                results[name].append(chosen[name]())
+            runs_to_do = [*options.rows] * options.repeats
+            for number, name in enumerate(runs_to_do, 1):
+                print(f"{number}/{len(runs_to_do)}  {name}", file=sys.stderr)
+                results[name].append(options.rows[name](testbed))
     except SubductError as error:
         sys.exit(str(error))
     table = Table("Each % is the kernel's share", "Median (range)", "", box=box.SIMPLE)
