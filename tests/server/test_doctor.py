@@ -1,5 +1,8 @@
+import os
 import subprocess
 from pathlib import Path
+
+import pytest
 
 from harness.daemon import SUBDUCT
 from harness.restrictions import WITHOUT_CAPABILITIES, WITHOUT_IO_URING
@@ -22,3 +25,22 @@ def test_the_backlog_is_held_against_the_fan_out():
     _, state, text = diagnostics.backlog(backlog)
     assert state == "warning"
     assert f"net.core.netdev_max_backlog={4 * backlog}" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "state"), [(".", "ok"), ("new", "ok"), ("new/deeper", "warning"), ("file", "warning")]
+)
+def test_the_cache_is_checked_and_not_made(name, state, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SUBDUCT_CACHE", str(tmp_path / name))
+    assert diagnostics.cache().state == state
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.kernel
+def test_folders_that_the_broker_would_not_trust_are_named(tmp_path):
+    tmp_path.chmod(0o777)
+    environment = os.environ | {"TMPDIR": str(tmp_path), "SUBDUCT_CACHE": str(tmp_path)}
+    output = subprocess.check_output([*SUBDUCT, "doctor"], text=True, env=environment)
+    distrusted = [line.split()[:2] for line in output.splitlines() if "chmod go-w" in line]
+    assert distrusted == [["missing", "TMPDIR"], ["warning", "cache"]]

@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import tempfile
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,8 +17,10 @@ from subduct.core.router.router import Router
 from subduct.core.tuning import Tuning
 from subduct.frame import new_secret
 from subduct.server.net.listeners import UDP_BUFFER_BYTES
+from subduct.trusted_paths import trusted
 from subduct_kernel.errors import KernelError
 from subduct_kernel.layout import Capacity
+from subduct_kernel.loader.cache import DEFAULT_FOLDER
 from subduct_kernel.loader.hooks import has_tcx
 from subduct_kernel.loader.interfaces import find_interface, why_not_native_xdp
 from subduct_kernel.loader.programs import Programs
@@ -73,11 +76,31 @@ def offload(interfaces: Sequence[str]) -> Iterator[Finding]:
             yield Finding(topic, "missing", str(error))
     if usable:
         yield from _programs()
+        yield cache()
     with IPRoute() as netlink:
         yield from (_interface(netlink, name) for name in interfaces)
 
 
+def cache() -> Finding:
+    folder = Path(os.environ.get("SUBDUCT_CACHE") or DEFAULT_FOLDER)
+    try:
+        resolved = trusted(folder, may_be_new=True)
+        existing = resolved if resolved.exists() else resolved.parent
+        if existing.is_dir() and os.access(existing, os.W_OK):
+            return Finding("cache", "ok", f"compiled programs are kept in {folder}")
+        cause = "it is not a folder that can be written"
+    except OSError as error:
+        cause = str(error.strerror)
+    cure = "Each start will compile the programs, unless SUBDUCT_CACHE names another folder"
+    return Finding("cache", "warning", f"{folder}: {cause}. {cure}")
+
+
 def _programs() -> Iterator[Finding]:
+    try:
+        trusted(Path(tempfile.gettempdir()))  # The compiler's headers go there.
+    except OSError as error:
+        yield Finding("TMPDIR", "missing", str(error.strerror))
+        return
     try:
         programs = Programs(0, new_secret(), Capacity().fanout)
         programs.load_all()
