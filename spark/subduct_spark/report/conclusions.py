@@ -74,22 +74,26 @@ def detail_findings(bench: Bench) -> list[Finding]:
 def targeted_ratios(load: Load) -> Iterator[tuple[str, Ratio]]:
     """The ratios that a plan asks for by a flow, by unwanted traffic or by code of its own.
 
-    Also those of a variant that the kernel served only in part, which no headline covers.
+    Also those of a variant that the kernel served only in part, or of a load in which every frame
+    is made to fall back. No headline covers them.
     """
     for ratio in load.ratios:
         case, baseline = load.case(ratio.case_id), load.case(ratio.baseline_case_id)
         if ratio.metric == "messages_per_syscall":
             continue
+        is_against_control = baseline.role.endswith("control")
         if case.role == baseline.role and case.bpf != baseline.bpf and not baseline.is_default:
             yield "BPF source", ratio
         elif case.role == baseline.role and case.executable != baseline.executable:
             yield "Executable", ratio
         elif ratio.metric in FLOW_METRICS:
             yield "Beside the load", ratio
-        elif load.unwanted and case.offload == "filter" and baseline.role.endswith("control"):
+        elif load.unwanted and case.offload == "filter" and is_against_control:
             yield "Unwanted traffic", ratio
-        elif _is_partly_routed(case, load) and baseline.role.endswith("control"):
+        elif _is_partly_routed(case, load) and is_against_control:
             yield "Partly in the kernel", ratio
+        elif load.fallback_share == 1 and case.role == "offload" and is_against_control:
+            yield "Every frame falls back", ratio
 
 
 def _is_partly_routed(case: Case, load: Load) -> bool:

@@ -70,4 +70,4 @@ def _broker_description(case: Case) -> str:
     if case.transport == "datagram":
         return f"Subduct, {transport}, {_MODES.get(case.offload or '', f'offload {case.offload}')}"
     idle = case.offload not in (None, "off")
-    return f"Subduct, {transport}" + (f", beside idle {case.offload} programs" if idle else "")
+    return f"Subduct, {transport}" + (f", not served by offload {case.offload}" if idle else "")

@@ -25,6 +25,13 @@ def test_variant_that_the_kernel_served_in_part_has_a_finding_but_no_headline():
     assert ": ".join(finding) in " ".join(text_of(result).split())
 
 
+def test_load_in_which_every_frame_falls_back_has_a_finding():
+    result = against_control(0)
+    result.loads[0] = replace(result.loads[0], fallback_share=1.0)
+    finding = ("Every frame falls back, full against off", "in median latency, better (0.250x).")
+    assert conclusions(result) == [finding]
+
+
 def test_only_a_bench_without_ratios_is_said_to_have_no_baseline():
     result = against_control(0)
     assert [finding.topic for finding in conclusions(result)] == ["No headline"]
