@@ -68,7 +68,6 @@ static __always_inline bool join_group(struct receiver_list *list, struct listed
 		list->collisions++;
 		return false;
 	}
-	list->collisions = 0;
 	return true;
 }
 
@@ -107,6 +106,7 @@ static __always_inline enum fallback list_receivers(struct table_head *head,
 
 		check_fence(head, match, index);
 		WRITE_ONCE(list->next, next);
+		list->collisions = 0; /* also if its count ran out between two tries */
 		list->lists_done += 1 - is_not_zero(next);
 	}
 	return READ_ONCE(match->is_stale) ? FALLBACK_PENDING_CHANGE : FALLBACK_NONE;

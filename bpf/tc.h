@@ -12,11 +12,14 @@
 #include "rewrite.h"
 
 #define TC_NEXT TC_ACT_UNSPEC /* passes the packet on to other TC programs, and then up */
-/* A packet may make 33 tail calls, and these three must cover MAX_FANOUT with 32. */
-#define LISTED_PER_CALL (MAX_FANOUT / 8 + 16)
+/*
+ * A packet may make 33 tail calls: one from the stub, 8 to list, 8 to plan, and 16 to send or to
+ * cancel. Listing has two steps for each receiver, since a collision of queue groups takes one.
+ */
+#define MAX_LIST_CALLS 8
+#define LISTED_PER_CALL (2 * MAX_FANOUT / MAX_LIST_CALLS)
 #define PLANNED_PER_CALL (MAX_FANOUT / 8)
 #define CLONES_PER_CALL (MAX_FANOUT / 16)
-#define MAX_LIST_CALLS 8
 /* The longest headers before a frame. TCP's are longer as a rule, so its packets are not pulled. */
 #define MAX_HEADER_BYTES (sizeof(struct ethhdr) + sizeof(struct ipv6hdr) + sizeof(struct udphdr))
 
