@@ -17,6 +17,7 @@ struct copy {
 	__u64 sid;
 	__u32 receiver;     /* its index, if the messages are reserved; else 0 */
 	__u32 counter_slot; /* of its session */
+	__u32 first_member; /* the index of its group's, if this copy advances the round robin */
 	__u16 bytes;
 	__u8 kind;
 	__u8 flags;
@@ -51,7 +52,7 @@ static __always_inline bool choose_share(struct receiver_list *list, struct list
 	struct listed *first = &list->receivers[listed->first % MAX_FANOUT];
 	__u32 size = first->group_size, messages = decision->messages;
 
-	copy->step = copy->start = 0;
+	copy->first_member = copy->step = copy->start = 0;
 	copy->messages = messages;
 	if (size < 2 || decision->flags & FRAME_REPAIR)
 		return true;
@@ -64,16 +65,19 @@ static __always_inline bool choose_share(struct receiver_list *list, struct list
 	/* Any step past the last payload means the same. */
 	copy->step = size | -is_not_zero(size / (FRAME_MAX_PAYLOADS + 1));
 	copy->start = start;
+	copy->first_member = first->index & (is_not_zero(start) - 1);
 	return true;
 }
 
-/* Not atomic: two CPUs may start at the same member, which is only a little uneven, and faster. */
-static __always_inline void advance_round_robin(struct listed *listed, struct decision *decision)
+/*
+ * Only for a frame that is sent. The turn so stays with a member that the kernel cannot serve, and
+ * userspace shares out all the group's messages. Otherwise it would get a share of a share.
+ *
+ * Not atomic: two CPUs may start at the same member, which is only a little uneven, and faster.
+ */
+static __always_inline void advance_round_robin(struct decision *decision, struct copy *copy)
 {
-	if (listed->group_size < 2 || decision->flags & FRAME_REPAIR)
-		return;
-
-	struct receiver *first = receiver_at(listed->index);
+	struct receiver *first = copy->first_member ? receiver_at(copy->first_member) : 0;
 
 	if (first)
 		first->round_robin += decision->messages;
@@ -183,6 +187,7 @@ static __always_inline __u32 commit_copy(struct decision *decision, struct copy 
 	bytes = mean * messages + (1 - is_not_zero(copy->start)) * (bytes % decision->messages);
 	if (!receiver)
 		return 0;
+	advance_round_robin(decision, copy);
 	__sync_fetch_and_add(&receiver->bytes, bytes * is_new);
 	__sync_fetch_and_add(&receiver->taken, (messages * is_new << RESERVED_BITS) - messages);
 	read_barrier(&decision->match);
@@ -204,8 +209,13 @@ static __always_inline bool plan_answer(struct route *route, struct copy *copy)
 
 	if (!session)
 		return false;
-	*copy = (struct copy){ session->path, (__u64)route->total << 32, 0, 0, decision->frame_bytes,
-			       decision->is_ack ? FRAME_ACKED : FRAME_RECEIPT, decision->flags };
+	*copy = (struct copy){
+		.path = session->path,
+		.sid = (__u64)route->total << 32,
+		.bytes = decision->frame_bytes,
+		.kind = decision->is_ack ? FRAME_ACKED : FRAME_RECEIPT,
+		.flags = decision->flags,
+	};
 	return true;
 }
 

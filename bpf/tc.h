@@ -277,7 +277,6 @@ int subduct_plan(struct __sk_buff *skb)
 		if (index >= list->count || !copy)
 			break;
 		WRITE_ONCE(fan_out->planned, index + 1);
-		advance_round_robin(listed, decision);
 		if (!choose_share(list, listed, decision, copy))
 			continue;
 

@@ -107,6 +107,7 @@ static __always_inline enum fallback plan_for_xdp(struct table_head *head, struc
 		return FALLBACK_MODE;
 	copy->step = copy->start = 0;
 	copy->messages = decision->messages;
+	copy->first_member = first->index & -is_not_zero(first->group_size - 1);
 	if ((reason = plan_copy(head, route, first[turn].index, copy)))
 		return reason;
 	copy->sid |= (__u64)route->total << 32;
@@ -149,8 +150,6 @@ static __always_inline int serve_one(struct xdp_md *context, struct table_head *
 	}
 	if (!*reason && !readdress_for_xdp(context, decision, copy, config->port))
 		*reason = FALLBACK_MODE;
-	if (READ_ONCE(route->list.count) && !(*reason && config->tc_follows))
-		advance_round_robin(&route->list.receivers[0], decision);
 	if (*reason) {
 		cancel_copy(copy);
 		return XDP_PASS;
