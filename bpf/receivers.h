@@ -39,12 +39,11 @@ static __always_inline bool is_listed(struct decision *decision, struct receiver
 	return READ_ONCE(list->lists_done) == decision->match.list_count;
 }
 
-/* A repair is no new message, so it is also for one whose UNSUB count is used up. */
+/* One whose UNSUB count is used up has ended, so it gets no repair either. */
 static __always_inline bool would_take(struct receiver *receiver, struct decision *decision)
 {
-	__u64 is_spent = (__u64)(receiver->allowance - 1 - (receiver->taken >> RESERVED_BITS)) >> 63;
-	__u64 takes = (is_not_zero(decision->flags & FRAME_REPAIR) | (is_spent ^ 1)) &
-		      is_not_zero(receiver->client ^ decision->skip_client);
+	__u64 has_count_left = ((receiver->taken >> RESERVED_BITS) - receiver->allowance) >> 63;
+	__u64 takes = has_count_left & is_not_zero(receiver->client ^ decision->skip_client);
 
 	barrier_var(takes);
 	return takes;

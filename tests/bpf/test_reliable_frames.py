@@ -154,6 +154,13 @@ def test_a_repair_is_for_those_who_may_have_had_the_original(
     assert (summary(sent), kernel.repairs) == ((PUBLISHER, Kind.RECEIPT, total), copies)
 
 
+def test_no_repair_brings_a_message_beyond_an_unsub_count(kernel):
+    kernel.runner.subscribe(b"once", RECEIVER, 7, features=3, limit=1)
+    assert summary(kernel.run("tc", reliable(b"once"))[1])[:2] == (RECEIVER, Kind.MSG)
+    sent = kernel.run("tc", reliable(b"once", REPAIR, payload=b"second"))[1]
+    assert (summary(sent), kernel.repairs) == ((PUBLISHER, Kind.RECEIPT, 0), 0)
+
+
 @both_programs
 def test_a_receiver_is_told_if_the_frame_before_predates_it(kernel, program):
     early = reliable(b"one", previous_age_us=10 * SUBSCRIBED_AGO_US)
