@@ -22,6 +22,7 @@ from harness.subject_model import (
 )
 from subduct.frame import Frame, Kind
 from subduct_kernel.loader.spent_subscriptions import SpentSubscriptions
+from subduct_kernel.table.explain import explain, fallback_before_lookup
 from subduct_kernel.table.lookup import find
 from subduct_kernel.table.sessions import Peer, PublishRules
 
@@ -125,6 +126,39 @@ def test_as_many_queue_groups_as_the_fan_out_allows_each_get_one(runner, publish
     assert [sid // size for sid in publish(b"a")] == [*range(count // size)]
 
 
+def test_the_most_queue_groups_are_served_wherever_their_names_lie_in_the_table(runner, publish):
+    random = Random(0)
+    serials = [runner.subscribe(b"a", RECEIVER, sid, b"%d" % sid) for sid in range(3900)]
+    kept = set(random.sample(range(len(serials)), 1024))
+    for sid, serial in enumerate(serials):
+        if sid not in kept:
+            runner.sublist.unsubscribe(serial)
+    assert publish(b"a") == sorted(kept)
+
+
+@pytest.mark.parametrize("program", ["xdp", "tc"])
+def test_a_member_that_only_userspace_can_reach_keeps_its_share(runner, program):
+    """Userspace shares what it gets among all the members, so it must get every message."""
+    for sid, client in enumerate([RECEIVER, RECEIVER, 99, RECEIVER]):
+        runner.subscribe(b"a", client, sid, b"q")
+    reasons = [runner.run(program, packet(b"a"))[2] for _ in range(12)]
+    assert reasons[3:] == [["unknown_neighbour"]] * 9
+
+
+@pytest.mark.parametrize("subject", [b"_SYS", b"_GR_", b"_SYS.a", b"_SYSTEM", b"a._SYS"])
+def test_explain_knows_which_subjects_are_reserved(publish, subject):
+    reason = fallback_before_lookup(subject)
+    assert publish(subject) == ([reason.name.lower()] if reason else [])
+
+
+@pytest.mark.parametrize("queues", [[b""], [b"", b""], [b"", b"q"], [b"p", b"q"], [b"q"] * 33])
+def test_explain_names_the_reason_that_xdp_finds_first(runner, queues):
+    for sid, queue in enumerate(queues):
+        runner.subscribe(b"a", RECEIVER, sid, queue, needs_checks=True)
+    said = explain("xdp", find(runner.segments.table, b"a"), runner.sessions, 1024)
+    assert runner.run("xdp", packet(b"a"))[2] == [said.fallback]
+
+
 def test_a_count_is_used_up_exactly_and_then_reported(runner, publish):
     spent = SpentSubscriptions(runner.programs)
     for sid, limit in (1, 1), (2, 4), (3, 5):
@@ -198,3 +232,25 @@ def test_the_programs_and_userspace_never_exceed_a_count_together(runner, progra
                 claimed += 1
             runner.sublist.unsubscribe(serial)
     assert claimed + runner.programs.counters()["deliveries"] == rounds * limit
+
+
+def queues_that_collide(runner):
+    """Two names that have the same slot in `join_group`."""
+    by_slot = {}
+    for name in (b"%d" % number for number in itertools.count()):
+        runner.subscribe(name, RECEIVER, 1, name)
+        (member,) = find(runner.segments.table, name).receivers
+        slot = member.queue * 0x9E3779B1 % 2**32 >> 21
+        if by_slot.setdefault(slot, name) != name:
+            return by_slot[slot], name
+
+
+def test_a_group_stays_whole_when_a_member_of_another_runs_out_as_it_is_listed(runner):
+    first, second = queues_that_collide(runner)
+    queues = first, second, second, first
+    serials = [runner.subscribe(b"a", RECEIVER, sid, queue) for sid, queue in enumerate(queues)]
+    with flood(runner, "tc", packet(b"a")):
+        for limit in [2**40, 1] * 1_000_000:
+            runner.sublist.set_limit(serials[2], limit)
+    counters = runner.programs.counters()
+    assert counters["deliveries"] == 2 * counters["messages_in"] > 0

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from subduct_kernel.layout import MAX_SUBJECT_BYTES, MAX_XDP_MEMBERS, Fallback
+from subduct_kernel.layout import HOOKS_OF, MAX_SUBJECT_BYTES, MAX_XDP_MEMBERS, Fallback
 from subduct_kernel.table.match import Match
 from subduct_kernel.table.sessions import Sessions
 
@@ -26,7 +26,7 @@ def fallback_before_lookup(subject: bytes) -> Fallback | None:
     """Why the programs pass a subject up before they look at the table."""
     if len(subject) > MAX_SUBJECT_BYTES or b"" in subject.split(b"."):
         return Fallback.UNUSUAL_SUBJECT
-    return Fallback.PUBLISH_RIGHTS if subject.startswith((b"_SYS.", b"_GR_.")) else None
+    return Fallback.PUBLISH_RIGHTS if subject.split(b".")[0] in (b"_SYS", b"_GR_") else None
 
 
 def explain(mode: str, match: Match, sessions: Sessions, max_fanout: int) -> Explanation:
@@ -40,6 +40,9 @@ def _explain_path(mode: str, match: Match, sessions: Sessions, max_fanout: int) 
     """The checks come in the programs' order, so that the reason is the one that they count."""
     if reason := _fallback_of_patterns(match, max_fanout):
         return fall_back(reason)
+    needs_checks = any(each.needs_checks for each in match.receivers)
+    if needs_checks and ("tc" in HOOKS_OF[mode] or _xdp_lists_receivers(match)):
+        return fall_back(Fallback.SUBSCRIBE_RIGHTS)
     if not match.receivers:
         if match.streams:
             return fall_back(Fallback.STREAM_RECEIVER)
@@ -57,9 +60,12 @@ def _fallback_of_patterns(match: Match, max_fanout: int) -> Fallback | None:
         return Fallback.INNER_WILDCARD
     if match.stream_members:
         return Fallback.STREAM_MEMBER
-    if match.plain + match.members > max_fanout:
-        return Fallback.FANOUT_LIMIT
-    return Fallback.SUBSCRIBE_RIGHTS if any(each.needs_checks for each in match.receivers) else None
+    return Fallback.FANOUT_LIMIT if match.plain + match.members > max_fanout else None
+
+
+def _xdp_lists_receivers(match: Match) -> bool:
+    """If not, XDP gives up on seeing their numbers."""
+    return match.plain + bool(match.members) <= 1 and match.members <= MAX_XDP_MEMBERS
 
 
 def _fallback_of_receivers(match: Match, sessions: Sessions) -> Fallback | None:
