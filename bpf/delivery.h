@@ -11,7 +11,7 @@
 
 #include "receivers.h"
 
-/* What one receiver is sent. It takes every `step`th payload from `start`, or all if `step` is 0. */
+/* What one receiver is sent. It takes every `step`th payload from `start`; all if `step` is 0. */
 struct copy {
 	struct path path;
 	__u64 sid;
@@ -92,7 +92,9 @@ static __always_inline enum fallback check_session(struct session *session,
 		return FALLBACK_MIXED_FAMILIES;
 	if (decision->frame_bytes > session->max_frame)
 		return FALLBACK_FRAME_TOO_LARGE;
-	return decision->flags & FRAME_HEADERS & ~session->features ? FALLBACK_HEADERS : FALLBACK_NONE;
+	if (decision->flags & FRAME_HEADERS & ~session->features)
+		return FALLBACK_HEADERS;
+	return FALLBACK_NONE;
 }
 
 /* Whether all that is reserved, here and on other CPUs, fits in the receiver's UNSUB count. */
@@ -128,6 +130,7 @@ static __always_inline enum fallback plan_copy(struct table_head *head, struct r
 		copy->flags = decision->flags | first;
 	}
 
+	/* Each of these is 0 or 1, with no branch, which spares the verifier many paths. */
 	__u32 is_too_new = (decision->sent_ns - receiver->since_ns) >> 63;
 	__u32 is_due = (1 - is_not_zero(decision->flags & FRAME_REPAIR)) |
 		       (is_not_zero(weight) & (is_too_new ^ 1));
@@ -135,7 +138,7 @@ static __always_inline enum fallback plan_copy(struct table_head *head, struct r
 	enum fallback reason = FALLBACK_NONE;
 
 	route->total += weight * is_due;
-	if (is_due > is_for_another) {
+	if (is_due > is_for_another) { /* due, and not for another */
 		__u32 client = receiver->client;
 		struct session *session = sessions.lookup(&client);
 

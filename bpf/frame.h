@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The datagram frame (docs/reference/frame.md). The BPF programs and the compiled modules share this file. */
+/* The datagram frame (docs/reference/frame.md), for the BPF programs and the compiled modules. */
 #ifndef SUBDUCT_FRAME_H
 #define SUBDUCT_FRAME_H
 

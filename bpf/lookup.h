@@ -61,7 +61,8 @@ static __always_inline bool matches_session(struct session *session, struct pack
 		for (int word = 0; word < 8; word++)
 			differs |= path->addresses[word ^ 4] ^ addresses[word];
 	} else {
-		differs |= (path->addresses[1] ^ addresses[0]) | (path->addresses[0] ^ addresses[1]);
+		differs |= (path->addresses[1] ^ addresses[0]) |
+			   (path->addresses[0] ^ addresses[1]);
 	}
 	return !differs && session->is_ipv6 == packet->is_ipv6 &&
 	       (!ingress->vlan_is_known || path->vlan == ingress->vlan);
@@ -196,7 +197,7 @@ static __always_inline enum fallback decide(struct packet *packet, struct ingres
 	if (!walk)
 		return FALLBACK_MALFORMED;
 	__builtin_memset(&match->since, 0, sizeof(*decision) - sizeof(match->lists));
-	begin_reading(head, match); /* Before the session is read, since its role is in the table. */
+	begin_reading(head, match); /* before the session, whose role is in the table */
 	if ((reason = read_frame(packet, ingress, walk, decision)) || READ_ONCE(decision->is_ack))
 		return reason;
 	if (READ_ONCE(head->missing))

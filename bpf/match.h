@@ -64,7 +64,7 @@ static __always_inline void begin_reading(struct table_head *head, struct match 
 	read_barrier(match);
 }
 
-/* Follows the reading of a node, a bucket or a receiver. */
+/* Comes after a node, bucket or receiver is read. The sign bit says if its zone is newer. */
 static __always_inline void check_fence(struct table_head *head, struct match *match, __u32 index)
 {
 	read_barrier(match);
@@ -136,6 +136,10 @@ static __always_inline void add_pattern(struct match *match, struct node *node)
 	WRITE_ONCE(match->list_count, count + is_not_zero(first));
 }
 
+/*
+ * Takes one step. A node that is not the wanted child leads on along its bucket, and a wildcard
+ * skips to the end of its token. One that fits ends a pattern, or has its children tried.
+ */
 static __always_inline void visit(struct table_head *head, struct walk *walk, struct match *match,
 				  struct branch branch, struct node *node)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Joins the receivers of all the patterns that matched into one list, and finds its queue groups. */
+/* Joins the receivers of all the matching patterns into one list, and finds its queue groups. */
 #ifndef SUBDUCT_RECEIVERS_H
 #define SUBDUCT_RECEIVERS_H
 
@@ -21,7 +21,7 @@ struct listed {
 
 struct receiver_list {
 	struct listed receivers[MAX_FANOUT];
-	/* A hash table by queue. It is never cleared: a slot counts only if its member points back. */
+	/* A hash table by queue, never cleared: a slot counts only if its member points back. */
 	__u16 first_members[GROUP_SLOTS];
 	__u32 count;
 	__u32 lists_done; /* of the match */
@@ -82,7 +82,7 @@ static __always_inline enum fallback list_receivers(struct table_head *head,
 		__u32 first = match->lists[READ_ONCE(list->lists_done) % MAX_STEPS];
 		__u32 index = READ_ONCE(list->next);
 
-		index |= first & (is_not_zero(index) - 1);
+		index |= first & (is_not_zero(index) - 1); /* index ?: first, with no branch */
 
 		struct receiver *receiver = receiver_at(index);
 

@@ -25,7 +25,10 @@
 #define RESERVED_MASK ((1 << RESERVED_BITS) - 1)
 #define UNLIMITED 0x7fffffffffffffffll
 
-/* The first nodes. The number 0 stands for no node, or no receiver. */
+/*
+ * The first nodes. The number 0 stands for no node, or no receiver. Each child of ROOT_QUEUES is a
+ * queue group's name. Each child of ROOT_ROLES is a role: the root of a set of publish rules.
+ */
 enum root { ROOT_SUBSCRIPTIONS = 1, ROOT_QUEUES, ROOT_ROLES, ROOT_NO_PERMISSIONS, FIRST_NODE };
 
 /* What a pattern stands for. Only the first two have receivers. Userspace serves the next two. */

@@ -144,9 +144,12 @@ static __always_inline int serve_one(struct xdp_md *context, struct table_head *
 	route->total = copy->receiver = 0;
 	if (READ_ONCE(route->list.count)) {
 		*reason = plan_for_xdp(head, route, config, copy);
-	} else if (!(*reason = plan_answer_for_xdp(route, config, copy)) && !needs_answer(decision)) {
-		count_unwanted(stats, decision);
-		return XDP_DROP;
+	} else {
+		*reason = plan_answer_for_xdp(route, config, copy);
+		if (!*reason && !needs_answer(decision)) {
+			count_unwanted(stats, decision);
+			return XDP_DROP;
+		}
 	}
 	if (!*reason && !readdress_for_xdp(context, decision, copy, config->port))
 		*reason = FALLBACK_MODE;
@@ -172,7 +175,8 @@ int subduct_xdp(struct xdp_md *context)
 	struct settings *config = settings.lookup(&zero);
 	struct packet packet;
 
-	if (!config || config->xdp_is_idle || !is_for_broker(&packet, start, end, config->port, true))
+	if (!config || config->xdp_is_idle ||
+	    !is_for_broker(&packet, start, end, config->port, true))
 		return XDP_PASS;
 
 	struct counters *stats = counters.lookup(&zero);

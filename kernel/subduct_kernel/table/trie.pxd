@@ -127,9 +127,7 @@ cdef void table_remove(TableState* table, Entry entry) noexcept nogil
 cdef void table_set_checks(
     TableState* table, uint32_t index, bint needs_checks, uint64_t since_ns
 ) noexcept nogil
-cdef uint64_t table_set_allowance(
-    TableState* table, uint32_t index, int64_t messages
-) noexcept nogil
+cdef void table_set_allowance(TableState* table, uint32_t index, int64_t messages) noexcept nogil
 cdef void table_add_missing(TableState* table, int64_t subscriptions) noexcept nogil
 
 

@@ -273,16 +273,14 @@ cdef void table_set_checks(
     end_change(table)
 
 
-cdef uint64_t table_set_allowance(
-    TableState* table, uint32_t index, int64_t messages
-) noexcept nogil:
-    """Bounds what the kernel sends a receiver in all. Returns what it has sent so far.
+cdef void table_set_allowance(TableState* table, uint32_t index, int64_t messages) noexcept nogil:
+    """Bounds what the kernel sends a receiver in all.
 
     A program reserves and then reads the bound, and this does the reverse. So either the program
     sees the new bound, or this sees the reservation, and waits for its end if it goes beyond.
     """
     cdef Receiver* receiver = receiver_at(table, index)
-    cdef uint64_t taken = 0, reserved
+    cdef uint64_t taken, reserved
     store(<uint64_t*>&receiver.allowance, messages)
     full_barrier()
     for _ in range(MAX_YIELDS):
@@ -291,7 +289,6 @@ cdef uint64_t table_set_allowance(
         if not reserved or <int64_t>((taken >> RESERVED_BITS) + reserved) <= messages:
             break
         sched_yield()
-    return taken >> RESERVED_BITS
 
 
 cdef void table_add_missing(TableState* table, int64_t subscriptions) noexcept nogil:
