@@ -4,6 +4,7 @@ import collections
 import contextlib
 import itertools
 import multiprocessing
+import select
 import socket
 from ipaddress import ip_address
 from random import Random
@@ -20,6 +21,7 @@ from harness.subject_model import (
     random_rules,
     random_subject,
 )
+from harness.wire import TIMEOUT_S
 from subduct.frame import Frame, Kind
 from subduct_kernel.loader.spent_subscriptions import SpentSubscriptions
 from subduct_kernel.table.explain import explain, fallback_before_lookup
@@ -41,6 +43,11 @@ def packet(subject, messages=1):
     return packets.packet(frame, (BROKER + PUBLISHER, 5000 + PUBLISHER), (BROKER, PORT))
 
 
+def sids_in(data):
+    frame = ParsedPacket(data).frame
+    return [frame.sid] * len(frame.share)
+
+
 @pytest.fixture
 def runner():
     with Host() as host, host.entered():
@@ -56,13 +63,15 @@ def publish(runner):
     """Returns why TC passed the frame up, or else each delivery's sid. Clones leave by loopback."""
 
     def publish(subject, messages=1):
+        before = runner.programs.counters()["deliveries"]
         verdict, last, reasons = runner.run("tc", packet(subject, messages))
-        sent = [last] * (verdict == "send")
-        with contextlib.suppress(BlockingIOError):
-            while True:
-                sent.append(capture.recv(2048, socket.MSG_DONTWAIT))
-        frames = [ParsedPacket(each).frame for each in sent]
-        return reasons or sorted(frame.sid for frame in frames for _ in frame.share)
+        counted = runner.programs.counters()["deliveries"] - before
+        sids = sids_in(last) if verdict == "send" else []
+        # A busy kernel leaves some of the clones for later.
+        while select.select([capture], [], [], TIMEOUT_S if len(sids) < counted else 0)[0]:
+            sids += sids_in(capture.recv(2048))
+        assert len(sids) == counted
+        return reasons or sorted(sids)
 
     with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(ETH_P_IP)) as capture:
         capture.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 8 << 20)
@@ -237,7 +246,8 @@ def test_the_programs_and_userspace_never_exceed_a_count_together(runner, progra
 def queues_that_collide(runner):
     """Two names that have the same slot in `join_group`."""
     by_slot = {}
-    for name in (b"%d" % number for number in itertools.count()):
+    while True:
+        name = b"%d" % len(by_slot)
         runner.subscribe(name, RECEIVER, 1, name)
         (member,) = find(runner.segments.table, name).receivers
         slot = member.queue * 0x9E3779B1 % 2**32 >> 21
