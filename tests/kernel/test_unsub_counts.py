@@ -1,14 +1,19 @@
 """UNSUB counts in the kernel, as clients see them."""
 
+import json
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness.configured import reload
 from harness.waiting import eventually
-from harness.wire import Wire
+from harness.wire import DatagramWire, Wire
+from subduct.frame import Kind
 
 pytestmark = pytest.mark.kernel
+
+HEADERS, RELIABLE, REPAIR = 1, 2, 4
 
 
 def subscriptions(shared):
@@ -68,6 +73,44 @@ def test_a_count_that_is_used_up_cannot_be_raised_and_responds_to_nobody(shared,
         subscriber.ask(b"UNSUB 1 2\r\n")
         publisher.publish(b"a", b"second")
         assert publisher.frames() == subscriber.frames() == []
+
+
+def test_a_count_stays_used_up_for_other_workers_while_its_own_ends_it(shared, dial):
+    publisher, subscriber = dial(), dial()
+    callers = [dial(Wire, headers=True, no_responders=True) for _ in range(2)]  # on each worker
+    for caller in callers:
+        caller.ask(b"SUB box 1\r\n")
+    for caller in callers * 300:
+        subscriber.ask(b"SUB a 1\r\nUNSUB 1 1\r\n")
+        publisher.publish(b"a", b"first")
+        assert subscriber.receive().payloads == [b"first"]
+        caller.sock.sendall(b"PUB a box 0\r\n\r\n" * 1000)
+        subscriber.ask(b"UNSUB 1\r\n")
+        assert caller.ask(b"").count(b"NATS/1.0 503") == 1000
+
+
+def send_reliable(publisher, number, flags):
+    token = json.loads(publisher.greeting.removeprefix(b"INFO "))["subduct_session"]["token"]
+    fields = struct.pack("<Q6I", number, 0, 0, 0, 0, token, 0)
+    trailer = fields + struct.pack("<H", -int.from_bytes(fields, "little") % 0xFFFF)
+    frame = publisher.frame(Kind.PUB, number, b"a", b"", [b"%d" % number])
+    publisher.udp.send(frame._replace(flags=flags, trailer=trailer).encode())
+
+
+def test_userspace_sends_no_repair_beyond_a_count_that_the_kernel_used_up(shared, dial):
+    """XDP leaves repairs to the worker, which has yet to hear that the count is used up."""
+    options = {"headers": True, "subduct_features": HEADERS | RELIABLE}
+    publisher, subscriber = dial(DatagramWire, **options), dial(DatagramWire, **options)
+    shared.control.set_offload("xdp")
+    for number in range(1, 20, 2):
+        subscriber.ask(b"SUB a 1\r\nUNSUB 1 1\r\n")
+        shared.settle()
+        with shared.frozen():
+            send_reliable(publisher, number, RELIABLE)
+            assert subscriber.receive().payloads == [b"%d" % number]
+            send_reliable(publisher, number + 1, RELIABLE | REPAIR)
+        publisher.frames()
+        assert subscriber.frames() == []
 
 
 def test_more_counts_than_the_kernel_can_report_all_end(shared, dial):

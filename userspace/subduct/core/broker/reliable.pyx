@@ -27,6 +27,7 @@ from subduct.core.protocol.frame cimport (
 )
 from subduct.core.protocol.message cimport Message, batch_of, single_message
 from subduct.core.protocol.subjects cimport is_reserved_reply
+from subduct.core.router.offload cimport is_spent
 from subduct.core.shard.authorization cimport authorize_publish, is_readable
 from subduct.core.shard.connection cimport count_input, filter_connections
 from subduct.core.shard.state cimport OPEN, HeldFrame, Reassembly, exact_time_ns
@@ -199,11 +200,16 @@ cdef void serve_groups_late(Shard* shard, const Routing* routing) noexcept nogil
         offer_to_groups(shard, routing.match, &batch)
 
 
-cdef inline bint is_due(const Routing* routing, Subscription* subscription) noexcept nogil:
+cdef inline bint is_due(
+    Shard* shard, const Routing* routing, Subscription* subscription
+) noexcept nogil:
+    """A repair is not counted, so it must pass over one whose count the kernel has used up."""
+    cdef uint64_t claimed = atomic_get64(&subscription.claimed)
     return (
         subscription.client != routing.batch.skip_client
         and subscription.since_ns <= routing.sent_ns
         and not (routing.served and subscription.offloadable)
+        and not (routing.is_repair and is_spent(&shard.router.offload, subscription, claimed))
         and is_readable(subscription, routing.batch.messages.subject)
     )
 
@@ -231,7 +237,7 @@ cdef void sum_weights(Shard* shard, Routing* routing, bint asks_members) noexcep
     routing.needs_previous = False
     cdef Walk walk = Walk(match, 0, 0, asks_members)
     while advance(&walk, &each):
-        if not is_due(routing, each):
+        if not is_due(shard, routing, each):
             continue
         has_receiver = True
         routing.total += weight(each)
@@ -265,7 +271,7 @@ cdef void forward(
     begin_batch(shard)
     cdef Walk walk = Walk(match, 0, 0, asks_members)
     while advance(&walk, &each):
-        if not weight(each) or (only and only != weight(each)) or not is_due(routing, each):
+        if not weight(each) or (only and only != weight(each)) or not is_due(shard, routing, each):
             continue
         if each.worker == shard.peers.own_index:
             deliver_frame(shard, each, routing.frame, total)
@@ -273,7 +279,7 @@ cdef void forward(
             hand_off(shard, match, &wrapped, Record(FRAME, total, each))
     begin_batch(shard)
     for each in match.subscriptions[:0 if routing.is_repair else match.plain_count]:
-        if takes_frame(routing, each) and not weight(each) and is_due(routing, each):
+        if takes_frame(routing, each) and not weight(each) and is_due(shard, routing, each):
             if not forward_whole(shard, each, routing.frame, routing.batch):
                 offer(shard, match, each, routing.batch)
 
@@ -318,7 +324,7 @@ cdef void deliver_to_streams(
         count = match.local_count
     begin_batch(shard)
     for each in match.subscriptions[:count]:
-        if not is_due(routing, each):
+        if not is_due(shard, routing, each):
             continue
         if takes_frame(routing, each) and not to_all:
             taken = batch.count

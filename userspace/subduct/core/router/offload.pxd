@@ -10,7 +10,7 @@ from subduct.core.base.intrinsics cimport atomic_get, atomic_get64
 from subduct.core.base.mailbox cimport Mailbox
 from subduct.core.protocol.frame cimport FRAME_SECRET_BYTES
 from subduct.core.sublist.sublist cimport Sublist
-from subduct.core.sublist.subscription cimport Subscription, count_claims
+from subduct.core.sublist.subscription cimport CLAIMS_CLOSED, Subscription, count_claims
 from subduct_kernel.table.trie cimport RESERVED_BITS, Receiver, TableState, receiver_at
 
 
@@ -83,6 +83,12 @@ cdef inline uint64_t total_delivered(Offload* offload, Subscription* subscriptio
 
 
 cdef inline bint is_spent(Offload* offload, Subscription* each, uint64_t claimed) noexcept nogil:
-    """Whether these claims and the kernel's deliveries use up its limit. Any worker may ask."""
+    """Whether these claims and the kernel's deliveries use up its limit. Any worker may ask.
+
+    The kernel's count is gone once the subscription has ended, but its claims are closed first.
+    """
     cdef uint64_t limit = atomic_get64(&each.limit)
-    return limit and count_claims(claimed) + kernel_delivered(offload, each) >= limit
+    return limit and (
+        count_claims(claimed) + kernel_delivered(offload, each) >= limit
+        or atomic_get64(&each.claimed) & CLAIMS_CLOSED != 0
+    )
