@@ -5,6 +5,7 @@ The core writes its subscriptions to the table itself. The daemon records its da
 fence, which makes their frames fall back meanwhile.
 """
 
+import socket
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,10 +28,15 @@ class Offload:
     """Starts in mode off. Use it from one thread that has no event loop: pyroute2 runs its own."""
 
     def __init__(
-        self, programs: Programs, segments: Segments, sessions: Sessions, options: AttachOptions
+        self,
+        programs: Programs,
+        segments: Segments,
+        sessions: Sessions,
+        options: AttachOptions,
+        path_mtus: socket.socket | None,
     ) -> None:
         self.programs, self._table = programs, segments.table
-        self._sessions, self._options = sessions, options
+        self._sessions, self._options, self._path_mtus = sessions, options, path_mtus
         self._mode = "off"
         self._writer = SessionWriter(programs, segments)
         self._netlink = IPRoute()
@@ -57,7 +63,7 @@ class Offload:
         """
         kinds = HOOKS_OF[mode]
         if kinds and not self._neighbours:  # Listen before attaching, so as to miss no event.
-            self._neighbours = Neighbours(self._netlink, self._options.interfaces)
+            self._neighbours = Neighbours(self._netlink, self._options.interfaces, self._path_mtus)
         self.attachments.add(kinds)
         self.programs.configure(
             xdp_is_idle="xdp" not in kinds,

@@ -58,8 +58,13 @@ def test_receivers_verify_checksums_whatever_is_offloaded_on_the_way(link, route
     assert link.control.status()["kernel"]["xdp_frames"] == 16
 
 
-def test_a_narrower_link_on_the_way_loses_no_more_than_it_would_from_userspace(link, routed_host):
-    link.serve("--offload", "full")
+@pytest.mark.parametrize("flags", [[], ["--run-as", "nobody"]], ids=["root", "nobody"])
+def test_a_narrower_link_on_the_way_loses_no_more_than_it_would_from_userspace(
+    link, routed_host, flags
+):
+    link.serve("--offload", "full", *flags)
+    link.control.set_offload("off", detach=True)
+    link.control.set_offload("full")
     clients = {
         host: (link.dial(host=host), link.dial(on=routed_host, host=host))
         for host in (BROKER, BROKER_6)
@@ -76,6 +81,11 @@ def test_a_narrower_link_on_the_way_loses_no_more_than_it_would_from_userspace(l
     eventually(lambda: link.kernel_deliveries(publisher, b"six", LARGE) == 0)
     assert subscriber.messages() == [(1, b"six", LARGE)]
     assert link.kernel_deliveries(publisher, b"six", b"small") == 1
+
+
+def test_a_broker_that_cannot_hear_of_narrower_links_says_so(link):
+    link.near.prefix += ["setpriv", "--bounding-set=-net_raw"]
+    assert "it needs CAP_NET_RAW" in link.serve("--offload", "tc").log
 
 
 def test_ipv4_and_ipv6_clients_reach_each_other_through_userspace(shared, dial):

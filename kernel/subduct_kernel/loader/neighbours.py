@@ -47,10 +47,13 @@ def _dump(request: Callable[[], Iterable[Any]]) -> list[Any] | None:
 class Neighbours:
     """Knows only hops through the devices that have our programs, and the VLAN devices on them."""
 
-    def __init__(self, netlink: IPRoute, names: Collection[str]) -> None:
+    def __init__(
+        self, netlink: IPRoute, names: Collection[str], path_mtus: socket.socket | None
+    ) -> None:
+        """``path_mtus`` is from ``watch_path_mtus``, and stays the caller's."""
         self._netlink, self._names = netlink, names
         self._routing = netlink_events.watch_routing()
-        self._mtus = netlink_events.watch_path_mtus()
+        self._mtus = path_mtus and path_mtus.dup()
         self._features = netlink_events.watch_xdp_features()
         self._sockets = [each for each in (self._routing, self._mtus, self._features) if each]
         self._marshal = MarshalRtnl()

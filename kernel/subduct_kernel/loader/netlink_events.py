@@ -1,12 +1,15 @@
 """Sockets on which the kernel says that the network has changed."""
 
 import errno
+import logging
 import socket
 from collections.abc import Iterator
 
 from pyroute2 import NetlinkError
 from pyroute2.netlink import genlmsg, rtnl
 from pyroute2.netlink.generic import GenericNetlinkSocket
+
+log = logging.getLogger("subduct.kernel")
 
 ROUTING_GROUPS = (
     rtnl.RTMGRP_LINK
@@ -32,7 +35,15 @@ def watch_path_mtus() -> socket.socket | None:
     """Receives ICMPv6 Packet Too Big, which lowers a path's MTU without any netlink event."""
     try:
         sock = socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6)
-    except OSError:
+    except PermissionError:
+        log.warning(
+            "Offload will lose IPv6 frames that are too large for a link on their way: "
+            "to hear of those links, it needs CAP_NET_RAW"
+        )
+        return None
+    except OSError as error:
+        if error.errno not in (errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT):
+            raise
         return None  # The host has no IPv6.
     blocked = (1 << 256) - 1 - (1 << ICMP6_PACKET_TOO_BIG)
     sock.setsockopt(socket.IPPROTO_ICMPV6, ICMP6_FILTER, blocked.to_bytes(32, "little"))

@@ -8,6 +8,7 @@ import functools
 import os
 import queue
 import select
+import socket
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -68,6 +69,7 @@ class Offloader:
         try:
             self._loaded.programs.load_all()
             self._loaded.segments.grow(PRELOADED_SLOTS)
+            _ = self._path_mtus
         except (KernelError, OSError) as error:
             raise _with_log(error) from None
 
@@ -85,6 +87,13 @@ class Offloader:
         port, mark = self._client_port.port, self._router.served_mark
         programs = Programs(port, mark, capacity.fanout, source, Cache(trusted))
         return _Loaded(programs, Segments(programs, capacity.slots), SpentSubscriptions(programs))
+
+    @functools.cached_property
+    def _path_mtus(self) -> socket.socket | None:
+        """It is kept in every mode, since a broker that has given up root cannot open another."""
+        from subduct_kernel.loader.netlink_events import watch_path_mtus
+
+        return watch_path_mtus()
 
     def start(self, on_failure: OnFailure, pool: WorkerPool) -> None:
         def count_frames_read() -> int:
@@ -207,7 +216,7 @@ class Offloader:
 
         freeze_heap()
         options = AttachOptions(settings.interfaces, settings.xdp, settings.tc)
-        kernel = Offload(programs, segments, self._sessions, options)
+        kernel = Offload(programs, segments, self._sessions, options, self._path_mtus)
         self._router.attach(segments.table, programs.fence, programs.session_counters)
         return kernel
 
