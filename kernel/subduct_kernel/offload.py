@@ -54,7 +54,7 @@ class Offload:
         has_failed = self.attachments.needs_retry or (
             self._neighbours and self._neighbours.has_failed
         )
-        return RETRY_INTERVAL_S if has_failed else None
+        return RETRY_INTERVAL_S if has_failed else self._writer.timeout_s
 
     def set_mode(self, mode: str, *, detach: bool = False) -> None:
         """If a hook cannot be attached, nothing changes.

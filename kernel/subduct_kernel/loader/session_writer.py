@@ -4,6 +4,7 @@ import collections
 import contextlib
 import ctypes
 import socket
+import time
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,8 @@ from subduct_kernel.loader.programs import Programs, split_secret
 from subduct_kernel.loader.segments import Segments
 from subduct_kernel.table.sessions import PublishRules, Session
 from subduct_kernel.table.trie import NO_PERMISSIONS
+
+FIRST_PAUSE_S, MAX_PAUSE_S = 0.25, 8.0  # between tries for the sessions that found no room
 
 
 class SessionWriter:
@@ -23,12 +26,41 @@ class SessionWriter:
         self._roles = {PublishRules(): 0}
         self._references = collections.Counter({PublishRules(): 1})
         self._rules_of: dict[int, PublishRules] = {}
+        self._waiting: dict[int, Session] = {}  # The map lacks them, or the table their rules.
+        self._pause_s, self._due_at = FIRST_PAUSE_S, 0.0
 
     def __len__(self) -> int:
         return len(self._rules_of)
 
+    @property
+    def timeout_s(self) -> float | None:
+        """How long ``write`` can wait if nothing changes."""
+        return max(0, self._due_at - time.monotonic()) if self._waiting else None
+
     def write(self, changes: Mapping[int, Session | None]) -> None:
+        """Now and then, it also tries again for the sessions that found no room."""
+        was_waiting = bool(self._waiting)
+        self._write(changes)
+        if not was_waiting:
+            self._pause_s = FIRST_PAUSE_S
+        elif self.timeout_s == 0:
+            self._retry()
+            self._pause_s = min(2 * self._pause_s, MAX_PAUSE_S)
+        else:
+            return
+        self._due_at = time.monotonic() + self._pause_s
+
+    def _retry(self) -> None:
+        if self._segments.table.missing:  # Every frame goes up until those have their room.
+            return
+        for rules, role in self._roles.items():
+            if role == NO_PERMISSIONS:
+                self._roles[rules] = self._add_role(rules)
+        self._write(dict(self._waiting))
+
+    def _write(self, changes: Mapping[int, Session | None]) -> None:
         for client, session in changes.items():
+            self._waiting.pop(client, None)
             old_rules = self._rules_of.pop(client, None)
             if session:
                 self._try_write(client, session)
@@ -44,6 +76,8 @@ class SessionWriter:
         with contextlib.suppress(OSError):
             self._map.write(client, self._value(session, role))
             self._rules_of[client] = rules
+        if client not in self._rules_of or role == NO_PERMISSIONS:
+            self._waiting[client] = session
         if client not in self._rules_of:
             self._release(rules)
 
