@@ -148,6 +148,8 @@ static __always_inline enum fallback plan_copy(struct table_head *head, struct r
 			return reason;
 		copy->path = session->path;
 		copy->counter_slot = session->counter_slot;
+		if (!is_still_of(session, client, decision))
+			return FALLBACK_PENDING_CHANGE;
 		copy->receiver = index;
 		__sync_fetch_and_add(&receiver->taken, copy->messages);
 		read_barrier(&decision->match);
@@ -219,7 +221,7 @@ static __always_inline bool plan_answer(struct route *route, struct copy *copy)
 		.kind = decision->is_ack ? FRAME_ACKED : FRAME_RECEIPT,
 		.flags = decision->flags,
 	};
-	return true;
+	return is_still_of(session, decision->answer_to, decision);
 }
 
 static __always_inline void count_answer(struct counters *stats, struct decision *decision)

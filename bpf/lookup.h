@@ -68,6 +68,14 @@ static __always_inline bool matches_session(struct session *session, struct pack
 	       (!ingress->vlan_is_known || path->vlan == ingress->vlan);
 }
 
+/* The map may give a removed session's memory to another at once, so ask this after reading one. */
+static __always_inline bool is_still_of(struct session *session, __u32 client,
+					struct decision *decision)
+{
+	read_barrier(&decision->match);
+	return READ_ONCE(session->client) == client;
+}
+
 static __always_inline enum fallback authenticate(struct packet *packet, struct ingress *ingress,
 						  struct decision *decision)
 {
@@ -87,7 +95,7 @@ static __always_inline enum fallback authenticate(struct packet *packet, struct 
 	decision->role = session->role;
 	decision->counter_slot = session->counter_slot;
 	decision->vlan = session->path.vlan;
-	return FALLBACK_NONE;
+	return is_still_of(session, publisher, decision) ? FALLBACK_NONE : FALLBACK_PENDING_CHANGE;
 }
 
 static __always_inline bool begins_with(__u8 *text, const char word[4])

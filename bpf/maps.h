@@ -54,6 +54,7 @@ struct path {
 
 /* A datagram client. The key is its id, which is the publisher in its frames. */
 struct session {
+	__u64 client;       /* first, so that it changes first if the map reuses the memory */
 	struct path path;
 	__u64 secret_high;
 	__u32 secret_low;

@@ -31,8 +31,8 @@ MAPS = {
     "table_full",
     "counters": "deliveries bytes_out messages_in bytes_in xdp_frames tc_frames split_frames "
     "no_interest failed_clones repairs acks receipts fallbacks",
-    "sessions": "path secret_high secret_low token role counter_slot max_frame is_ipv6 echo "
-    "features",
+    "sessions": "client path secret_high secret_low token role counter_slot max_frame is_ipv6 "
+    "echo features",
     "session_counters": "messages bytes spent",
     **dict.fromkeys(("table_head", "nodes", "node_segment", "receivers", "receiver_segment"), ""),
     **dict.fromkeys(("fence", "native_interfaces", "spent_subscriptions", "tc_programs"), ""),
@@ -54,9 +54,9 @@ def _missing_parts(code: ObjectCode) -> Iterator[str]:
 
 
 def _check_shared_headers(source: Source) -> None:
-    theirs, ours = dict(source.files), dict(Source.shipped().files)
-    for name in SHARED_HEADERS:
-        if theirs.get(name, ours[name]) != ours[name]:
+    shipped = Source.shipped()
+    for name in dict(source.files).keys() & SHARED_HEADERS:
+        if "\n".join(source.lines_of(name)).strip() != "\n".join(shipped.lines_of(name)).strip():
             raise KernelError(
                 f"{source.folder / name} differs from the one that the broker was built with: "
                 "take it from a new `subduct copy-bpf`"

@@ -74,16 +74,17 @@ class SessionWriter:
         rules = session.peer.rules
         role = self._acquire(rules)
         with contextlib.suppress(OSError):
-            self._map.write(client, self._value(session, role))
+            self._map.write(client, self._value(client, session, role))
             self._rules_of[client] = rules
         if client not in self._rules_of or role == NO_PERMISSIONS:
             self._waiting[client] = session
         if client not in self._rules_of:
             self._release(rules)
 
-    def _value(self, session: Session, role: int) -> Any:
+    def _value(self, client: int, session: Session, role: int) -> Any:
         peer, hop = session
         value = self._new_value(
+            client=client,
             role=role,
             counter_slot=peer.counter_slot,
             max_frame=session.max_frame,
