@@ -1,5 +1,6 @@
 """A folder of BPF source, which is the shipped one or a user's, and the one text that bcc gets."""
 
+import codecs
 import json
 import os
 import re
@@ -50,6 +51,11 @@ class Source:
             (folder / name).touch(0o644, exist_ok=False)
             (folder / name).write_bytes(content)
 
+    def lines_of(self, name: str) -> list[str]:
+        """Without what editors differ in: the byte order mark, line ends and trailing spaces."""
+        content = dict(self.files)[name].removeprefix(codecs.BOM_UTF8)
+        return [line.rstrip().decode(errors="replace") for line in content.splitlines()]
+
     def text(self) -> str:
         """Pastes the folder's headers in, since bcc rewrites map calls only in the main file.
 
@@ -63,8 +69,7 @@ class Source:
             os.fsencode(self.folder / name).decode(errors="replace"), ensure_ascii=False
         )
         yield f"#line 1 {shown}"
-        text = files[name].decode("utf-8-sig", errors="replace")
-        for number, line in enumerate(re.split(r"\r?\n", text), 1):
+        for number, line in enumerate(self.lines_of(name), 1):
             if not (found := INCLUDE.match(line)):
                 yield line
                 if NEEDS_LINE_MARK.match(line):

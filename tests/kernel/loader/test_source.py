@@ -91,6 +91,17 @@ def test_a_header_that_the_core_shares_cannot_be_changed(folder, name):
 
 
 @pytest.mark.kernel
+@pytest.mark.parametrize("line_end", [b" \r\n", b"\r"])
+def test_a_folder_loads_whatever_an_editor_did_to_its_lines(folder, line_end):
+    clean = Source.read(folder).text()
+    for file in folder.glob("*.[ch]"):
+        file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().rstrip().replace(b"\n", line_end))
+    assert Source.read(folder).text() == clean
+    if line_end == b"\r":
+        load(folder)
+
+
+@pytest.mark.kernel
 def test_a_load_without_bcc_gives_the_verifiers_log():
     program = compile_program("int bad(struct xdp_md *c) { return *(char *)(long)c->data; }")
     with pytest.raises(KernelError, match="cannot load bad") as failure:
