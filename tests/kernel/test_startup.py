@@ -56,6 +56,18 @@ def test_every_port_is_held_but_refuses_clients_until_offload_has_started(link, 
     daemon.wait_for_log("Server is ready")
 
 
+@pytest.mark.parametrize("flags", [[], ["--run-as", "nobody"]], ids=["root", "run-as"])
+def test_a_stop_during_the_compile_ends_the_daemon_before_it_serves(link, flags):
+    daemon = Daemon.subduct("--offload", "tc", "--iface", "near0", *flags, prefix=link.near.prefix)
+    link.push(daemon)
+    eventually(lambda: is_compiling(daemon), 90)
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.process.terminate()
+    assert daemon.process.wait(90) == 0
+    assert "Server is ready" not in daemon.log
+    assert not daemon.control.exists()
+
+
 def test_a_second_start_needs_no_compiler_and_neither_keeps_one(link, tmp_path):
     stored = set()
     for _ in range(2):

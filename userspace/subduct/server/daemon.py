@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import signal
 import socket
+import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -13,7 +14,7 @@ from subduct.server import readiness
 from subduct.server.base.garbage_collection import freeze_heap, rare_full_collections
 from subduct.server.base.logs import log, open_log, use_log
 from subduct.server.base.protocol import Refusal
-from subduct.server.base.threads import STOP_SIGNALS
+from subduct.server.base.threads import SIGNALS, STOP_SIGNALS
 from subduct.server.bootstrap import Resources, bootstrap
 from subduct.server.broker import Broker
 from subduct.server.clients.accept import ClientAcceptor
@@ -73,7 +74,9 @@ class Daemon:
         self._loop.add_signal_handler(signal.SIGUSR2, lambda: self._spawn(self._lame_duck()))
         self._loop.set_exception_handler(self._on_exception)
         async with contextlib.AsyncExitStack() as parts:
-            await self._start(parts)
+            await self._start_routing(parts)
+            if not self._ended.done():
+                await self._start_serving(parts)
             freeze_heap()
             self._is_ready.set()
             await self._ended
@@ -81,14 +84,21 @@ class Daemon:
             readiness.notify_systemd("STOPPING=1")
         log.info("Server Exiting..")
 
-    async def _start(self, parts: contextlib.AsyncExitStack) -> None:
-        broker, listeners, settings = self._broker, self._listeners, self._broker.server.settings
+    async def _start_routing(self, parts: contextlib.AsyncExitStack) -> None:
+        """Returns early if a signal, or the failure of a thread, ends the daemon."""
+        broker = self._broker
         parts.callback(broker.termination.stop)
         broker.pool.start(self._fail)
         parts.callback(broker.pool.stop)
         broker.offloader.start(self._fail, broker.pool)
         parts.callback(broker.offloader.stop)
-        await self._unless_ended(asyncio.wrap_future(broker.offloader.switch(settings.offload)))
+        switched = asyncio.wrap_future(broker.offloader.switch(broker.server.settings.offload))
+        await asyncio.wait([switched, self._ended], return_when=asyncio.FIRST_COMPLETED)
+        if not switched.cancel():
+            switched.result()
+
+    async def _start_serving(self, parts: contextlib.AsyncExitStack) -> None:
+        broker, listeners, settings = self._broker, self._listeners, self._broker.server.settings
         monitoring = None
         if listeners.monitoring:
             from subduct.server.monitoring.http_server import serve_monitoring  # A slow import.
@@ -111,13 +121,6 @@ class Daemon:
         parts.callback(self._acceptor.close)
         readiness.log_start(broker)
         readiness.notify_systemd("READY=1")
-
-    async def _unless_ended(self, step: asyncio.Future[None]) -> None:
-        """Waits for a step that would never finish if its thread failed."""
-        await asyncio.wait([step, self._ended], return_when=asyncio.FIRST_COMPLETED)
-        if self._ended.done():
-            self._ended.result()
-        await step
 
     def _end(self, error: BaseException | None) -> None:
         if self._ended.done():
@@ -207,6 +210,8 @@ async def _serve(settings: Settings, resources: Resources, load: Loader | None) 
 def run(settings: Settings, load: Loader | None = None) -> None:
     """Serves until SIGINT or SIGTERM. On SIGHUP it gets the new settings from ``load``."""
     _check_interfaces(settings.interfaces)
+    for number in SIGNALS:  # Until the loop takes them over. --run-as compiles before that.
+        signal.signal(number, (lambda *_: sys.exit()) if number in STOP_SIGNALS else signal.SIG_IGN)
     with rare_full_collections(), contextlib.ExitStack() as opened:
         resources = bootstrap(settings, opened)
         use_log(open_log(settings.logging), settings.logging)
