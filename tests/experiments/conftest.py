@@ -45,7 +45,7 @@ class Checkout:
             shutil.copytree(ROOT / source, folder / target)
         (folder / ".gitignore").write_text("__pycache__\n*.so\n")
         self.header = folder / "kernel/subduct_kernel/bpf/tc.h"
-        self.module = folder / "kernel/subduct_kernel/table/compiler.py"
+        self.module = folder / "kernel/subduct_kernel/table/match.py"
         self.import_path = f"{folder}/experiments:{folder}/kernel"
 
     def commit(self):

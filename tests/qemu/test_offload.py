@@ -21,13 +21,15 @@ from kernel.test_offload import (  # noqa: F401
     test_a_queue_group_with_a_stream_member_is_left_to_userspace,
     test_a_request_and_its_reply_both_pass_while_the_daemon_is_frozen,
     test_a_request_that_nobody_serves_gets_its_answer,
-    test_an_unsub_count_includes_what_the_kernel_delivered,
     test_each_queue_group_shares_its_messages_evenly_while_the_daemon_is_frozen,
     test_explain_names_the_path_that_a_frame_then_takes,
     test_mode_switches_and_churn_under_traffic_lose_and_double_nothing,
     test_offloaded_subjects_arrive_exactly_once_while_the_daemon_is_frozen,
     test_ping_and_tcp_on_the_same_interface_are_unharmed,
     test_unwanted_frames_reach_userspace_only_with_offload_off,
+)
+from kernel.test_unsub_counts import (  # noqa: F401
+    test_the_kernel_serves_a_count_to_its_end_while_the_daemon_is_frozen,
 )
 
 pytestmark = pytest.mark.virtio

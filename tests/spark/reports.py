@@ -39,7 +39,12 @@ def case(variant, **changes):
         "ranges": {},
         "programs": [],
     }
-    values |= {"client": "compiled", "fallback_counts": {}, "corrected_curve": []}
+    values |= {
+        "role": "control",
+        "client": "compiled",
+        "fallback_counts": {},
+        "corrected_curve": [],
+    }
     values |= {"p50_ns": 51_230, "p99_ns": 1_234_000, "p999_ns": 12_340_000}
     values |= {"curve": [Point(50, 51_230, False), Point(99, 1_234_000, True)]}
     return Case(**values | changes)
