@@ -228,7 +228,7 @@ class Workload:
     messages: int | None = _key(None, _integer(1, 10**12), "{:,} messages")
     timed: bool = _key(False, Table.flag)
     raw_samples: bool = _key(False, Table.flag)
-    fallback_share: float | None = _key(None, _number(0, 1, units.SHARE), "{:.4g} fall back")
+    fallback_share: float | None = _key(None, _number(0, 1, units.SHARE), "fallback share {:.4g}")
     loss: float | None = _key(None, _number(0, MAX_LOSS, units.SHARE), "loss {:.4g}")
     max_latency_ns: int | None = _key(
         None, _duration(low_us=1), "bound {:,} ns", required=True, name="max_latency"

@@ -90,7 +90,7 @@ def _kernel(status: dict[str, Any]) -> Iterator[Metric]:
     yield _by(GaugeMetricFamily, "offload_mode", "1 for the mode that runs", "mode", modes)
     if not (own := status.get("kernel")):
         return
-    yield _gauge("offload_settled", "1 if every change is in the table", int(status["settled"]))
+    yield _gauge("offload_settled", "1 if the kernel is up to date", int(status["settled"]))
     yield _by(GaugeMetricFamily, "kernel_table", "What the table holds", "kind", status["table"])
     frames = {"xdp": own["xdp_frames"], "tc": own["tc_frames"]}
     yield _by(CounterMetricFamily, "kernel_frames", "Frames that the kernel served", "hook", frames)
