@@ -10,7 +10,7 @@ REQUIREMENTS := $(BIN)/python -c 'import functools, sys, tomllib; \
 	[print(*functools.reduce(dict.get, key.split("."), file), sep="\n") for key in sys.argv[1:]]'
 EXTRA := project.optional-dependencies
 
-DEBIAN_PACKAGES := gcc libc6-dev linux-libc-dev python3-dev python3-venv \
+DEBIAN_PACKAGES := gcc libc6-dev linux-libc-dev libssl-dev zlib1g-dev python3-dev python3-venv \
 	python3-bpfcc libbpf1 nats-server ethtool iproute2 iputils-ping procps \
 	$(if $(shell command -v java),,default-jre-headless)
 PEER_PACKAGES := redis-server rabbitmq-server activemq

@@ -69,6 +69,12 @@ def liburing_headers() -> str:
     return str(Path(spec.origin).parent / "include")
 
 
+def libraries_of(source: Path) -> list[str]:
+    if source.parent.name == "tls":
+        return ["ssl", "crypto"]
+    return ["z"] if source.name == "websocket.pyx" else []
+
+
 def extensions() -> list[Extension]:
     return [
         Extension(
@@ -77,6 +83,7 @@ def extensions() -> list[Extension]:
             include_dirs=["bpf", "userspace", liburing_headers()],
             depends=HEADERS,
             extra_compile_args=COMPILER_FLAGS,
+            libraries=libraries_of(source),
         )
         for folder in FOLDERS.values()
         for source in sorted(Path(folder).rglob("*.pyx"))

@@ -17,7 +17,6 @@ ENGINES = ["uring", "epoll"]
 @pytest.fixture(scope="module", params=ENGINES)
 def broker(request):
     with Broker("--io", request.param) as made:
-        made.log_in("websocket").close()  # The bridge starts, and keeps two descriptors.
         yield made
 
 

@@ -23,7 +23,7 @@ PARTS = {
     "login task": ("subduct.server.auth.authenticator:Authenticator", "authenticate", "tcp"),
     "reload task": ("subduct.server.broker:Broker", "reload", None),
     "offload thread": ("subduct.server.datagram.offloader:Offloader", "_sync", None),
-    "bridge thread": ("subduct.server.net.bridge.loop:BridgeLoop", "_add_new_tunnels", "websocket"),
+    "handshake task": ("subduct.server.net.websocket_upgrade", "upgrade", "websocket"),
     "bcrypt thread": ("subduct.server.auth.authenticator", "_bcrypt_matches", "tcp"),
 }
 

@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SOURCE = ROOT / "userspace" / "subduct"
 GENERATED = ROOT / "build" / "userspace" / "subduct"
+LIBRARIES = ["-Wl,--as-needed", "-lssl", "-lcrypto", "-lz"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
@@ -47,7 +48,7 @@ def update(folder, compiler, flags):
         source, module = GENERATED / path.with_suffix(".c"), package / path.with_suffix(".so")
         changed = max(each.stat().st_mtime for each in (source, *headers))
         if not module.exists() or module.stat().st_mtime < changed:
-            subprocess.run([*command, source, "-o", module], check=True)
+            subprocess.run([*command, source, "-o", module, *LIBRARIES], check=True)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(compile_module, (path.relative_to(SOURCE) for path in SOURCE.rglob("*.pyx"))))

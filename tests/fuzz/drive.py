@@ -17,8 +17,7 @@ PYTHON_PARSERS = (
     "subduct.server.base.protocol",
     "subduct.server.clients.client",
     "subduct.server.cluster.node",
-    "subduct.server.net.bridge.websocket",
-    "subduct.server.net.bridge.upgrade",
+    "subduct.server.net.websocket_upgrade",
 )
 
 

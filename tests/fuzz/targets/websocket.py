@@ -1,16 +1,18 @@
-"""The WebSocket layer. An input is a byte of settings, a size of read, and what the peer sends."""
+"""WebSocket's upgrade and its codec. An input is a byte of settings, a size, and a stream."""
 
 import re
 import zlib
 
 from subduct.config.settings import WebSocket
-from subduct.server.net.bridge.websocket import WebSocketLayer
+from subduct.core.testing.websocket_probe import WebSocketProbe
+from subduct.server.net.websocket_upgrade import UpgradeError, answer_upgrade
 
 REQUEST = (
     b"GET / HTTP/1.1\r\nHost: a.example\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
     b"Sec-WebSocket-Key: a2V5\r\nSec-WebSocket-Version: 13\r\nOrigin: http://a.example:80\r\n"
     b"Sec-WebSocket-Extensions: permessage-deflate; client_max_window_bits\r\n\r\n"
 )
+MAX_INFLATED = 700_000
 SETTINGS = (
     WebSocket(0, "", compression=True),
     WebSocket(0, "", same_origin=True, allowed_origins=("http://a.example",)),
@@ -51,31 +53,19 @@ def generate(random):
     return framed(flags, deflated(text) if flags & 0x40 else text)
 
 
-def feed(settings, pieces):
-    layer, plain, replies = WebSocketLayer(settings, secure=False), [], []
-    for piece in pieces:
-        plain.append(bytes(layer.unwrap(piece)))
-        while layer.has_more:
-            plain.append(bytes(layer.unwrap(b"")))
-        replies.append(layer.replies())
-        if layer.ended:
-            break
-    return b"".join(plain), b"".join(replies), layer.close_bytes(), layer.fault
+def feed(may_deflate, parts, room):
+    codec = WebSocketProbe(may_deflate, MAX_INFLATED)
+    return b"".join(codec.read(part, room) for part in parts), codec.close(), codec.has_ended
 
 
 def check(data):
     choice, size = data[:2].ljust(2)
-    stream = data[2:] if choice & 2 else REQUEST + data[2:]
-    start = max(len(stream) - len(data), 0)
+    request, _, stream = (data[2:] if choice & 2 else REQUEST + data[2:]).partition(b"\r\n\r\n")
+    try:
+        response, may_deflate = answer_upgrade(request, SETTINGS[choice & 1], secure=False)
+    except UpgradeError as error:
+        response, may_deflate = error.response, False
+    assert re.match(rb"HTTP/1\.1 \d{3} [ -~]+\r\n([ -~]+\r\n)+\r\n", response), response
     size += 1 + len(data) // 64
-    pieces = [stream[:start], *(stream[at : at + size] for at in range(start, len(stream), size))]
-    plain, *rest = feed(SETTINGS[choice & 1], [stream])
-    cut_plain, *cut_rest = feed(SETTINGS[choice & 1], pieces)
-    assert rest == cut_rest, (rest, cut_rest)
-    replies, _, fault = rest
-    assert not replies or re.match(rb"HTTP/1\.1 \d{3} [ -~]+\r\n([ -~]+\r\n)+\r\n", replies), (
-        replies
-    )
-    # zlib gives nothing of a call in which it finds a fault, so either may be the shorter.
-    shorter, longer = sorted((plain, cut_plain), key=len)
-    assert longer.startswith(shorter) if fault else shorter == longer
+    parts = [stream[at : at + size] for at in range(0, len(stream), size)]
+    assert feed(may_deflate, [stream], 1 << 16) == feed(may_deflate, parts, 16 * size)

@@ -96,3 +96,24 @@ def test_https_under_a_base_path_follows_a_reload(tmp_path):
         url = f"https://127.0.0.1:{broker.port}/nats"
         top = [*SUBDUCT, "top", "-d", "0.01", "-s", url, "--cacert", new]
         assert '<b>"edge\\' in subprocess.check_output(top, text=True)
+
+
+def test_https_keeps_to_the_listed_curves_and_sends_a_long_page_whole(tmp_path):
+    authority, config = Authority(tmp_path), tmp_path / "broker.conf"
+    cert, key = authority.issue("broker", ips=["127.0.0.1"])
+    config.write_text(f"""
+        https: "127.0.0.1:-1", server_name: {"n" * 300_000}
+        tls {{ cert_file: "{cert}", key_file: "{key}", curve_preferences: [CurveP521, CurveP384] }}
+    """)
+
+    def client(curve):
+        context = ssl.create_default_context(cafile=authority.ca_file)
+        context.set_ecdh_curve(curve)
+        return context
+
+    with Daemon.subduct("-c", config) as daemon:
+        broker = MonitoredBroker(daemon, tls=client("secp384r1"))
+        assert broker.get("/varz")["server_name"] == "n" * 300_000
+        broker.tls = client("prime256v1")
+        with pytest.raises(ssl.SSLError, match="HANDSHAKE_FAILURE"):
+            broker.fetch("/varz")

@@ -1,6 +1,7 @@
 """What the control plane decides and the core enforces. The defaults are nats-server's."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from subduct.core.base.memory import memory_bytes
 
@@ -32,6 +33,17 @@ class Limits:
     def pending_budget(self) -> int:
         """``max_pending_total``, or its default. That lets one client reach ``max_pending``."""
         return self.max_pending_total or max(memory_bytes() // 16, 2 * self.max_pending)
+
+
+class Handover(NamedTuple):
+    """What a connection's handshakes leave for its worker."""
+
+    tls: Any = None
+    """A ``TlsSession``, which the worker takes over."""
+    is_websocket: bool = False
+    may_deflate: bool = False
+    unread: bytes = b""
+    """Input that came behind them, with any TLS taken off."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from subduct.config.settings import Settings
 from subduct.core.router.router import Router
 from subduct.server.datagram.offloader import Offloader
 from subduct.server.net.listeners import Listeners
-from subduct.server.net.tls_termination import TlsContexts
+from subduct.server.net.tls_contexts import TlsContexts
 
 
 class Resources(NamedTuple):

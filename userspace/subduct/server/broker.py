@@ -15,7 +15,7 @@ from subduct.server.bootstrap import Resources
 from subduct.server.clients.client import Clients
 from subduct.server.datagram.sessions import Sessions
 from subduct.server.net.listeners import port_of
-from subduct.server.net.tls_termination import TlsContexts, TlsTermination
+from subduct.server.net.tls_contexts import CurrentTls, TlsContexts
 from subduct.server.workers.dispatcher import EventDispatcher
 from subduct.server.workers.pool import WorkerPool
 
@@ -25,7 +25,7 @@ class Broker:
         listeners, contexts, self.router, self.offloader = resources
         client_port, self.listeners = listeners.client_port, listeners
         server = self.server = ServerInfo(settings, client_port.port, port_of(listeners.websocket))
-        self.termination = TlsTermination(contexts, on_failure)
+        self.tls = CurrentTls(contexts)
         pool = self.pool = WorkerPool(settings, self.router, client_port)
         pool.configure(settings)
         self.dispatcher = EventDispatcher(self.router, pool, self.offloader.lower_fence)
@@ -37,9 +37,7 @@ class Broker:
             from subduct.server.cluster.membership import Membership  # Most daemons never need it.
 
             port, send_info = port_of(listeners.cluster), self.clients.send_info
-            self.cluster = Membership(
-                server, port, self.dispatcher, self.termination, passwords, send_info
-            )
+            self.cluster = Membership(server, port, self.dispatcher, self.tls, passwords, send_info)
 
     async def reload(self, settings: Settings) -> None:
         """Every step that can fail comes first, so a failure leaves the old settings in force."""
@@ -54,7 +52,7 @@ class Broker:
                 raise
         use_log(handler, settings.logging)
         self.server.settings, self.server.config_loaded = settings, time.time()
-        self.termination.contexts = contexts
+        self.tls.contexts = contexts
         self.pool.configure(settings)
         await self.clients.reload()
         if self.cluster:

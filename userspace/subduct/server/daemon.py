@@ -61,7 +61,7 @@ class Daemon:
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
         broker = self._broker = Broker(settings, resources, self._fail)
-        self._acceptor = ClientAcceptor(broker.server, broker.clients, broker.termination)
+        self._acceptor = ClientAcceptor(broker.server, broker.clients, broker.tls)
         self._reloading = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_ready = asyncio.Event()
@@ -87,7 +87,6 @@ class Daemon:
     async def _start_routing(self, parts: contextlib.AsyncExitStack) -> None:
         """Returns early if a signal, or the failure of a thread, ends the daemon."""
         broker = self._broker
-        parts.callback(broker.termination.stop)
         broker.pool.start(self._fail)
         parts.callback(broker.pool.stop)
         broker.offloader.start(self._fail, broker.pool)

@@ -16,7 +16,8 @@ PR_SET_KEEPCAPS, PR_CAPBSET_READ, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 8, 23, 
 CAPABILITY_VERSION = 0x20080522
 LATE_IMPORTS = (
     *("bcrypt", "concurrent.futures.thread", "logging.handlers", "pyroute2"),
-    *("cryptography.x509", "cryptography.hazmat.backends.openssl.backend"),
+    "cryptography.hazmat.backends.openssl.backend",
+    "cryptography.hazmat.primitives.asymmetric.ed25519",
     *("encodings.idna", "encodings.unicode_escape", "encodings.utf_16", "encodings.utf_8_sig"),
     "subduct_kernel.offload",
 )

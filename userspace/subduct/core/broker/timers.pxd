@@ -10,7 +10,7 @@ cdef void run_timers(Shard* shard) noexcept nogil
 
 cdef inline uint64_t next_timer_ms(Shard* shard) noexcept nogil:
     """The time by which the next turn must come. A stall is looked at every millisecond."""
-    if shard.fair_queue.senders.size:
+    if shard.fair_queue.senders.size or shard.wrappings.has_work:
         return shard.now_ms
     if shard.stalled.size or shard.reassemblies.stalled_sessions.size:
         return shard.now_ms + 1

@@ -11,6 +11,7 @@ from subduct.core.broker.handoff cimport free_empty_handoffs
 from subduct.core.broker.input cimport resume_input
 from subduct.core.broker.reliable cimport retry_stalled_sessions
 from subduct.core.broker.routes cimport flush_route_interest
+from subduct.core.broker.wrapping cimport read_held_frames
 from subduct.core.shard.backlog cimport default_high_water
 from subduct.core.shard.state cimport NEVER, Backlogs, Connection
 from subduct.core.sublist.sublist cimport view_sweep
@@ -29,6 +30,8 @@ cdef void run_timers(Shard* shard) noexcept nogil:
         retry_stalled(shard, stays_stalled)
     if shard.reassemblies.stalled_sessions.size:
         retry_stalled_sessions(shard)
+    if shard.wrappings.holding.size:
+        read_held_frames(shard)
     serve_queued_frames(shard)
     if backlogs.watched.size or backlogs.worst or backlogs.high_water != default_high_water(shard):
         enforce_budget(shard)

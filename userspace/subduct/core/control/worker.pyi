@@ -1,7 +1,7 @@
 from typing import ClassVar
 
 from subduct.core.auth.permissions import CompiledPermissions
-from subduct.core.policy import Extensions, Limits, Options
+from subduct.core.policy import Extensions, Handover, Limits, Options
 from subduct.core.router.router import Router
 from subduct.core.tuning import Tuning
 
@@ -39,14 +39,11 @@ class Worker:
         info: bytes,
         permissions: CompiledPermissions | None = ...,
         must_log_in: bool = ...,
-        reader_fd: int | None = ...,
+        handover: Handover = ...,
     ) -> None:
-        """Takes ownership of a non-blocking socket, and sends ``info`` on it.
+        """Takes ownership of a non-blocking socket, and sends ``info`` on it."""
 
-        If that leads to the bridge, ``reader_fd`` is the client's own, which the core only probes.
-        """
-
-    def adopt_route(self, client: int, fd: int, headers: bool) -> None:
+    def adopt_route(self, client: int, fd: int, headers: bool, handover: Handover = ...) -> None:
         """Likewise, for a route whose handshake is done."""
 
     def admit(

@@ -21,8 +21,10 @@ from subduct.core.broker.datagram cimport bind_session, open_session
 from subduct.core.broker.handoff cimport receive_handoffs
 from subduct.core.broker.input cimport resume_input
 from subduct.core.broker.routes cimport open_route
+from subduct.core.broker.wrapping cimport decrypted_received, start_wrapping
 from subduct.core.protocol.frame cimport FRAME_MAX_BYTES, FRAME_SECRET_BYTES
 from subduct.core.protocol.parser cimport best_skip_word, route_grammar
+from subduct.core.protocol.websocket cimport deflater_free
 from subduct.core.router.event_queue cimport (
     EVENT_SNAPSHOT, REASON_CONTROL_PLANE, Event, event_for, post_event
 )
@@ -40,10 +42,11 @@ from subduct.core.shard.state cimport (
 from subduct.core.sublist.sublist cimport view_close, view_open
 from subduct.core.sublist.subscription cimport MAX_WORKERS
 from subduct.core.sublist.trie cimport MAX_TOKENS
+from subduct.core.tls.session cimport Tls, TlsSession
 
 import secrets
 
-from subduct.core.policy import Extensions
+from subduct.core.policy import Extensions, Handover
 
 
 cdef enum CommandKind:
@@ -73,7 +76,10 @@ cdef struct Command:  # Text for the client follows it.
     uint32_t client
     uint32_t text_size
     int fd
-    int reader_fd
+    Tls* tls
+    bint is_websocket
+    bint may_deflate
+    uint32_t unread_size  # of input, with which the text ends
     bint must_log_in
     bint lists_subscriptions
     uint64_t serial
@@ -104,12 +110,20 @@ cdef void run_command(Shard* shard, Command* command, Span text) noexcept nogil:
     elif command.kind >= END_ALL_SPENT:
         apply_to_all(shard, command, text)
     elif command.kind == ADOPT or command.kind == ADOPT_ROUTE:
-        connection = open_connection(shard, command.client, command.fd, command.reader_fd)
-        apply(shard, connection, command, text)
+        adopt(shard, command, text)
     else:
         connection = find_connection(shard, command.client)
         if connection:  # It may have ended while the command was on its way.
             apply(shard, connection, command, text)
+
+
+cdef void adopt(Shard* shard, Command* command, Span text) noexcept nogil:
+    cdef Connection* connection = open_connection(shard, command.client, command.fd)
+    if command.tls != NULL or command.is_websocket:
+        start_wrapping(shard, connection, command.tls, command.is_websocket, command.may_deflate)
+    text.size -= command.unread_size
+    apply(shard, connection, command, text)
+    decrypted_received(shard, connection, span(text.at + text.size, command.unread_size))
 
 
 cdef void apply(Shard* shard, Connection* connection, Command* command, Span text) noexcept nogil:
@@ -214,6 +228,14 @@ cdef void post(Shard* shard, Command command, bytes text=b"") noexcept:
     mailbox_post(&shard.mail.commands, span(<char*>&command, sizeof(command)), span_of(text))
 
 
+cdef post_adoption(Shard* shard, Command command, int fd, bytes text, handover):
+    cdef TlsSession tls = handover.tls
+    command.fd, command.tls = fd, NULL if tls is None else tls.release()
+    command.is_websocket, command.may_deflate = handover.is_websocket, handover.may_deflate
+    command.unread_size = len(handover.unread)
+    post(shard, command, text + handover.unread)
+
+
 @cython.no_gc_clear  # The router must outlast the view of its sublist.
 cdef class Worker:
     max_pool_size = MAX_WORKERS
@@ -244,6 +266,8 @@ cdef class Worker:
         buffer_free(&shard.routes.queues)
         buffer_free(&shard.picker.remotes)
         buffer_free(&shard.stalled)
+        buffer_free(&shard.wrappings.holding)
+        deflater_free(shard.wrappings.deflater)
         buffer_free(&shard.reassemblies.stalled_sessions)
         buffer_free(&shard.backlogs.watched)
         buffer_free(&shard.fair_queue.senders)
@@ -288,17 +312,17 @@ cdef class Worker:
         command.serial, command.lists_subscriptions = serial, subscriptions
         post(self.shard, command)
 
-    def adopt(self, client, fd, bytes info, permissions=None, must_log_in=False, reader_fd=None):
+    def adopt(
+        self, client, fd, bytes info, permissions=None, must_log_in=False, handover=Handover()
+    ):
         cdef Command command = command_for(ADOPT, client, permissions)
-        command.fd, command.must_log_in = fd, must_log_in
-        command.reader_fd = fd if reader_fd is None else reader_fd
-        post(self.shard, command, info)
+        command.must_log_in = must_log_in
+        post_adoption(self.shard, command, fd, info, handover)
 
-    def adopt_route(self, client, fd, headers):
+    def adopt_route(self, client, fd, headers, handover=Handover()):
         cdef Command command = command_for(ADOPT_ROUTE, client)
-        command.fd = command.reader_fd = fd
         command.options.headers, command.options.takes_heartbeats = headers, True
-        post(self.shard, command)
+        post_adoption(self.shard, command, fd, b"", handover)
 
     def admit(self, client, options, bytes answer, permissions=None, extensions=Extensions()):
         cdef Command command = command_for(ADMIT, client, permissions)

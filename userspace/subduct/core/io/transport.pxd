@@ -1,6 +1,5 @@
 # Between a socket and a connection. The engines move the bytes of the wire, and the broker reads
-# and writes NATS operations. Only this file knows that on plain TCP the two are the same bytes, so
-# a layer of records, such as TLS, belongs here: in `wire_received`, `wire_output` and `wire_sent`.
+# and writes NATS operations. On plain TCP they are the same, and broker/wrapping does the rest.
 
 from libc.errno cimport EAGAIN, EINTR
 from posix.uio cimport iovec
@@ -9,8 +8,9 @@ from subduct.core.base.linux cimport SHUT_WR, shutdown
 from subduct.core.base.output cimport Output, Segment
 from subduct.core.base.span cimport Span
 from subduct.core.broker.input cimport input_ended, input_received
+from subduct.core.broker.wrapping cimport wrapped_ended, wrapped_output, wrapped_received
 from subduct.core.shard.connection cimport drop_output, is_running, output_sent, sealed_output
-from subduct.core.shard.state cimport ENDED, Connection, Shard
+from subduct.core.shard.state cimport ENDED, Connection, Shard, wrapped_bytes
 
 cdef enum:
     MAX_IOVECS = 128  # in one send
@@ -18,6 +18,8 @@ cdef enum:
     LARGE_READ = 256 << 10
     MIN_LARGE_READ = 32 << 10
     OUTPUT_PER_READ = 1 << 20
+    # Messages never fill this. A peer that sends WebSocket pings and reads no pongs does.
+    MAX_WRAPPED_BYTES = 512 << 10
 
 
 cdef inline void* socket_state(Connection* connection) noexcept nogil:
@@ -26,6 +28,10 @@ cdef inline void* socket_state(Connection* connection) noexcept nogil:
 
 
 cdef inline bint wants_input(const Connection* connection) noexcept nogil:
+    if connection.wrapping != NULL and (
+        connection.wrapping.is_holding or wrapped_bytes(connection) > MAX_WRAPPED_BYTES
+    ):
+        return False
     return is_running(connection) and not connection.input.hung_up
 
 
@@ -37,16 +43,26 @@ cdef inline size_t large_read_size(const Connection* connection) noexcept nogil:
 
 cdef inline void wire_received(Shard* shard, Connection* connection, Span data) noexcept nogil:
     """SLACK bytes beyond the data must be readable."""
-    input_received(shard, connection, data)
+    if connection.wrapping:
+        wrapped_received(shard, connection, data)
+    else:
+        input_received(shard, connection, data)
 
 
 cdef inline void wire_ended(Shard* shard, Connection* connection) noexcept nogil:
-    input_ended(shard, connection)
+    if connection.wrapping:
+        wrapped_ended(shard, connection)
+    else:
+        input_ended(shard, connection)
 
 
 cdef inline const Output* wire_output(Shard* shard, Connection* connection) noexcept nogil:
     """The bytes to send now, or NULL. Call `wire_sent` before asking again."""
-    cdef const Output* wire = sealed_output(shard, connection)
+    cdef const Output* wire
+    if connection.wrapping:
+        wire = wrapped_output(shard, connection)
+    else:
+        wire = sealed_output(shard, connection)
     shard.counters.writes += wire != NULL
     return wire
 

@@ -248,8 +248,8 @@ cdef void sent(Uring* engine, Connection* connection, int result) noexcept nogil
     cdef Socket* socket = socket_of(connection)
     socket.sending = 0
     socket.cancelled &= ~SEND_CANCELLED
-    # Pages that are sent without a copy count toward the limit on locked memory. A Unix socket,
-    # which also carries TLS and WebSocket to the bridge, takes no such send at all.
+    # Pages that are sent without a copy count toward the limit on locked memory. A Unix socket
+    # takes no such send at all.
     socket.must_copy = engine.shard.switches.zero_copy and (
         result in (-ENOMEM, -ENOBUFS, -EOPNOTSUPP)
     )

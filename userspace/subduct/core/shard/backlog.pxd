@@ -9,7 +9,7 @@ from subduct.core.shard.state cimport LAGGING, Backlog, BacklogLevel, Connection
 from subduct.core.sublist.subscription cimport Subscription
 
 
-cdef void open_backlog(Backlog* backlog, int reader_fd) noexcept nogil
+cdef void open_backlog(Backlog* backlog) noexcept nogil
 cdef void update_level(Shard* shard, Connection* connection, size_t pending) noexcept nogil
 cdef void note_send(Shard* shard, Connection* connection, size_t sent) noexcept nogil
 cdef bint keep_watching(Connection* connection) noexcept nogil

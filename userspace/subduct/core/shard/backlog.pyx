@@ -19,7 +19,9 @@ from subduct.core.base.intrinsics cimport (
 from subduct.core.base.linux cimport TIOCOUTQ, ioctl
 from subduct.core.base.output cimport output_size
 from subduct.core.router.router cimport RouterState
-from subduct.core.shard.state cimport ENDED, FULL, KEEPING_UP, NEVER, NO_BACKLOG, OPEN
+from subduct.core.shard.state cimport (
+    ENDED, FULL, KEEPING_UP, NEVER, NO_BACKLOG, OPEN, wrapped_bytes,
+)
 from subduct.core.sublist.subscription cimport SharedLevel
 
 cdef enum:
@@ -31,12 +33,11 @@ cdef enum:
     GRACE_MS = 500  # beyond those. With them, it covers the steps of a window of 32 MiB at 4 MB/s.
     MAX_PAUSE_MS = MAX_CREDIT_ONCE_FULL_MS + GRACE_MS
     MAX_ROUTE_SILENCE_MS = 1000  # ten of the heartbeats that a node sends while it waits
-    MIN_READ_BYTES = 4 << 20  # more than the sockets and the bridge hold for one that never reads
+    MIN_READ_BYTES = 4 << 20  # more than the sockets hold for one that never reads
     LAGGING_PROBES = 4  # of a lagging reader's socket, within the write deadline
 
 
-cdef void open_backlog(Backlog* backlog, int reader_fd) noexcept nogil:
-    backlog.reader_fd = reader_fd
+cdef void open_backlog(Backlog* backlog) noexcept nogil:
     backlog.shared = <SharedLevel*>allocate(sizeof(SharedLevel))
     backlog.shared.references = 1
 
@@ -133,7 +134,7 @@ cdef void note_send(Shard* shard, Connection* connection, size_t sent) noexcept 
     cdef double left = output_size(&connection.output)
     if backlog.unthrottled_bytes and sent:  # They are taken to lie evenly among the rest.
         backlog.unthrottled_bytes = <size_t>(backlog.unthrottled_bytes * left / (left + sent))
-    if not connection.output.queued:
+    if not (connection.output.queued or wrapped_bytes(connection)):
         backlog.has_caught_up |= backlog.has_been_full
         backlog.progress_ms = backlog.is_lagging = 0
         backlog.has_been_full = backlog.has_been_stalled = False
@@ -161,7 +162,7 @@ cdef inline void probe_socket(Shard* shard, Connection* connection) noexcept nog
     cdef Backlog* backlog = &connection.backlog
     cdef int held = 0
     shard.counters.syscalls += 1
-    if ioctl(backlog.reader_fd, TIOCOUTQ, &held) < 0:
+    if ioctl(connection.fd, TIOCOUTQ, &held) < 0:
         return
     if not held:  # The client has taken all that came its way, so the backlog is our doing.
         earn_credit(shard, connection, MAX_CREDIT_ONCE_FULL_MS * 1000)

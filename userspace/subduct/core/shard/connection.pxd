@@ -16,9 +16,7 @@ from subduct.core.sublist.subscription cimport Subscription
 ctypedef bint (*Keep)(Shard* shard, Connection* connection) noexcept nogil
 
 
-cdef Connection* open_connection(
-    Shard* shard, uint32_t client, int fd, int reader_fd
-) noexcept nogil
+cdef Connection* open_connection(Shard* shard, uint32_t client, int fd) noexcept nogil
 cdef Connection* find_connection(Shard* shard, uint32_t client) noexcept nogil
 cdef void filter_connections(Shard* shard, Buffer* clients, Keep keep) noexcept nogil
 cdef void close_connection(Shard* shard, Connection* connection, Reason reason) noexcept nogil

@@ -12,6 +12,7 @@ from subduct.core.base.output cimport (
 )
 from subduct.core.base.span cimport equal, hash_of, put, put_decimal, put_word, span
 from subduct.core.protocol.parser cimport client_grammar
+from subduct.core.protocol.websocket cimport websocket_free
 from subduct.core.router.event_queue cimport (
     EVENT_CLOSED, EVENT_PONG, EVENT_TRACED, REASON_SLOW_CONSUMER, REASON_STALE, Event, event_for,
     has_room_for_log, post_event
@@ -24,11 +25,12 @@ from subduct.core.shard.backlog cimport (
 from subduct.core.shard.fair_queue cimport drop_queue
 from subduct.core.shard.snapshot cimport snapshot_connection
 from subduct.core.shard.state cimport (
-    ENDED, LAGGING, LINGERING, HeldFrame, Pings, Reassembly, Settings
+    ENDED, LAGGING, LINGERING, HeldFrame, Pings, Reassembly, Settings, wrapped_bytes
 )
 from subduct.core.sublist.subscription cimport (
     close_claims, level_release, sid_of, subscription_release
 )
+from subduct.core.tls.session cimport tls_free
 
 cdef enum:
     SUBSCRIPTIONS_REMEMBERED = 64  # of a connection that has closed
@@ -36,9 +38,7 @@ cdef enum:
     MESSAGES_UNDER_WAY = 3
 
 
-cdef Connection* open_connection(
-    Shard* shard, uint32_t client, int fd, int reader_fd
-) noexcept nogil:
+cdef Connection* open_connection(Shard* shard, uint32_t client, int fd) noexcept nogil:
     cdef Settings* settings = &shard.settings
     cdef Connection* opened = <Connection*>allocate(sizeof(Connection) + shard.engine.socket_size)
     opened.client, opened.fd, opened.sublist = client, fd, &shard.sublist
@@ -46,7 +46,7 @@ cdef Connection* open_connection(
     opened.life.active_ms = shard.now_ms
     # What nats-server assumes of a client that has sent no CONNECT.
     opened.options.verbose = opened.options.pedantic = opened.options.echo = True
-    open_backlog(&opened.backlog, reader_fd)
+    open_backlog(&opened.backlog)
     table_add(&shard.connections.by_client, &opened.by_client, client // shard.peers.count)
     mark_dirty(shard, opened)
     return opened
@@ -141,9 +141,10 @@ cdef void leave(Shard* shard, Connection* connection, Reason reason, bint linger
 
 cdef void close_connection(Shard* shard, Connection* connection, Reason reason) noexcept nogil:
     """Closes the socket once the output has been sent."""
+    cdef bint is_lingering = output_size(&connection.output) + wrapped_bytes(connection) != 0
     if connection.life.phase == OPEN:
         connection.life.phase = LINGERING
-        leave(shard, connection, reason, output_size(&connection.output) != 0)
+        leave(shard, connection, reason, is_lingering)
         mark_dirty(shard, connection)
 
 
@@ -168,6 +169,9 @@ cdef void cut_off(Shard* shard, Connection* connection, Reason reason) noexcept 
 cdef void drop_output(Shard* shard, Connection* connection) noexcept nogil:
     output_seal(&connection.output)
     output_drop(&connection.output, &shard.blocks, connection.output.queued)
+    if connection.wrapping:
+        output_seal(&connection.wrapping.output)
+        output_drop(&connection.wrapping.output, &shard.blocks, connection.wrapping.output.queued)
 
 
 cdef void free_connection(Shard* shard, Connection* connection) noexcept nogil:
@@ -180,6 +184,11 @@ cdef void free_connection(Shard* shard, Connection* connection) noexcept nogil:
     level_release(connection.backlog.shared)
     replies_free(connection.auth.replies)
     drop_output(shard, connection)
+    if connection.wrapping:
+        tls_free(connection.wrapping.tls)
+        websocket_free(connection.wrapping.websocket)
+        buffer_free(&connection.wrapping.held)
+    free(connection.wrapping)
     if connection.session:
         free(connection.session.reassembly)
     free(connection.session)
@@ -230,15 +239,16 @@ cdef Output* sealed_output(Shard* shard, Connection* connection) noexcept nogil:
         output_copy(output, &shard.blocks, span_of_text(b"-ERR 'Slow Consumer'\r\n"))
         restart_write_deadline(connection)
     output_seal(output)
-    if connection.life.phase == LINGERING and not output.first:
+    if connection.life.phase == LINGERING and not output.first and not connection.wrapping:
         connection.life.phase = ENDED
     return output if output.first and connection.life.phase != ENDED else NULL
 
 
 cdef void output_sent(Shard* shard, Connection* connection, size_t size) noexcept nogil:
-    """Follows every attempt to send. `size` counts bytes of the output, not of the wire."""
+    """Follows every attempt to send. `size` counts bytes of the wire."""
+    cdef Output* wire = &connection.wrapping.output if connection.wrapping else &connection.output
     if size:
-        output_drop(&connection.output, &shard.blocks, size)
+        output_drop(wire, &shard.blocks, size)
     note_send(shard, connection, size)
     update_level(shard, connection, output_size(&connection.output))
 

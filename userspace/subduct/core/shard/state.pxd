@@ -14,16 +14,18 @@ from subduct.core.base.buffer cimport Buffer
 from subduct.core.base.hash_table cimport HashLink, HashTable
 from subduct.core.base.linux cimport mmsghdr, monotonic_ns, sockaddr_in6
 from subduct.core.base.mailbox cimport Mailbox
-from subduct.core.base.output cimport Output
+from subduct.core.base.output cimport Output, output_size
 from subduct.core.base.switches cimport Switches
 from subduct.core.protocol.frame cimport (
     BROKER_WINDOW_FRAMES, FRAME_MAX_BYTES, FRAME_SECRET_BYTES
 )
 from subduct.core.protocol.parser cimport Grammar, skip_word_fn
+from subduct.core.protocol.websocket cimport WebSocket
 from subduct.core.router.router cimport RouterState
 from subduct.core.sublist.match cimport Match
 from subduct.core.sublist.sublist cimport SublistView
 from subduct.core.sublist.subscription cimport MAX_WORKERS, SharedLevel
+from subduct.core.tls.session cimport Tls
 
 cdef enum:
     MAX_OUTGOING_FRAMES = 256  # sent with one syscall
@@ -111,8 +113,7 @@ cdef struct Backlog:  # How a client keeps up with its output.
     uint8_t has_been_stalled  # likewise
     uint8_t has_caught_up  # ever, from being FULL
     uint8_t is_congested  # It is a route, and changes of interest must wait for it.
-    int reader_fd  # the socket from which the client reads, also if TLS or WebSocket is bridged
-    uint32_t socket_bytes  # what that held at the last probe; 0 if a send has come since
+    uint32_t socket_bytes  # what its socket held at the last probe; 0 if a send has come since
     uint32_t signs_of_life  # counts progress, which excuses a late PONG
     uint64_t progress_ms  # when the output last moved; 0 unless a send has left some over
     uint64_t sent_bytes
@@ -182,6 +183,23 @@ cdef struct Session:  # A client's UDP session.
     uint64_t last_ack  # broker/frames: likewise, of the broker's own acks
 
 
+cdef struct Wrapping:  # TLS, WebSocket or both.
+    Tls* tls
+    WebSocket* websocket
+    Output output  # wrapped, and next for the socket
+    Buffer held  # frames that wait for a later turn, or for the end of a pause
+    size_t held_read
+    bint is_holding  # It is in the shard's list of those, and its socket is not read.
+    bint is_socket_at_end
+    bint has_closed  # The last frame and record are in the output.
+
+
+cdef struct Wrappings:
+    Buffer holding  # ids
+    bint has_work  # One of those can go on, so the next turn must not wait.
+    void* deflater
+
+
 cdef struct Connection:  # A client or a route. The engine's state for its socket follows it.
     HashLink by_client
     uint32_t client
@@ -199,6 +217,7 @@ cdef struct Connection:  # A client or a route. The engine's state for its socke
     Input input  # broker/input, which may give `partial` to broker/publish
     Stall stall  # broker/backpressure
     Session* session  # broker/datagram; NULL if it has none
+    Wrapping* wrapping  # broker/wrapping; likewise
 
 
 cdef struct Settings:  # policy.Limits, and -V
@@ -348,6 +367,7 @@ cdef struct Shard:
     Backlogs backlogs  # shard/backlog, with broker/backpressure
     FairQueue fair_queue  # shard/fair_queue, with broker/datagram
     Reassemblies reassemblies  # broker/reliable, with shard/connection
+    Wrappings wrappings  # broker/wrapping
     uint64_t log_credit_ms  # shard/authorization
     Routes routes  # broker/routes
     Peers peers  # broker/handoff
@@ -362,6 +382,11 @@ cdef struct Shard:
 
 cdef inline int64_t exact_time_ns(const Shard* shard) noexcept nogil:
     return shard.now_ms * 1_000_000 if shard.engine.is_stepped else monotonic_ns()
+
+
+cdef inline size_t wrapped_bytes(const Connection* connection) noexcept nogil:
+    """Output that has left `output`, and that the socket has yet to take."""
+    return output_size(&connection.wrapping.output) if connection.wrapping else 0
 
 
 cdef inline uint32_t skip_client(const Connection* publisher) noexcept nogil:

@@ -4,7 +4,6 @@ import asyncio
 import collections
 import dataclasses
 import secrets
-import socket
 import time
 from typing import Any, NamedTuple
 
@@ -13,8 +12,8 @@ from subduct.config.settings import User
 from subduct.core import events
 from subduct.core.auth.permissions import CompiledPermissions
 from subduct.core.events import ConnectionStats, Reason
-from subduct.core.policy import Extensions, Options, Permissions
-from subduct.hosts import host_and_port, unmapped
+from subduct.core.policy import Extensions, Handover, Options, Permissions
+from subduct.hosts import host_and_port
 from subduct.server.auth.authenticator import Authenticator, Credentials, PasswordChecker, violation
 from subduct.server.base import protocol
 from subduct.server.base.logs import log, quoted
@@ -107,13 +106,11 @@ NO_CONNECT = Connect()
 @dataclasses.dataclass(slots=True, eq=False)
 class Client(Connection):
     transport: Transport
-    endpoints: Endpoints | None
-    """None on the Unix socket."""
+    ip: str
+    """Empty on the Unix socket."""
     port: int
     fd: int
-    """The descriptor of the client's own socket, which belongs to the core or to the bridge."""
-    files: int
-    """How many descriptors the client takes up."""
+    """Its socket's, for as long as it is connected."""
     nonce: str = ""
     tls: TlsState | None = None
     connect: Connect = NO_CONNECT
@@ -124,12 +121,8 @@ class Client(Connection):
     task: asyncio.Task[None] | None = None
     """Runs the client's TLS or WebSocket handshake, or later checks its CONNECT."""
 
-    @property
-    def ip(self) -> str:
-        return str(unmapped(self.endpoints.peer)) if self.endpoints else ""
-
     def __str__(self) -> str:
-        place = host_and_port(self.ip, self.port) if self.endpoints else "unix"
+        place = host_and_port(self.ip, self.port) if self.ip else "unix"
         connect = self.connect
         version = connect.version and f"v{connect.version}"
         about = ":".join(filter(None, [version, connect.lang, connect.name]))
@@ -171,20 +164,16 @@ class Clients(Connections[Client]):
         self.authenticators = self._make_authenticators()
         self.closed = collections.deque[ClientStats](maxlen=MAX_CLOSED_CLIENTS)
         self.total = 0
-        self.files = 0
 
     # A new connection.
 
-    def register(
-        self, transport: Transport, endpoints: Endpoints | None, port: int, fd: int, files: int
-    ) -> Client:
+    def register(self, transport: Transport, ip: str, port: int, fd: int) -> Client:
         """Either ``hand_to_core`` or ``discard`` must follow."""
-        client = Client(self._new_id(), transport, endpoints, port, fd, files)
+        client = Client(self._new_id(), transport, ip, port, fd)
         if self.authenticators[transport].needs_nonce:
             client.nonce = secrets.token_urlsafe(NONCE_BYTES)
         self.by_id[client.id] = client
         self.total += 1
-        self.files += files
         log.debug("%s - Client connection created", client)
         return client
 
@@ -195,15 +184,13 @@ class Clients(Connections[Client]):
         )
         return protocol.json_line("INFO", fields | more)
 
-    def hand_to_core(self, client: Client, plain: socket.socket, info: bytes) -> None:
+    def hand_to_core(self, client: Client, fd: int, handover: Handover, info: bytes) -> None:
         """A worker takes the socket and sends ``info``. Until its CONNECT, a client is a guest."""
         authenticator = self.authenticators[client.transport]
         guest = client.user = authenticator.guest
         client.is_adopted = True
         permissions = self._compile(guest.permissions) if guest else None
-        self._pool.worker_of(client.id).adopt(
-            client.id, plain.detach(), info, permissions, must_log_in=not guest, reader_fd=client.fd
-        )
+        self._pool.worker_of(client.id).adopt(client.id, fd, info, permissions, not guest, handover)
         if not guest:
             timeout_s = authenticator.timeout_s
             client.auth_timer = self._loop.call_later(timeout_s, self.close, client, AUTH_TIMEOUT)
@@ -262,17 +249,20 @@ class Clients(Connections[Client]):
                 return user
 
     def _open_session(self, client: Client, user: User) -> None:
-        assert client.endpoints, "only TCP clients are offered datagrams"
+        try:
+            endpoints = Endpoints.of(client.fd)
+        except OSError:  # The worker has closed it, or soon will.
+            return
         session = client.session = Session(
             client.id,
-            client.endpoints,
+            endpoints,
             client.connect.options.echo,
             user.permissions.publish,
             client.connect.granted_features,
         )
         fields = session.info_fields | {"can_offload": bool(self._server.settings.interfaces)}
         info = self.info_for(client, subduct_session=fields)
-        is_local = client.endpoints.are_one_host
+        is_local = endpoints.are_one_host
         self._pool.worker_of(client.id).open_session(
             client.id, session.secret, is_local, info, session.features, session.token
         )
@@ -355,7 +345,6 @@ class Clients(Connections[Client]):
 
     def _forget(self, client: Client, stats: ConnectionStats, reason: str) -> None:
         del self.by_id[client.id]
-        self.files -= client.files
         if client.session:
             self._sessions.close(client.session)
         for pending in client.auth_timer, client.task:

@@ -5,13 +5,12 @@ The first INFO and CONNECT are read here, a line at a time. The core reads all t
 
 import asyncio
 import contextlib
-import ipaddress
-import socket
 from collections.abc import AsyncIterator
 from typing import Any, Protocol
 
 from subduct.config.settings import Cluster
-from subduct.hosts import is_ip, unmapped
+from subduct.core.tls.session import NameMismatchError
+from subduct.hosts import is_ip
 from subduct.server.auth.authenticator import violation
 from subduct.server.base.logs import log, quoted
 from subduct.server.base.protocol import Refusal, json_line, protocol_error, read_fields
@@ -19,9 +18,8 @@ from subduct.server.base.server_info import ServerInfo
 from subduct.server.cluster.node import Address, Login, Node, parse_route_url
 from subduct.server.cluster.routes import Route, Routes
 from subduct.server.cluster.solicit import Target, WrongNode, connect, describe_error
-from subduct.server.net.bridge import HandshakeError
-from subduct.server.net.sockets import move_socket, peek
-from subduct.server.net.tls_termination import TlsTermination
+from subduct.server.net.channel import Channel
+from subduct.server.net.tls_contexts import CurrentTls
 
 MAX_LINE_BYTES = 64 << 10
 CONNECT_TYPES = {
@@ -39,16 +37,11 @@ class SilentClose(Refusal):
 class _RouteLines:
     """Sends and reads the first lines. Raises Refusal and OSError. The caller sets the timeout."""
 
-    def __init__(self, connection: socket.socket, server: ServerInfo) -> None:
-        self._connection, self._server = connection, server
+    def __init__(self, channel: Channel, server: ServerInfo) -> None:
+        self._channel, self._server = channel, server
 
     async def send(self, line: bytes) -> None:
-        await asyncio.get_running_loop().sock_sendall(self._connection, line)
-
-    def send_error(self, refusal: Refusal) -> None:
-        with contextlib.suppress(OSError):
-            self._connection.send(refusal.error_line)
-            self._connection.recv(MAX_LINE_BYTES)  # What is left unread would reset the connection.
+        await self._channel.send(line)
 
     async def send_connect(self, login: Login, *, has_tls: bool) -> None:
         fields: dict[str, Any] = {
@@ -79,13 +72,14 @@ class _RouteLines:
 
     async def _read(self, verb: bytes) -> bytes:
         """The JSON of the next line. Garbage is refused without a wait for its end."""
-        line = bytearray()
+        channel, line = self._channel, bytearray()
         while not line.endswith(b"\n"):
-            waiting = await peek(self._connection, MAX_LINE_BYTES)
-            if not waiting:
-                kind = Refusal if line else SilentClose
-                raise kind(f"it closed the connection before its {verb.decode()}", "Read Error")
-            line += self._connection.recv(waiting.find(b"\n") + 1 or len(waiting))
+            while not channel.unread:
+                if not await channel.read_more():
+                    kind = Refusal if line else SilentClose
+                    raise kind(f"it closed the connection before its {verb.decode()}", "Read Error")
+            part, newline, channel.unread = channel.unread.partition(b"\n")
+            line += part + newline
             start = bytes(line[: len(verb)]).upper()
             if start.startswith(b"-ERR"):
                 raise Refusal(f"it answered {quoted(bytes(line[:200]).strip())}", "Parse Error")
@@ -114,14 +108,12 @@ class LocalNode(Protocol):
     def info(self) -> bytes: ...
     def agree_on_name(self, node: Node) -> None: ...
     async def is_login_valid(self, login: Login) -> bool: ...
-    def add(
-        self, plain: socket.socket, node: Node, peer: Address, login: Login | None
-    ) -> Route: ...
+    def add(self, channel: Channel, node: Node, peer: Address, login: Login | None) -> Route: ...
 
 
 class Handshakes:
-    def __init__(self, local: LocalNode, server: ServerInfo, termination: TlsTermination) -> None:
-        self._local, self._server, self._termination = local, server, termination
+    def __init__(self, local: LocalNode, server: ServerInfo, tls: CurrentTls) -> None:
+        self._local, self._server, self._tls = local, server, tls
         self._accepted: dict[asyncio.Task[None], None] = {}  # The oldest comes first.
         self._own: set[Address] = set()  # Addresses that have turned out to be this node's.
         self._verifies_addresses = False
@@ -131,61 +123,59 @@ class Handshakes:
         for task in self._accepted:
             task.cancel()
 
-    def on_accept(self, connection: socket.socket, address: Any) -> None:
+    def on_accept(self, fd: int, ip: str, port: int) -> None:
         """Drops the oldest handshake if need be, so that idle connections keep no node out."""
 
         def on_done(task: asyncio.Task[None]) -> None:
-            connection.close()
+            channel.close()
             self._accepted.pop(task, None)
 
         if len(self._accepted) >= MAX_HANDSHAKES:
             oldest = next(iter(self._accepted))
             del self._accepted[oldest]
             oldest.cancel()
-        peer = Address(str(unmapped(ipaddress.ip_address(address[0]))), address[1])
-        task = asyncio.create_task(self._run_accepted(connection, peer))
+        channel = Channel.of(fd)
+        task = asyncio.create_task(self._run_accepted(channel, Address(ip, port)))
         task.add_done_callback(on_done)
         self._accepted[task] = None
 
     @contextlib.asynccontextmanager
     async def _handshake(
-        self, connection: socket.socket, solicited_name: str | None
-    ) -> AsyncIterator[tuple[socket.socket, _RouteLines]]:
-        settings, contexts = self._local.settings, self._termination.contexts
+        self, channel: Channel, solicited_name: str | None
+    ) -> AsyncIterator[_RouteLines]:
+        settings, contexts = self._local.settings, self._tls.contexts
         context = contexts.routes_out if solicited_name else contexts.routes_in
         if settings.tls and context:
             try:
-                connection, _ = await self._termination.bridge.tls(
-                    move_socket(connection), context, settings.tls, server_hostname=solicited_name
-                )
-            except HandshakeError as error:
-                # OpenSSL says "Hostname mismatch" or "IP address mismatch", and then these words.
-                kind = NameMismatch if "certificate is not valid for" in str(error) else Refusal
-                raise kind(f"TLS route handshake error: {error}", "TLS Failure") from None
-        with connection:
-            lines = _RouteLines(connection, self._server)
-            try:
-                async with asyncio.timeout(settings.auth_timeout_s):
-                    yield connection, lines
-            except Refusal as refusal:
-                lines.send_error(refusal)
-                raise
-            except TimeoutError:
-                if solicited_name and not settings.tls:
-                    why = "it sent no INFO in time: it may want TLS, and the cluster block has none"
-                    raise Refusal(why, "Read Error") from None
-                raise
-
-    async def _run_accepted(self, connection: socket.socket, peer: Address) -> None:
+                async with asyncio.timeout(settings.tls.timeout_s):
+                    await channel.start_tls(context, settings.tls, solicited_name)
+            except OSError as error:
+                channel.send_last(b"")
+                kind = NameMismatch if isinstance(error, NameMismatchError) else Refusal
+                why = f"TLS route handshake error: {str(error) or 'timed out'}"
+                raise kind(why, "TLS Failure") from None
         try:
-            async with self._handshake(connection, None) as (plain, lines):
+            async with asyncio.timeout(settings.auth_timeout_s):
+                yield _RouteLines(channel, self._server)
+        except Refusal as refusal:
+            channel.send_last(refusal.error_line)
+            raise
+        except TimeoutError:
+            if solicited_name and not settings.tls:
+                why = "it sent no INFO in time: it may want TLS, and the cluster block has none"
+                raise Refusal(why, "Read Error") from None
+            raise
+
+    async def _run_accepted(self, channel: Channel, peer: Address) -> None:
+        try:
+            async with self._handshake(channel, None) as lines:
                 await lines.send(self._local.info())
                 login = await lines.read_login()
                 node = await lines.read_node()
                 if not await self._local.is_login_valid(login):
                     raise violation("wrong user or password")
                 self._local.agree_on_name(node)
-                self._local.add(plain, node, peer, login)
+                self._local.add(channel, node, peer, login)
         except SilentClose:  # A health check, or a node that saw from INFO that it has this route.
             log.debug("%s - Route connection closed before it began", peer)
         except (OSError, Refusal) as error:
@@ -224,7 +214,8 @@ class Handshakes:
         prefers_ipv6 = ":" in local.settings.host
         with await connect(target.address, self._own, prefers_ipv6=prefers_ipv6) as connection:
             peer = Address(*connection.getpeername()[:2])
-            async with self._handshake(connection, name) as (plain, lines):
+            channel = Channel(connection)
+            async with self._handshake(channel, name) as lines:
                 node = await lines.read_node()
                 if node.id == self._server.id:
                     self._own.add(peer)
@@ -237,6 +228,6 @@ class Handshakes:
                     finally:  # Send even if the names differ, so that the other node logs it too.
                         await lines.send_connect(login, has_tls=bool(local.settings.tls))
                         await lines.send(local.info())
-                    route = local.add(plain, node, peer, None)
+                    route = local.add(channel, node, peer, None)
         route.is_configured |= not target.node
         return route

@@ -18,8 +18,9 @@ from subduct.server.cluster.handshake import Handshakes
 from subduct.server.cluster.node import URL_KEYS, Address, Login, Node, parse_route_url
 from subduct.server.cluster.routes import Route, Routes
 from subduct.server.cluster.solicit import Target, keep_soliciting
+from subduct.server.net.channel import Channel
 from subduct.server.net.sockets import Acceptor
-from subduct.server.net.tls_termination import TlsTermination
+from subduct.server.net.tls_contexts import CurrentTls
 from subduct.server.workers.dispatcher import EventDispatcher
 
 MAX_NODES = 128
@@ -32,7 +33,7 @@ class Membership:
         server: ServerInfo,
         port: int,
         dispatcher: EventDispatcher,
-        termination: TlsTermination,
+        tls: CurrentTls,
         passwords: PasswordChecker,
         send_client_info: Callable[[], None],
     ) -> None:
@@ -40,7 +41,7 @@ class Membership:
         self._passwords, self._send_client_info = passwords, send_client_info
         self.routes = Routes(server, dispatcher, self._on_info, self._update_urls)
         self._host_addresses: list[str] = []
-        self._handshakes = Handshakes(self, server, termination)
+        self._handshakes = Handshakes(self, server, tls)
         self._soliciting: dict[Target, asyncio.Task[None]] = {}
         server.cluster = self.settings.name or secrets.token_hex(11)
         server.cluster_is_dynamic = not self.settings.name
@@ -153,7 +154,7 @@ class Membership:
             and await self._passwords.match(password, login.password, is_recheck=is_recheck)
         )
 
-    def add(self, plain: socket.socket, node: Node, peer: Address, login: Login | None) -> Route:
+    def add(self, channel: Channel, node: Node, peer: Address, login: Login | None) -> Route:
         """As in nats-server, the first route to a node stays. Returns that one."""
         if route := self.routes.by_node.get(node.id):
             log.debug("%s - Duplicate Route to %s", peer, quoted(node.name))
@@ -166,7 +167,7 @@ class Membership:
             why = f"a cluster has at most {MAX_NODES} nodes"
             raise protocol_error(why, "Maximum Connections Exceeded")
         self._gossip(node, peer)
-        route = self.routes.add(plain, node, peer, login)
+        route = self.routes.add(channel, node, peer, login)
         self._update_urls()
         return route
 

@@ -1,7 +1,6 @@
 """The routes that the core carries: one to each other node."""
 
 import asyncio
-import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -11,6 +10,7 @@ from subduct.server.base.logs import log, quoted
 from subduct.server.base.protocol import Refusal
 from subduct.server.base.server_info import ServerInfo
 from subduct.server.cluster.node import Address, Login, Node
+from subduct.server.net.channel import Channel
 from subduct.server.workers.connection import CLOSE_REASONS, Connection, Connections
 from subduct.server.workers.dispatcher import EventDispatcher
 
@@ -43,11 +43,12 @@ class Routes(Connections[Route]):
         self._on_info, self._on_removed = on_info, on_removed
         self.by_node: dict[str, Route] = {}
 
-    def add(self, plain: socket.socket, node: Node, peer: Address, login: Login | None) -> Route:
+    def add(self, channel: Channel, node: Node, peer: Address, login: Login | None) -> Route:
         route = Route(self._new_id(), node, peer, login)
         self.by_id[route.id] = self.by_node[node.id] = route
         has_headers = bool(node.info.get("headers"))
-        self._pool.worker_of(route.id).adopt_route(route.id, plain.detach(), has_headers)
+        fd, handover = channel.hand_over()
+        self._pool.worker_of(route.id).adopt_route(route.id, fd, has_headers, handover)
         route.is_adopted = True
         log.info("%s - Route connection created, to %s", route, quoted(node.name))
         self._ping(route)

@@ -19,6 +19,8 @@ from subduct.server.base.logs import log
 from subduct.server.base.threads import OnFailure, start_thread
 from subduct.server.broker import Broker
 from subduct.server.monitoring.http_handler import METHODS, HttpHandler, cross_origin_headers
+from subduct.server.monitoring.https import TlsTransport
+from subduct.server.net.channel import Channel
 from subduct.server.net.sockets import ACCEPT_PAUSE_S
 
 MAX_CONNECTIONS = 32
@@ -93,12 +95,8 @@ class _HttpServer:
             )
 
     async def _serve_connection(self, connection: socket.socket, http: _HttpConnection) -> None:
-        context = self._broker.termination.contexts.monitoring  # A reload replaces the context.
-        handshake_s = IDLE_TIMEOUT_S if context else None
         try:
-            transport, _ = await self._loop.connect_accepted_socket(
-                lambda: http, connection, ssl=context, ssl_handshake_timeout=handshake_s
-            )
+            transport = await self._connect(connection, http)
         except OSError as error:
             log.debug("Monitoring TLS handshake error: %s", error)
             return
@@ -110,6 +108,21 @@ class _HttpServer:
         finally:
             if not http.ended.is_set():
                 transport.abort()
+
+    async def _connect(self, connection: socket.socket, http: _HttpConnection) -> asyncio.Transport:
+        protocol: asyncio.Protocol = http
+        if context := self._broker.tls.contexts.monitoring:  # A reload replaces the context.
+            with contextlib.closing(Channel(connection)) as channel:
+                try:
+                    async with asyncio.timeout(IDLE_TIMEOUT_S):
+                        await channel.start_tls(context, None)
+                except OSError:
+                    channel.send_last(b"")
+                    raise
+                fd, handover = channel.hand_over()
+            connection, protocol = socket.socket(fileno=fd), TlsTransport(http, handover)
+        transport, _ = await self._loop.connect_accepted_socket(lambda: protocol, connection)
+        return transport
 
     async def _respond(self, request: web.BaseRequest) -> web.StreamResponse:
         http = request.protocol

@@ -1,3 +1,3 @@
 """Sockets and what wraps them. ``listeners`` binds the daemon's ports and ``sockets`` accepts from
-them. ``bridge/`` terminates TLS and WebSocket.
+them. A ``channel`` takes a connection through its TLS and WebSocket handshakes.
 """

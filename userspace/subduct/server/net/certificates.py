@@ -2,11 +2,11 @@
 
 import hashlib
 import re
-import ssl
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from subduct.config.tls_context import GO_SUITE_NAMES
+from subduct.core.tls.session import TlsSession
 
 # The attributes that nats-server can name, by OpenSSL's long names.
 _ATTRIBUTES = {
@@ -37,19 +37,16 @@ class TlsState(NamedTuple):
     """The names in the peer's verified certificate, in the order that `verify_and_map` tries."""
 
 
-def tls_state_of(session: ssl.SSLObject) -> TlsState:
-    suite, _, _ = session.cipher() or ("", "", 0)
+def tls_state_of(session: TlsSession) -> TlsState:
     return TlsState(
-        (session.version() or "").removeprefix("TLSv"),
-        GO_SUITE_NAMES.get(suite, suite),
-        identities_of(session),
+        session.version.removeprefix("TLSv"),
+        GO_SUITE_NAMES.get(session.cipher, session.cipher),
+        identities_of(session) if session.is_peer_verified else (),
     )
 
 
-def identities_of(session: ssl.SSLObject) -> tuple[str, ...]:
-    # Python gives no fields of a certificate that was not verified.
-    fields: dict[str, Any] = session.getpeercert() or {}
-    alternatives = fields.get("subjectAltName", ())
+def identities_of(session: TlsSession) -> tuple[str, ...]:
+    alternatives = session.peer_alternative_names()
     found = [name for kind in ("email", "DNS", "URI") for tag, name in alternatives if tag == kind]
     # Go writes the scheme of a URI in lower case.
     found += [
@@ -57,7 +54,7 @@ def identities_of(session: ssl.SSLObject) -> tuple[str, ...]:
     ]
     subject = [
         [(_ATTRIBUTES.get(key, key), value) for key, value in part]
-        for part in reversed(fields.get("subject", ()))
+        for part in reversed(session.peer_subject())
     ]
     found += map(_format_subject, _forms_of(subject))
     return tuple(dict.fromkeys(filter(None, found)))
@@ -89,14 +86,7 @@ def _format_subject(subject: _Subject) -> str:
     )
 
 
-def key_digest(session: ssl.SSLObject) -> str | None:
+def key_digest(session: TlsSession) -> str | None:
     """The peer's public key as `pinned_certs` lists it."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
-
-    certificate = session.getpeercert(binary_form=True)
-    if certificate is None:
-        return None
-    key = x509.load_der_x509_certificate(certificate).public_key()
-    encoded = key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
-    return hashlib.sha256(encoded).hexdigest()
+    key = session.peer_key()
+    return hashlib.sha256(key).hexdigest() if key else None

@@ -1,13 +1,13 @@
 """Works with TCP connections: accepts them, sets their options, and reads their addresses."""
 
 import asyncio
-import contextlib
 import ipaddress
 import socket
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from subduct import frame
+from subduct.core.io.accept import accept_some
 from subduct.hosts import IpAddress, unmapped
 from subduct.server.base.logs import log
 from subduct_kernel.table.sessions import HEADER_BYTES
@@ -18,7 +18,7 @@ ACCEPTS_AT_ONCE = 128
 ACCEPT_PAUSE_S = 0.25
 IP_MTU, IPV6_MTU = 14, 24
 
-OnAccept = Callable[[socket.socket, Any], None]
+OnAccept = Callable[[int, str, int], None]
 
 
 class Endpoints(NamedTuple):
@@ -36,7 +36,16 @@ class Endpoints(NamedTuple):
         return self.peer == self.local or unmapped(self.peer).is_loopback
 
     @classmethod
-    def of(cls, connection: socket.socket) -> "Endpoints":
+    def of(cls, fd: int) -> "Endpoints":
+        """Raises OSError if the connection has ended."""
+        connection = socket.socket(fileno=fd)
+        try:
+            return cls._read(connection)
+        finally:
+            connection.detach()
+
+    @classmethod
+    def _read(cls, connection: socket.socket) -> "Endpoints":
         host, _, *ipv6 = connection.getpeername()
         peer = ipaddress.ip_address(host.partition("%")[0])
         if peer.version == 4:
@@ -55,7 +64,7 @@ def tune_tcp(stream: socket.socket) -> None:
 
 
 class Acceptor:
-    """Calls ``on_accept`` with each new connection and its peer's address."""
+    """Calls ``on_accept`` with each new descriptor, and its peer's address and port."""
 
     def __init__(self, listener: socket.socket, on_accept: OnAccept) -> None:
         self._listener, self._on_accept = listener, on_accept
@@ -73,38 +82,12 @@ class Acceptor:
             self._loop.add_reader(self._listener, self._accept)
 
     def _accept(self) -> None:
-        for _ in range(ACCEPTS_AT_ONCE):
-            try:
-                connection, address = self._listener.accept()
-            except BlockingIOError:
-                return
-            except ConnectionError:  # It concerns only that connection, so accept the next.
-                continue
-            except OSError as error:  # Out of descriptors, as a rule. The clients wait meanwhile.
-                log.error("Cannot accept a connection: %s", error.strerror)
-                self._loop.remove_reader(self._listener)
-                self._loop.call_later(ACCEPT_PAUSE_S, self._listen)
-                return
-            connection.setblocking(False)
-            self._on_accept(connection, address)
-
-
-def move_socket(connection: socket.socket) -> socket.socket:
-    """Moves the descriptor to a new socket object. Closing the old one then does nothing."""
-    moved = socket.socket(fileno=connection.detach())
-    moved.setblocking(False)
-    return moved
-
-
-async def peek(connection: socket.socket, size: int) -> bytes:
-    """Waits for input, and leaves it in the socket."""
-    loop = asyncio.get_running_loop()
-    while True:
-        with contextlib.suppress(BlockingIOError):
-            return connection.recv(size, socket.MSG_PEEK)
-        readable = asyncio.Event()
-        loop.add_reader(connection, readable.set)
         try:
-            await readable.wait()
-        finally:
-            loop.remove_reader(connection)
+            accepted = accept_some(self._listener.fileno(), ACCEPTS_AT_ONCE)
+        except OSError as error:  # Out of descriptors, as a rule. The clients wait meanwhile.
+            log.error("Cannot accept a connection: %s", error.strerror)
+            self._loop.remove_reader(self._listener)
+            self._loop.call_later(ACCEPT_PAUSE_S, self._listen)
+            return
+        for each in accepted:
+            self._on_accept(*each)

@@ -1,22 +1,26 @@
 """Accepts or refuses the HTTP request that opens a WebSocket, as nats-server does."""
 
+import re
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
 from websockets.datastructures import Headers
+from websockets.frames import Close, CloseCode, Frame, Opcode
 from websockets.http11 import Response
 from websockets.utils import accept_key
 
 from subduct.config.settings import WebSocket
+from subduct.server.net.channel import Channel, HandshakeError
 
 MAX_REQUEST_BYTES = 64 << 10
 _DEFLATE = "permessage-deflate; server_no_context_takeover; client_no_context_takeover"
+_END_OF_REQUEST = re.compile(rb"\r?\n\r?\n")
 _UNSUPPORTED = {"/leafnode": "leaf nodes are", "/mqtt": "MQTT is"}
 
 _Fields = dict[str, list[str]]
 
 
-class UpgradeError(Exception):
+class UpgradeError(HandshakeError):
     def __init__(self, status: HTTPStatus, reason: str) -> None:
         super().__init__(reason)
         body = f"{status.phrase}\n".encode()
@@ -27,6 +31,29 @@ class UpgradeError(Exception):
             "Connection": "close",
         }
         self.response = Response(status.value, status.phrase, Headers(fields)).serialize() + body
+
+
+async def upgrade(channel: Channel, settings: WebSocket, *, secure: bool) -> None:
+    """Reads the request, and answers it if it is good. An UpgradeError has the other answer."""
+    searched = 0
+    while not (end := _END_OF_REQUEST.search(channel.unread, searched, MAX_REQUEST_BYTES)):
+        if channel.unread and not channel.unread[:1].isalpha():
+            raise UpgradeError(HTTPStatus.BAD_REQUEST, "not an HTTP request")
+        if len(channel.unread) >= MAX_REQUEST_BYTES:
+            raise UpgradeError(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "request too large")
+        searched = max(0, len(channel.unread) - 3)
+        if not await channel.read_more():
+            raise HandshakeError("the peer closed the connection")
+    request, channel.unread = channel.unread[: end.start()], channel.unread[end.end() :]
+    response, channel.may_deflate = answer_upgrade(request, settings, secure=secure)
+    await channel.send(response)
+    channel.is_websocket = True
+
+
+def last_frames(text: bytes) -> bytes:
+    """For a client that is refused after its upgrade, and that no worker gets."""
+    close = Frame(Opcode.CLOSE, Close(CloseCode.NORMAL_CLOSURE, "").serialize())
+    return Frame(Opcode.BINARY, text).serialize(mask=False) + close.serialize(mask=False)
 
 
 def answer_upgrade(request: bytes, settings: WebSocket, *, secure: bool) -> tuple[bytes, bool]:

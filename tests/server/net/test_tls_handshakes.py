@@ -1,9 +1,9 @@
 """TLS contexts from the settings, and the names that certificates prove."""
 
-import contextlib
 import dataclasses
 import hashlib
 import json
+import signal
 import socket
 import ssl
 import urllib.request
@@ -15,12 +15,11 @@ from cryptography.hazmat.primitives import serialization
 from harness.certificates import Authority
 from harness.daemon import Daemon
 from harness.wire import TIMEOUT_S
-from subduct.config import tls_context
 from subduct.config.settings import Tls
 from subduct.config.tls_context import client_context, server_context
+from subduct.core.tls.session import NameMismatchError
 from subduct.errors import SubductError
 from subduct.server.auth.distinguished_names import match_keys
-from subduct.server.net.bridge import HandshakeError
 
 OLD = ssl.TLSVersion.TLSv1_2
 
@@ -74,32 +73,26 @@ def test_only_the_listed_suites_are_used(rig):
         peer, outcome = rig.accept_tls(cipher_suites=(listed,))
         with pytest.raises(ssl.SSLError):
             rig.secure(peer, newest=OLD)
-        with pytest.raises(HandshakeError, match=fault):
+        with pytest.raises(OSError, match=fault):
             outcome.result()
     suite = "TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA256"
     peer, outcome = rig.accept_tls(cipher_suites=(suite,))
     rig.secure(peer, newest=OLD)
-    assert outcome.result()[1] == ("1.2", suite, ())
+    assert outcome.result() == ("1.2", suite, ())
 
 
 def test_the_fastest_suite_is_chosen_unless_the_client_lacks_aes_instructions(rig):
     peer, outcome = rig.accept_tls()
     rig.secure(peer)
-    assert outcome.result()[1].cipher == "TLS_AES_128_GCM_SHA256"
-    context, preferred = client_context(rig.settings), ["TLS_CHACHA20_POLY1305_SHA256"]
-    assert tls_context._set_suites_1_3(context, [*preferred, "TLS_AES_128_GCM_SHA256"])
+    assert outcome.result().cipher == "TLS_AES_128_GCM_SHA256"
+    context, preferred = client_context(rig.settings), "TLS_CHACHA20_POLY1305_SHA256"
+    context.set_suites_1_3([preferred, "TLS_AES_128_GCM_SHA256"])
     peer, outcome = rig.accept_tls()
-    rig.keep(context.wrap_socket(peer, server_hostname="localhost"))
-    assert [outcome.result()[1].cipher] == preferred
+    assert dial(rig, peer, context).result().cipher == outcome.result().cipher == preferred
 
 
-def test_a_python_that_hides_openssl_serves_tls_but_refuses_curves(rig, monkeypatch):
-    monkeypatch.setattr(tls_context, "_libssl", lambda: None)
-    peer, core = rig.tls()
-    peer.sendall(b"hi")
-    assert core.recv(9) == b"hi"
-    with pytest.raises(SubductError, match="cannot keep TLS to X25519"):
-        rig.accept_tls(curves=("X25519",))
+def dial(rig, peer, context, host="localhost"):
+    return rig.run(peer, lambda channel: channel.start_tls(context, None, host))
 
 
 @pytest.mark.parametrize(
@@ -108,9 +101,20 @@ def test_a_python_that_hides_openssl_serves_tls_but_refuses_curves(rig, monkeypa
 def test_only_a_listed_curve_is_used(rig, offered, is_let_in):
     context = client_context(dataclasses.replace(rig.settings, curves=(offered,)))
     peer, outcome = rig.accept_tls(curves=("X25519", "CurveP384"))
-    with contextlib.suppress(ssl.SSLError):
-        rig.keep(context.wrap_socket(peer, server_hostname="localhost"))
+    dial(rig, peer, context)
     assert (outcome.exception() is None) == is_let_in
+
+
+@pytest.mark.parametrize(
+    ("said", "fault"),
+    [(b"CONNECT {}\r\n", "does not look like a TLS handshake"), (b"\x16\x03", "closed")],
+)
+def test_a_failed_handshake_names_its_cause(rig, said, fault):
+    peer, outcome = rig.accept_tls()
+    peer.sendall(said)
+    peer.shutdown(socket.SHUT_WR)
+    with pytest.raises(OSError, match=fault):
+        outcome.result()
 
 
 def test_a_verified_certificate_gives_its_names_in_order(rig):
@@ -119,7 +123,7 @@ def test_a_verified_certificate_gives_its_names_in_order(rig):
     )
     peer, outcome = rig.accept_tls(verify=True)
     rig.secure(peer, certificate)
-    version, _, identities = outcome.result()[1]
+    version, _, identities = outcome.result()
     assert version == "1.3"
     assert identities == ("a@a.test", "a.test", "spiffe://a/b", r"CN=ann,O=A\, Inc")
 
@@ -130,7 +134,7 @@ def test_no_certificate_or_a_strangers_is_refused(rig, tmp_path):
         peer, outcome = rig.accept_tls(verify=True)
         with pytest.raises(ssl.SSLError, match="alert"):
             rig.secure(peer, certificate).recv(1)
-        with pytest.raises(HandshakeError, match=fault):
+        with pytest.raises(OSError, match=fault):
             outcome.result()
 
 
@@ -138,11 +142,11 @@ def test_only_a_pinned_key_is_let_in(rig):
     ann, bob = rig.authority.issue("ann"), rig.authority.issue("bob")
     peer, outcome = rig.accept_tls(verify=True, pinned_certs=pin(ann))
     rig.secure(peer, ann)
-    assert outcome.result()[1].identities == ("CN=ann",)
+    assert outcome.result().identities == ("CN=ann",)
     for verify in True, False:
         peer, outcome = rig.accept_tls(verify=verify, pinned_certs=pin(ann))
         rig.secure(peer, bob)
-        with pytest.raises(HandshakeError, match="not pinned"):
+        with pytest.raises(OSError, match="not pinned"):
             outcome.result()
 
 
@@ -153,17 +157,34 @@ def test_only_a_pinned_key_is_let_in(rig):
 def test_a_route_is_solicited_with_our_certificate_and_checks_theirs(rig, host, insecure, proved):
     ours = Tls(*rig.authority.issue("node"), rig.authority.ca_file, insecure=insecure)
     near, accepted = rig.accept_tls(verify=True)
-    near = socket.socket(fileno=near.detach())
-    near.setblocking(False)
-    dialled = rig.run(rig.bridge.tls(near, client_context(ours), ours, server_hostname=host))
+    dialled = dial(rig, near, client_context(ours), host)
     if proved is None:
-        assert "Hostname mismatch" in str(dialled.exception())
-        assert isinstance(accepted.exception(), HandshakeError)
-        return
-    (here, theirs), (there, shown) = dialled.result(), accepted.result()
-    assert (theirs.identities, shown.identities) == (proved, ("CN=node",))
-    here.sendall(b"PING\r\n")
-    assert there.recv(99) == b"PING\r\n"
+        assert isinstance(dialled.exception(), NameMismatchError)
+        assert isinstance(accepted.exception(), OSError)
+    else:
+        assert (dialled.result().identities, accepted.result().identities) == (proved, ("CN=node",))
+
+
+@pytest.mark.parametrize("newest", [OLD, ssl.TLSVersion.TLSv1_3])
+def test_a_session_resumes_as_its_user_but_not_past_a_reload(rig, serve, tmp_path, newest):
+    daemon = serve(*config(tmp_path, rig.settings, ["CN=ann"], verify_and_map=True))
+    context = ssl.create_default_context(cafile=rig.authority.ca_file)
+    context.load_cert_chain(*rig.authority.issue("ann"))
+    context.maximum_version = newest
+
+    def log_in(session):
+        sock = rig.keep(socket.create_connection((daemon.host, daemon.port), TIMEOUT_S))
+        sock.recv(4096)
+        sock = rig.keep(context.wrap_socket(sock, server_hostname="localhost", session=session))
+        sock.sendall(b'CONNECT {"verbose":false}\r\nPING\r\n')
+        assert sock.recv(99) == b"PONG\r\n"
+        return sock
+
+    first = log_in(None)
+    assert (first.session_reused, log_in(first.session).session_reused) == (False, True)
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.wait_for_log("Reloaded server configuration")
+    assert not log_in(first.session).session_reused
 
 
 def names_user(identity, user):
@@ -221,7 +242,7 @@ def test_a_subject_names_the_same_users_as_for_nats_server(rig, tmp_path, subjec
     certificate = rig.authority.issue(x509.Name.from_rfc4514_string(subject))
     peer, outcome = rig.accept_tls(map_users=True)
     rig.secure(peer, certificate)
-    ours = any(names_user(identity, user) for identity in outcome.result()[1].identities)
+    ours = any(names_user(identity, user) for identity in outcome.result().identities)
     flags = config(tmp_path, rig.settings, [user], verify_and_map=True)
     with Daemon.nats_server(*flags) as daemon, upgraded(rig, daemon, certificate) as sock:
         assert ours == sock.recv(99).startswith(b"PONG")
@@ -244,4 +265,4 @@ def test_a_cipher_is_named_as_nats_server_names_it(rig, tmp_path, suite):
         port = daemon.wait_for_log(r"http monitor on \S+:(\d+)")[1]
         with direct.open(f"http://127.0.0.1:{port}/connz") as answer:
             (theirs,) = json.load(answer)["connections"]
-    assert outcome.result()[1][:2] == (theirs["tls_version"], theirs["tls_cipher_suite"])
+    assert outcome.result()[:2] == (theirs["tls_version"], theirs["tls_cipher_suite"])

@@ -1,0 +1,8 @@
+from subduct.core.tls.openssl cimport SSL_CTX
+
+
+cdef class TlsContext:
+    cdef SSL_CTX* context
+
+
+cdef str take_reason()
