@@ -115,6 +115,19 @@ def test_a_mesh_of_a_thousand(measure, variant):
     assert measure(variant, PACED | {"mesh": 1000})["publishers"] == 1000
 
 
+@pytest.mark.parametrize("variant", [TCP, {"broker": "relay", "transport": "tcp"}], ids=str)
+def test_a_mesh_keeps_its_whole_window_in_flight(measure, variant):
+    run = measure(variant, FLAT | {"mesh": 200, "window": 400})
+    assert run["environment"]["window"] == "400 messages, 400 a write"
+
+
+@pytest.mark.parametrize("variant", [*PATHS.values(), TCP | {"tls": True}], ids=[*PATHS, "tls"])
+def test_a_storm_counts_and_times_each_connection(lab, rows, variant):
+    run = lab.measure(variant, TIMES | {"kind": "storm", "connections": 20}).columns
+    assert (run["status"], run["lost"], run["connections"]) == ("ok", 0, 20), run["error"]
+    assert 20 <= run["sent"] == run["received"] == sum(row["count"] for row in rows(run, "latency"))
+
+
 @pytest.mark.parametrize("feature", [{"tls": True}, {"permissions": True}, {"nodes": 2}], ids=str)
 def test_mixed_traffic_with_tls_permissions_or_two_nodes(measure, rows, feature):
     beside = {"bystander_rate": 200, "connect_rate": 50}

@@ -10,6 +10,7 @@ from subduct_experiments.drivers.public_clients import mixed_public_clients
 from subduct_experiments.errors import Overload
 from subduct_experiments.generator.pacing.background import background_interest
 from subduct_experiments.generator.pacing.load import Load
+from subduct_experiments.generator.pacing.storm import StormLoad
 from subduct_experiments.generator.pacing.time_to_kernel import SubscriptionTimer
 from subduct_experiments.generator.recording.outcome import Outcome
 from subduct_experiments.generator.traffic.connect import mixed_clients
@@ -21,7 +22,7 @@ from subduct_experiments.plan.runs import Run
 class ClientGroup:
     def __init__(self, *, shares_cpu: bool = False) -> None:
         self._shares_cpu, self._stack = shares_cpu, contextlib.ExitStack()
-        self.load: Load | SubscriptionTimer
+        self.load: Load | SubscriptionTimer | StormLoad
 
     def connect(self, run: Run, address: Address) -> tuple[int, dict[str, str]]:
         """Returns the number of subjects subscribed to, and details for the run's environment."""
@@ -34,6 +35,9 @@ class ClientGroup:
         if workload.kind == "time_to_kernel":
             self.load = SubscriptionTimer(self._stack, address, workload, self._background)
             return self._background.subscriptions, {}
+        if workload.kind == "storm":
+            self.load = StormLoad(self._stack, address, run)
+            return 0, {}
         clients = enter(
             (mixed_clients if run.variant.client == "compiled" else mixed_public_clients)(
                 address, run

@@ -6,10 +6,16 @@ from subduct_experiments.plan.hosts import Hosts
 from subduct_experiments.plan.table import Table
 from subduct_experiments.plan.traffic import check_traffic, traffic_conflict
 from subduct_experiments.plan.variant import Variant, offload_conflict
-from subduct_experiments.plan.workload import NUMBER_BYTES, SHAPES, UNLIMITED, Workload
+from subduct_experiments.plan.workload import (
+    MAX_CONNECT_BURST,
+    NUMBER_BYTES,
+    SHAPES,
+    UNLIMITED,
+    Workload,
+)
 
 FORWARDING_MODES = ("xdp", "tc", "full")
-LOCAL_KINDS = ("memory", "core_only", "time_to_kernel")
+LOCAL_KINDS = ("memory", "core_only", "time_to_kernel", "storm")
 MAX_FRAME_BYTES = 1472  # UDP over IPv4, with the testbed's MTU of 1,500.
 MAX_WINDOW_BYTES = 32 << 20  # Half of what makes a broker cut a subscriber off.
 MAX_REPLY_BYTES = len("_INBOX.bench.000.4294967295")
@@ -33,6 +39,10 @@ def check_workload(table: Table, workload: Workload, hosts: Hosts) -> None:
 
 
 def _check_combination(table: Table, workload: Workload) -> None:
+    if workload.kind == "storm":
+        if not 0 < (workload.connections or 0) <= MAX_CONNECT_BURST:
+            raise table.error("connections", f"a storm has 1 to {MAX_CONNECT_BURST:,} at a time")
+        return
     has_no_subscriber, has_subscriber = 0 in workload.fanouts, any(workload.fanouts)
     if has_no_subscriber and (workload.rate or workload.timed):
         raise table.error(
@@ -95,7 +105,7 @@ def _conflict(workload: Workload, variant: Variant) -> str | None:
     if workload.kind == "core_only" and (reason := _conflict_with_core(variant)):
         return reason
     if variant.nodes > 1 and (
-        workload.kind == "memory" or 0 in workload.fanouts or workload.same_connection
+        workload.kind in ("memory", "storm") or 0 in workload.fanouts or workload.same_connection
     ):
         return "has two nodes, and nothing would cross them: that needs separate subscribers"
     if workload.queue_members and not BROKERS[variant.broker].has_queue_groups:

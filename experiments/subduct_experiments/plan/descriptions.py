@@ -37,7 +37,7 @@ def _names(plan: Plan) -> dict[Workload, str]:
 
 
 def _fanout(run: Run) -> str:
-    return "-" if run.workload.kind == "memory" else f"1:{run.fanout}"
+    return "-" if run.workload.kind in ("memory", "storm") else f"1:{run.fanout}"
 
 
 class Labels:
@@ -76,6 +76,8 @@ def _activity(run: Run) -> str:
     }.get(workload.kind, pace)
     if workload.kind == "memory":
         return "memory of a new broker, idle"
+    if workload.kind == "storm":
+        return f"new connections, {workload.connections:,} at a time,"
     if workload.shape:
         return f"new {workload.shape} subscriptions {pace}"
     path = {
@@ -113,7 +115,9 @@ def _load(run: Run) -> str:
         workload.connect_burst and f"{workload.connect_burst:,} at a time",
         workload.subject_bytes and f"{workload.subject_bytes} B a subject",
         workload.change_every and f"a SUB and an UNSUB every {workload.change_every:,} messages",
-        workload.connections and f"{workload.connections:,} idle connections",
+        workload.kind == "memory"
+        and workload.connections
+        and f"{workload.connections:,} idle connections",
         workload.idle_subscriptions and f"{workload.idle_subscriptions:,} idle subscriptions",
         workload.change_rate and f"{workload.change_rate:,} changes/s",
         f"a mesh of {workload.mesh:,}"

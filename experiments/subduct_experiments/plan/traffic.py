@@ -137,13 +137,27 @@ def _check_subscribers(table: Table, workload: Workload) -> None:
         raise table.error("interest", f"it makes over {MAX_IDLE_SUBSCRIPTIONS:,} subscriptions")
 
 
+def _is_plain_mesh(workload: Workload) -> bool:
+    return (
+        workload.fanouts == (1,)
+        and workload.interest in (None, "prefix")
+        and workload.replies in (None, "none")
+        and not workload.header_bytes
+    )
+
+
 def traffic_conflict(workload: Workload, variant: Variant) -> str | None:
     """Returns why the variant cannot run this traffic, or None if it can."""
+    if workload.kind == "storm" and variant.client != "compiled":
+        return "names a client, and the generator makes a storm's connections itself"
     if BROKERS[variant.broker].scheme == "nats" and variant.client != "python":
         return None
-    if workload.is_mixed:
+    if workload.mesh and (variant.broker, variant.transport) == ("relay", "tcp"):
+        if not _is_plain_mesh(workload):
+            return "relays a mesh only at fan-out 1, by prefix, and with no headers or replies"
+    elif workload.is_mixed:
         return "cannot run mixed traffic, which needs a NATS server and a client other than python"
-    if workload.bystander_rate or workload.connect_rate:
+    if workload.bystander_rate or workload.connect_rate or workload.kind == "storm":
         return (
             "cannot have a bystander or new connections, which need a NATS client other than python"
         )

@@ -28,7 +28,7 @@ SWEPT_KEYS = (
 )
 VARIANT_KEYS = tuple(dict.fromkeys([*SWEPT_KEYS, "url", *SUBDUCT_KEYS]))
 OFFLOAD_MODES = ("off", "filter", "xdp", "tc", "full")
-KINDS_WITHOUT_SWITCH = ("memory", "core_only", "search", "time_to_kernel")
+KINDS_WITHOUT_SWITCH = ("memory", "core_only", "search", "time_to_kernel", "storm")
 
 
 class PlannedPath(NamedTuple):

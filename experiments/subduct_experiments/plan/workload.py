@@ -51,6 +51,7 @@ KEYS_BY_KIND = {
     "search": (*ONE_WAY_KEYS, *ARRIVAL_KEYS, "max_latency", "percentile"),
     "time_to_kernel": (*BACKGROUND_KEYS, "payload_bytes", "rate", "shape"),
     "memory": ("drain", "idle_subscriptions", "connections"),
+    "storm": ("drain", "connections"),
     "core_only": (*MESSAGE_KEYS, "subjects"),
 }
 ALL_KEYS = tuple(dict.fromkeys(key for keys in KEYS_BY_KIND.values() for key in keys))
@@ -58,6 +59,7 @@ ALL_KEYS = tuple(dict.fromkeys(key for keys in KEYS_BY_KIND.values() for key in 
 DEFAULTS_BY_KIND: dict[str, dict[str, Any]] = {
     "search": {"percentile": 99.0},
     "time_to_kernel": {"shape": "literal"},
+    "storm": {"connections": 50},
     "memory": {"drain_ns": 3 * 10**9, "fanouts": (0,), "connections": 0},
 }
 # What people may type in place of a key.

@@ -43,7 +43,7 @@ def relay_frames(host: str, port: int) -> None:
 
 
 def relay_streams(host: str, port: int) -> None:
-    listener = socket.create_server((host, port))
+    listener = socket.create_server((host, port), backlog=socket.SOMAXCONN)
     relay = StreamRelay(listener.fileno())
 
     def accept() -> int | None:

@@ -1,4 +1,8 @@
-"""The TCP relay's loop: one large read, then one blocking write to each subscriber."""
+"""The TCP relay's loop: one large read, then one blocking write to each subscriber.
+
+In a mesh, a message goes only to the subscriber of its prefix, whose three digits index an array.
+Each then gets one write for all the reads that were ready together.
+"""
 
 from libc.errno cimport EAGAIN, EINTR, errno
 from libc.stdint cimport int64_t, uint32_t, uint64_t
@@ -30,7 +34,9 @@ cpdef enum:
     INPUT_BYTES = MAX_LINE_BYTES + MAX_PAYLOAD_BYTES + READ_BYTES + SLACK_BYTES
     MAX_BATCHES = 4096
     MAX_DESCRIPTORS = 1024
-    EVENTS = 64
+    EVENTS = MAX_DESCRIPTORS
+    PREFIXES = 1000
+    PREFIX_BEFORE_END = 11  # of a subject, which ends as in ".007.0000007".
 
 
 cdef struct Batch:  # Messages in a row whose subjects and payloads have the same sizes.
@@ -138,6 +144,18 @@ cdef struct Client:
     char *input  # NULL while the descriptor is not a client's.
     int64_t kept  # Bytes of an operation that the last read cut short.
     Sid sid
+    char *output  # NULL unless it subscribes to a prefix.
+    int64_t output_bytes
+
+
+cdef inline int prefix_at(const char *digits) noexcept nogil:
+    """Returns -1 unless there are three digits between dots."""
+    cdef int at, prefix = 0
+    for at in range(3):
+        if not c'0' <= digits[at] <= c'9':
+            return -1
+        prefix = prefix * 10 + digits[at] - c'0'
+    return prefix if digits[-1] == digits[3] == c'.' else -1
 
 
 cdef void write_all(int fd, const char *data, int64_t size) noexcept nogil:
@@ -170,6 +188,8 @@ cdef class StreamRelay:
     cdef object poller
     cdef int listener, highest_fd, batch_count
     cdef Client clients[MAX_DESCRIPTORS]
+    cdef int by_prefix[PREFIXES]
+    cdef int prefixed  # How many clients subscribe to one.
     cdef Batch batches[MAX_BATCHES]
     cdef char output[2 * INPUT_BYTES]  # A sid is shorter than the shortest message.
 
@@ -191,6 +211,8 @@ cdef class StreamRelay:
                             self.add_client(accept())
                     elif not self.serve(events[index].fd):
                         self.close_client(events[index].fd)
+                for index in range(self.highest_fd + 1 if self.prefixed else 0):
+                    self.flush(index)
 
     cdef int add_client(self, fd) except -1:
         if fd is None:
@@ -208,7 +230,9 @@ cdef class StreamRelay:
 
     cdef void close_client(self, int fd) noexcept nogil:
         free(self.clients[fd].input)
-        self.clients[fd] = Client(NULL, 0, Sid(0, 0))
+        self.prefixed -= self.clients[fd].output != NULL
+        free(self.clients[fd].output)
+        self.clients[fd] = Client(NULL, 0, Sid(0, 0), NULL, 0)
         close(fd)
 
     cdef bint serve(self, int fd) noexcept nogil:
@@ -259,15 +283,47 @@ cdef class StreamRelay:
     cdef bint handle_command(self, int fd, const char *line, int64_t size) noexcept nogil:
         """Handles any line but PUB. Returns whether it was understood."""
         if begins(line, size - 2, b"SUB ", 4):
-            return subscribe(&self.clients[fd], line, size)
+            return subscribe(&self.clients[fd], line, size) and self.note_prefix(fd, line, size)
         if begins(line, size, b"UNSUB ", 6):
             self.clients[fd].sid.size = 0
         elif begins(line, size, b"PING", 4):
             self.deliver(fd)
+            self.flush(fd)
             write_all(fd, b"PONG\r\n", 6)
         else:
             return begins(line, size, b"PONG", 4) or begins(line, size, b"CONNECT ", 8)
         return True
+
+    cdef bint note_prefix(self, int fd, const char *line, int64_t size) noexcept nogil:
+        cdef const char *wildcard = <const char *>memchr(line, c'>', size)
+        cdef int prefix = prefix_at(wildcard - 4) if wildcard and wildcard - line > 8 else -1
+        if prefix < 0:
+            return True
+        if not self.clients[fd].output:
+            self.clients[fd].output = <char *>malloc(2 * INPUT_BYTES)
+            self.prefixed += self.clients[fd].output != NULL
+        self.by_prefix[prefix] = fd
+        return self.clients[fd].output != NULL
+
+    cdef void flush(self, int fd) noexcept nogil:
+        write_all(fd, self.clients[fd].output, self.clients[fd].output_bytes)
+        self.clients[fd].output_bytes = 0
+
+    cdef void deliver_by_prefix(self, Batch batch) noexcept nogil:
+        cdef int64_t count = batch.count
+        cdef Client *client
+        cdef int prefix
+        batch.count = 1
+        for _ in range(count if batch.head_bytes > 4 + PREFIX_BEFORE_END else 0):
+            prefix = prefix_at(batch.start + batch.head_bytes - PREFIX_BEFORE_END)
+            client = &self.clients[self.by_prefix[max(prefix, 0)]]
+            if prefix >= 0 and client.output and client.sid.size:
+                client.output_bytes = (
+                    render(client.output + client.output_bytes, batch, client.sid) - client.output
+                )
+                if client.output_bytes > READ_BYTES:
+                    self.flush(self.by_prefix[prefix])
+            batch.start += batch.message_bytes
 
     cdef void deliver(self, int publisher) noexcept nogil:
         """Sends what has been parsed to every subscriber but the publisher itself."""
@@ -275,6 +331,10 @@ cdef class StreamRelay:
         cdef int fd, index
         cdef char *end
         cdef Sid sid
+        if self.prefixed:
+            for index in range(self.batch_count):
+                self.deliver_by_prefix(self.batches[index])
+            self.batch_count = 0
         if not self.batch_count:
             return
         for fd in range(self.highest_fd + 1):

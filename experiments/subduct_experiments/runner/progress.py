@@ -71,7 +71,10 @@ def _memory(footprint: Footprint, costs: Costs) -> list[str]:
 
 def _traffic(run: Run, outcome: Outcome, costs: Costs, host_cpu_ns: int | None) -> list[str]:
     deliveries = outcome.received * (2 if run.workload.is_answered else 1)
-    if outcome.median_ns is not None:
+    each = "connection" if run.workload.kind == "storm" else "delivery"
+    if run.workload.kind == "storm":
+        parts = [f"{outcome.received / outcome.duration_ns * 1e9:11,.0f} connections/s"]
+    elif outcome.median_ns is not None:
         parts = [f"p50 {outcome.median_ns / 1e3:7.1f} us"]
     elif run.fanout:
         parts = [f"{outcome.received / outcome.duration_ns * 1e9:11,.0f} deliveries/s"]
@@ -79,8 +82,9 @@ def _traffic(run: Run, outcome: Outcome, costs: Costs, host_cpu_ns: int | None) 
         parts = [f"{outcome.sent / outcome.duration_ns * 1e9:11,.0f} messages/s"]
     if outcome.unwanted_sent and not run.workload.rate:
         parts.append(f"{outcome.sent / outcome.duration_ns * 1e9:,.0f} messages/s offered")
-    if host_cpu_ns is not None and run.workload.rate and outcome.received and not outcome.probes:
-        parts.append(f"{host_cpu_ns / deliveries / 1e3:5.1f} us of CPU a delivery")
+    shows_cpu = run.workload.rate or run.workload.mesh or run.workload.kind == "storm"
+    if host_cpu_ns is not None and shows_cpu and outcome.received and not outcome.probes:
+        parts.append(f"{host_cpu_ns / deliveries / 1e3:5.1f} us of CPU a {each}")
     if outcome.corrected:
         tails = (percentile(each, 99) or 0 for each in (outcome.latency, outcome.corrected))
         parts.append("p99 {:.1f} us, or {:.1f} corrected".format(*(ns / 1e3 for ns in tails)))

@@ -89,6 +89,7 @@ MAIN_METRICS = {
     "replay": ("p50_ns", "p99_ns"),
     "round_trip": ("p50_ns", "p99_ns"),
     "closed_loop": ("corrected_p50_ns", "corrected_p99_ns"),
+    "storm": ("deliveries_per_s",),
     "search": ("found_per_s",),
     "memory": ("memory_added_bytes",),
     "core_only": ("deliveries_per_s",),
@@ -99,5 +100,5 @@ MAIN_METRICS = {
 def with_kind(title: str, kind: str) -> str:
     """Adds the kind of workload to a title, where several kinds share a metric."""
     words = {"round_trip": "round trips", "closed_loop": "closed loop", "imported": "imported"}
-    words["replay"] = "replayed"
+    words |= {"replay": "replayed", "storm": "each a connection"}
     return f"{title}, {words[kind]}" if kind in words else title

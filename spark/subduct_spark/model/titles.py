@@ -79,6 +79,8 @@ def load_title(load: Load, *swept: str) -> str:
         held = {"idle connection": load.connections, "idle subscription": load.idle_subscriptions}
         what = " and ".join(plural(amount, noun) for noun, amount in held.items() if amount)
         return f"{printable(load.workload)}: memory for {what or 'nothing'}"
+    if load.kind == "storm":
+        return f"{printable(load.workload)}: new connections, {count(load.connections)} at a time"
     parts = [_pace(load, "rate" in swept)]
     match datagram_batches(load):
         case [batch] if batch > 1:

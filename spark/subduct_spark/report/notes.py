@@ -28,6 +28,7 @@ _SENT_LATE = (
 _GENERATOR_BOUND = {
     "flat_out": "* Flat out: in most runs the load generator set the pace, so the figure is not "
     "the broker's limit.",
+    "storm": "* In a storm: in most runs the load generator set the pace, so compare the CPU.",
     "closed_loop": "* In a closed loop: in most runs the load generator itself sent late.",
     "search": "* In a search: in most runs the load generator is what failed at the next rate, so "
     "the broker's limit may be higher.",

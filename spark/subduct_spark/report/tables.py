@@ -17,6 +17,7 @@ from subduct_spark.report import notes
 
 _SUBTITLES = {
     "time_to_kernel": "From SUB until live in the kernel: ",
+    "storm": "Each connection counts as one delivery: ",
     "imported": "From another tool's logs: ",
     "round_trip": "From when a request was due until its reply was read: ",
 }
@@ -107,6 +108,7 @@ _HEADLINES = {
     "round_trip": _PERCENTILES | _RATE | _ROUTING,
     "search": _FOUND_RATE | _KERNEL_SHARE,
     "flat_out": _RATE | _COST | _ROUTING,
+    "storm": _RATE | _PERCENTILES | _LOSS,
     "time_to_kernel": _PERCENTILES | _PROBING,
     "imported": _PERCENTILES | {"samples": lambda case: fmt.count(case.received)},
     "memory": _MEMORY,

@@ -18,6 +18,7 @@ KINDS = {
     "search": ("sent", "received", "lost", "found_rate"),
     "flat_out": ("sent", "received", "lost"),
     "time_to_kernel": ("sent", "received", "lost"),
+    "storm": ("sent", "received", "lost"),
     "memory": ("memory_before_bytes", "memory_held_bytes"),
     "core_only": ("sent", "received"),
     "imported": ("received",),

@@ -24,7 +24,7 @@ _REQUIRED_IF_OK = ("broker", "transport", "busy_poll", "kind", "batch", "fanout"
 _NULLABLE = {"steps": ("latency_ns", "lost"), "flows": ("lag_p99_ns",)}
 _TIMED_KINDS = (
     *("fixed_rate", "replay", "round_trip", "closed_loop"),
-    *("search", "time_to_kernel", "imported"),
+    *("search", "time_to_kernel", "storm", "imported"),
 )
 _MAX_LISTED_FILES = 3
 

@@ -22,6 +22,8 @@ _T_TABLE_STEPS = 120
 
 _OPEN_LOOP = "kind IN ('fixed_rate', 'replay', 'round_trip', 'time_to_kernel', 'imported')"
 _CLOSED_LOOP = "kind = 'closed_loop'"
+# The generator has as much to do for these as the broker, so their rates say less than their CPU.
+_MANY_CONNECTIONS = "kind = 'storm' OR (kind = 'flat_out' AND mesh IS NOT NULL)"
 # Between hosts that share no clock, nothing is timed.
 _TIMED = f"{_OPEN_LOOP} AND (separate_hosts IS NULL OR p50_ns IS NOT NULL)"
 
@@ -41,14 +43,15 @@ _METRICS = {
     "p99_ns": _Metric(_TIMED, True, "p99_few_samples"),
     "corrected_p50_ns": _Metric(_CLOSED_LOOP, True, "p50_few_samples"),
     "corrected_p99_ns": _Metric(_CLOSED_LOOP, True, "p99_few_samples"),
-    "deliveries_per_s": _Metric("kind IN ('flat_out', 'core_only')", False),
+    "deliveries_per_s": _Metric("kind IN ('flat_out', 'storm', 'core_only')", False),
     "found_per_s": _Metric("kind = 'search'", False),
     "deliveries_per_cpu_s": _Metric("deliveries_per_cpu_s IS NOT NULL", False),
     "messages_per_syscall": _Metric("messages_per_syscall IS NOT NULL AND kind != 'search'", False),
     "memory_added_bytes": _Metric("kind = 'memory'", True),
     "delivered_share": _Metric("delivered_share IS NOT NULL", False),
     "broker_host_cpu_ns_per_delivery": _Metric(
-        f"{_OPEN_LOOP} AND broker_host_cpu_ns_per_delivery IS NOT NULL", True
+        f"({_OPEN_LOOP} OR {_MANY_CONNECTIONS}) AND broker_host_cpu_ns_per_delivery IS NOT NULL",
+        True,
     ),
     # The repeats of a search, and its variants, end at different rates.
     **{

@@ -11,11 +11,14 @@ from subduct_experiments.generator.pacing.arrivals import arrivals
 from subduct_experiments.generator.pacing.background import Background
 from subduct_experiments.generator.pacing.pacer import Pacer
 from subduct_experiments.generator.recording.latency import RowWriter
-from subduct_experiments.generator.recording.outcome import MAX_LATE_SHARE, Flow, Outcome
+from subduct_experiments.generator.recording.outcome import (
+    MAX_LATE_SHARE,
+    MIN_WAITING_SHARE,
+    Flow,
+    Outcome,
+)
 from subduct_experiments.generator.transports.transport import Clients
 from subduct_experiments.plan.workload import RETRANSMIT_DRAIN_NS, UNLIMITED, Workload
-
-MIN_WAITING_SHARE = 0.20
 
 
 class PhasedLoad(abc.ABC):
@@ -70,6 +73,7 @@ class Load(PhasedLoad):
         self._pacer = Pacer(clients.schedule, clients.sender, clients.awaited, others, self._churn)
         self._pacer.shares_cpu = shares_cpu or clients.has_threads
         self._pacer.may_overtake = clients.may_overtake
+        self._pacer.refills_window = clients.refills_window
         self._storm = self._pacer.storm = background.storm
         self._bystander = None
         if background.bystander:

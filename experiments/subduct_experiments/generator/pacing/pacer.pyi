@@ -24,6 +24,7 @@ class Pacer:
     shares_cpu: bool
     """Whether the loop yields the CPU after each pass."""
     may_overtake: bool
+    refills_window: bool
     """Whether one publisher's messages take several paths, so that the window must count them."""
     storm: Storm | None
     bystander: Pacer | None

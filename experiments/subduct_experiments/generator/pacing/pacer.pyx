@@ -66,7 +66,7 @@ cdef class Pacer:
     cdef int64_t housekept_ns, change_due_ns, storm_due_ns, max_lag_ns
     cdef int64_t limit  # The number at which publishing ends, at a fixed rate.
     cdef bint back_pressured
-    cdef public bint shares_cpu, may_overtake
+    cdef public bint shares_cpu, may_overtake, refills_window
     cdef int64_t presumed_lost
 
     def __cinit__(
@@ -268,14 +268,15 @@ cdef class Pacer:
         self, int64_t window, int64_t pause_messages, int64_t over_ns, int64_t total
     ) except -1 nogil:
         cdef int64_t end = self.schedule.first + total
-        cdef int64_t now_ns = self.schedule.start_ns, published_ns = now_ns, before_ns, count
+        cdef int64_t now_ns = self.schedule.start_ns, published_ns = now_ns, before_ns, count, room
         cdef bint wrote, is_full, paused = False
         while now_ns < over_ns and self.schedule.end < end:
             wrote = self.sender.flush()
             count = 0
-            is_full = self.in_flight() + self.sender.capacity > window
+            room = min(window - self.in_flight(), self.sender.capacity)
+            is_full = room < (1 if self.refills_window else self.sender.capacity)
             if not is_full:
-                count = self.publish(min(self.sender.capacity, end - self.schedule.end), now_ns)
+                count = self.publish(min(room, end - self.schedule.end), now_ns)
             elif now_ns - published_ns > PROBE_AFTER_NS:
                 count = self.probe(end, now_ns)
             if count:

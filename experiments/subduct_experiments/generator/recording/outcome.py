@@ -8,6 +8,7 @@ from typing import IO, Any
 from subduct_experiments.store.buckets import Buckets, merge_buckets, percentile
 
 MAX_LATE_SHARE = 0.01
+MIN_WAITING_SHARE = 0.20
 
 
 @dataclass(frozen=True)

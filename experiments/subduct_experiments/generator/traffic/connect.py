@@ -35,6 +35,7 @@ from subduct_experiments.generator.transports.transport import (
 from subduct_experiments.plan.hosts import Address
 from subduct_experiments.plan.replay import recording_of
 from subduct_experiments.plan.runs import Run
+from subduct_experiments.plan.workload import UNLIMITED
 
 WRITES_PER_WINDOW = 4
 MIN_WINDOW = 16
@@ -76,6 +77,13 @@ def _subscriptions(
     return wanted
 
 
+def _refills_window(run: Run) -> bool:
+    """A mesh's clients answer what they read, as services do. Frames need a bound on a pass."""
+    workload = run.workload
+    is_plain = run.variant.transport == "tcp" and workload.window != UNLIMITED
+    return is_plain and bool(workload.mesh) and workload.kind == "flat_out"
+
+
 def _window_and_capacity(run: Run) -> tuple[int, int]:
     """The window is shared by all the publishers, and so is what one pass writes.
 
@@ -87,6 +95,8 @@ def _window_and_capacity(run: Run) -> tuple[int, int]:
     if run.variant.transport == "datagram":  # The bytes still count, for what fits no frame.
         batches, per_pass = min(batches, WINDOW_FRAMES), min(per_pass, WRITE_FRAMES)
     window = workload.window or max(1, batches // run.answers) * run.batch
+    if _refills_window(run):
+        return window, window
     return window, max(1, min(per_pass, window // run.batch // WRITES_PER_WINDOW)) * run.batch
 
 
@@ -106,6 +116,7 @@ def _unconnected(messages: DrawnMessages | TracedMessages, run: Run) -> tuple[Cl
         pause_messages=window // PAUSES_PER_WINDOW if is_datagram else 0,
         # Waiting for each lost frame would shut the window, so the newest delivery opens it.
         may_overtake=not (workload.loss and is_datagram),
+        refills_window=_refills_window(run),
         deliveries=[ledger],
         details=details,
     )

@@ -18,6 +18,8 @@ def client_context() -> ssl.SSLContext:
     # The broker was started for this bench, with a certificate that nobody has signed.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    # Hosts prefer different curves, and a handshake with P-384 costs several times as much.
+    context.set_ecdh_curve("prime256v1")
     return context
 
 

@@ -43,6 +43,8 @@ class Clients:
     """While the window is full, reads are this many messages' time apart. That lets frames be read
     in batches. A stream needs no pause, since the broker coalesces it.
     """
+    refills_window: bool = False
+    """Whether each delivery is followed at once by a new message, and not a whole write."""
     may_overtake: bool = False
     """Whether a delivery says nothing of the earlier messages, which then stay in the window."""
     awaited: list[Receiver] = field(default_factory=list)

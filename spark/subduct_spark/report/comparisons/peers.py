@@ -12,7 +12,7 @@ from subduct_spark.report.tables import Table, case_row
 _NATS, _RELAY = "nats-server", "tcp relay"
 _PER_SYSCALL = "messages_per_syscall"
 _TIMED_KINDS = ("fixed_rate", "replay", "round_trip", "closed_loop")
-_SUMMARY_KINDS = ("flat_out", *_TIMED_KINDS, "search", "memory")
+_SUMMARY_KINDS = ("flat_out", *_TIMED_KINDS, "storm", "search", "memory")
 
 
 def peer_tables(load: Load) -> list[Table]:

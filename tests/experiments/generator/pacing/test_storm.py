@@ -9,7 +9,7 @@ import time
 import tomllib
 
 from subduct.frame import SECRET_BYTES, Frame, Kind
-from subduct_experiments.generator.pacing.storm import Storm
+from subduct_experiments.generator.pacing.storm import Storm, StormLoad
 from subduct_experiments.plan.reader import parse_plan
 
 MS = 10**6
@@ -90,3 +90,17 @@ def test_a_lost_frame_of_the_handshake_is_sent_again():
             flow = flow_after(address, 1, "connect_rate = 1", transport="datagram")
     assert (flow.sent, flow.received) == (1, 1)
     assert kinds.count(Kind.HELLO) >= 2 <= kinds.count(Kind.PROOF)
+
+
+def test_a_storm_ends_though_the_broker_never_answers():
+    text = """
+        version = 1
+        variants.v = { broker = "subduct", transport = "tcp" }
+        workloads.w = { kind = "storm", connections = 7, duration = "1s", drain = "20ms" }
+    """
+    (run,) = parse_plan(tomllib.loads(text), text, "p").runs()
+    with socket.create_server(("127.0.0.1", 0)) as silent, contextlib.ExitStack() as stack:
+        load = StormLoad(stack, silent.getsockname(), run)
+        load.phase(10 * MS, lambda: None)
+    outcome = load.outcome()
+    assert (outcome.sent, outcome.received, outcome.lost) == (7, 0, 7)
