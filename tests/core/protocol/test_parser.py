@@ -95,7 +95,7 @@ def test_a_routes_operation_is_read_only_when_it_is_whole(text, verb, arguments)
     verbs = {parse_first(text[:cut], route=True)[0] for cut in range(1, len(text))}
     assert verbs == {Verb.INCOMPLETE}
     if plain := parse_first_fast(text, route=True):
-        assert plain == (len(text), *arguments[:2], *arguments[3:])
+        assert plain == (len(text), arguments)
 
 
 @pytest.mark.parametrize(
@@ -119,33 +119,48 @@ def test_arguments_may_fill_the_line_limit():
 
 def test_hpub_needs_a_client_that_asked_for_headers():
     assert parse_first(b"HPUB a 0 0\r\n\r\n", headers=False)[0] == Verb.BAD_ARGUMENTS
+    assert parse_first_fast(b"HPUB a 1 1\r\nx\r\n", headers=False) is None
 
 
+VERBS = b"PUB", b"HPUB", b"RMSG $G", b"HMSG $G"
+
+
+@pytest.mark.parametrize("verb", VERBS)
 @pytest.mark.parametrize("vectors", [True, False])
-def test_the_fast_path_takes_what_clients_send_and_nothing_that_is_cut_short(vectors):
-    for length in range(1, 120):
+def test_the_fast_path_takes_what_clients_send_and_nothing_that_is_cut_short(vectors, verb):
+    options = {"vectors": vectors, "route": b"$G" in verb}
+    for length in range(2, 120):
         word, payload = b"w" * length, bytes(length * length // 2)
-        for line, reply in (b"%b ", b""), (b"%b  ", b""), (b"%b " + word + b" ", word):
-            text = b"PUB %b%d\r\n%b\r\n" % (line % word, len(payload), payload)
-            assert parse_first_fast(text, vectors=vectors) == (len(text), word, reply, payload)
+        header_size = length * verb.startswith(b"H")
+        sizes = b"%d " % header_size * bool(header_size) + b"%d" % len(payload)
+        for line, reply in (
+            (b"%b ", b""),
+            (b"%b  ", b""),
+            (b"%b 12 ", b"12"),
+            (b"%b " + word + b" ", word),
+        ):
+            text = b"%b %b%b\r\n%b\r\n" % (verb, line % word, sizes, payload)
+            expected = len(text), (word, reply, header_size, payload)
+            assert parse_first_fast(text, **options) == expected
             for cut in *range(min(len(text), 260)), len(text) - 1:
-                assert parse_first_fast(text[:cut], text[cut:], vectors=vectors) is None
+                assert parse_first_fast(text[:cut], text[cut:], **options) is None
 
 
-def test_what_the_fast_path_takes_the_full_parser_reads_the_same():
-    random, taken = Random(1), 0
-    for _ in range(100_000):
+@pytest.mark.parametrize("verb", VERBS)
+def test_what_the_fast_path_takes_the_full_parser_reads_the_same(verb):
+    random, taken, route = Random(1), 0, b"$G" in verb
+    for _ in range(50_000):
         words = [b"a1"[random.randrange(2) :] * random.choice([1, 4, 9, 30]) for _ in range(2)]
         size = random.choice([0, 3, 12])
-        line = b" ".join([b"PUB", *words[: random.randint(1, 2)], b"%d" % size])
+        sizes = [b"%d" % random.choice([0, 1, 3, 12])] * verb.startswith(b"H") + [b"%d" % size]
+        line = b" ".join([verb, *words[: random.randint(1, 2)], *sizes])
         text = bytearray(b"%b\r\n%b\r\n\r\n" % (line, b"1" * size))
         for _ in range(random.randint(1, 2)):
             at = random.randrange(len(text))
             text[at : at + random.randrange(2)] = random.choices(
                 b" \t\r\n\0\xff01a", k=random.randrange(2)
             )
-        if found := parse_first_fast(bytes(text)):
-            size, subject, reply, payload = found
-            assert parse_first(bytes(text)) == (Verb.PUB, size, (subject, reply, 0, payload))
+        if found := parse_first_fast(bytes(text), route=route):
+            assert parse_first(bytes(text), route=route) == (Verb.PUB, *found)
             taken += 1
-    assert taken > 10_000
+    assert taken > 2000

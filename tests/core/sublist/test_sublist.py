@@ -97,7 +97,7 @@ def test_a_change_elsewhere_leaves_a_cached_answer_in_place(off, answer):
         assert lookups(probe, [b"md.eq.acme"]) == {answer: 1}
 
 
-@pytest.mark.parametrize("depth", [1, 4, 5, 6, 46])
+@pytest.mark.parametrize("depth", [1, 4, 5, 6, 42])
 def test_a_change_at_any_depth_of_a_cached_subject_is_seen(probe, depth):
     subject = b".".join([b"a"] * depth)
     for pattern in [*(b"a." * before + b">" for before in range(depth)), subject]:
@@ -110,7 +110,7 @@ def test_a_change_at_any_depth_of_a_cached_subject_is_seen(probe, depth):
         assert probe.match(subject) == ([], [])
 
 
-@pytest.mark.parametrize("size", [91, 92, 93, 256])
+@pytest.mark.parametrize("size", [83, 84, 85, 256])
 def test_a_subject_of_dots_alone_reaches_nobody(probe, size):
     probe.subscribe(b">")
     assert [probe.match(b"." * size) for _ in range(4)] == [([], [])] * 4
@@ -122,6 +122,13 @@ def test_one_off_subjects_do_not_drive_steady_ones_out(off):
     lookups(probe, steady * 30)
     lookups(probe, (b"_INBOX.%d" % number for number in range(100_000)))
     assert (lookups(probe, steady).get("l1_hits", 0) > 900) == (not off)
+
+
+def test_subjects_that_share_entries_of_l2_do_not_take_turns_in_them():
+    probe = SublistProbe(Router(Tuning.of(off=["l1", "admission"])))
+    subjects = [b"a.%d" % number for number in range(100_000)]
+    lookups(probe, subjects)
+    assert lookups(probe, subjects)["l2_hits"] > 25_000  # Were each a fill, there would be 4,700.
 
 
 def test_a_subject_that_reaches_many_nodes_reaches_them_all(probe):

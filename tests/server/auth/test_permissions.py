@@ -62,6 +62,17 @@ def subjects_in(heard):
     return re.findall(rb"^MSG (\S+)", heard, re.MULTILINE)
 
 
+def test_a_verdict_that_is_cached_for_one_user_holds_for_no_other(log_in):
+    """Subjects that come again and again have their verdicts kept."""
+    anyone, app, reader = log_in("everything"), log_in("app"), log_in("app")
+    reader.ask(b"SUB in.> 1\r\n")
+    for _ in range(5):
+        assert anyone.ask(pubs(b"out.secret", b"in.a", b"in.b.c", b"in.secret", b"in.a")) == b""
+        assert anyone.ask(pubs(b"in.a", b"in.b.c")) == b""
+        assert subjects_in(reader.ask()) == [b"in.a", b"in.b.c", b"in.a", b"in.a", b"in.b.c"]
+        assert app.ask(pubs(b"out.a", b"out.secret")) == refusal(b'Publish to "out.secret"')
+
+
 def test_a_forbidden_message_is_refused_and_its_neighbours_go_on(log_in):
     root, app = log_in("root"), log_in("app")
     root.ask(b"SUB > 1\r\n")

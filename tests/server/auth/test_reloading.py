@@ -54,6 +54,24 @@ def test_permissions_narrow_and_widen_on_live_connections(start, workers):
     assert client.ask(PUB % b"x") == b"MSG a.secret 2 0\r\n\r\n"
 
 
+def test_cached_verdicts_do_not_outlive_their_permissions(start):
+    def denying(subject):
+        rules = {"publish": {"deny": f"out.{subject}"}, "subscribe": {"deny": f"in.{subject}"}}
+        return users(u=rules)
+
+    broker = start(denying("a"))
+    client = broker.log_in("u")
+    client.ask(b"SUB in.* 1\r\n")
+    for denied, allowed in "ab", "ba", "ab", "ba":
+        broker.reload(denying(denied))
+        for _ in range(4):
+            heard = client.ask(b"".join(PUB % each for each in b"in.a in.b out.a out.b".split()))
+            assert heard.decode() == (
+                f"MSG in.{allowed} 1 0\r\n\r\n"
+                f"-ERR 'Permissions Violation for Publish to \"out.{denied}\"'\r\n"
+            )
+
+
 @pytest.mark.parametrize(
     ("config", "cause"),
     [

@@ -8,7 +8,7 @@ from subduct.core.base.buffer cimport buffer_free, buffer_reserve
 from subduct.core.base.span cimport Span, bytes_of, find_blank, load16, load32, put, span, span_of
 from subduct.core.protocol.parser cimport (
     ERR, IGNORED, INCOMPLETE, INFO, LINE_TOO_LONG, PING, PONG, PUB, Grammar, Verb, digit,
-    parse_from_server, read_size
+    parse_from_server, read_sizes
 )
 
 import json
@@ -36,10 +36,10 @@ cdef inline bint parse_msg_fast(const char* at, const char* end, Operation* msg)
         return False
     cdef size_t size = 0
     cdef const char* reply_end = tail
-    cdef const char* payload = read_size(tail, &size)
+    cdef const char* payload = read_sizes(tail, False, NULL, &size)
     if not payload:
         reply_end = find_blank(tail, end)
-        payload = read_size(reply_end + 1, &size)
+        payload = read_sizes(reply_end + 1, False, NULL, &size)
         if not payload or reply_end == tail or reply_end[0] != c' ':
             return False
     if payload + size + 2 > end or load16(payload + size) != load16(b"\r\n"):

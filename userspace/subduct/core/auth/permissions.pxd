@@ -34,6 +34,7 @@ cdef struct Rules:
 
 
 cdef struct Permissions:
+    uint32_t serial  # from 2 up. Unlike an address, it is never used again
     Rules publish
     Rules subscribe
     bint allow_responses

@@ -5,6 +5,10 @@ from libc.stdint cimport UINT32_MAX
 from subduct.core.base.span cimport SLACK, equal, span_of
 from subduct.core.protocol.subjects cimport collides, is_valid_subject, literal_prefix, token_at
 
+import itertools
+
+serials = itertools.count(2)
+
 cdef enum:  # What a list of rules says of a subscription, or of a message for one.
     PLAIN = 1  # A rule with no queue matches.
     SOME_QUEUE = 2
@@ -213,7 +217,7 @@ cdef void compile_rules(Rules* into, rules, list memory) except *:
 
 cdef class CompiledPermissions:
     def __cinit__(self, permissions):
-        self.memory = []
+        self.memory, self.compiled.serial = [], next(serials)
         compile_rules(&self.compiled.publish, permissions.publish, self.memory)
         compile_rules(&self.compiled.subscribe, permissions.subscribe, self.memory)
         if permissions.responses:

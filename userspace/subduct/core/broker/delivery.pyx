@@ -5,7 +5,7 @@ from libc.stdint cimport uint64_t
 from subduct.core.auth.permissions cimport Permissions, shares_verdict, verdict_prefix
 from subduct.core.auth.replies cimport allow_reply
 from subduct.core.base.output cimport output_seal, output_size
-from subduct.core.base.span cimport SLACK, put, span
+from subduct.core.base.span cimport SLACK, hash_of, put, span
 from subduct.core.broker.frames cimport add_to_frame, copy_frame
 from subduct.core.broker.routes cimport forward_to_route
 from subduct.core.protocol.encoder cimport (
@@ -15,12 +15,14 @@ from subduct.core.protocol.frame cimport (
     FRAME_AFTER_STREAM, FRAME_FIRST, FRAME_MAX_BYTES, FRAME_PUB, FRAME_REPAIR, address_to,
     frame_header, frame_reply, frame_size, frame_trailer, trailer_of
 )
-from subduct.core.protocol.message cimport single_message
+from subduct.core.protocol.message cimport NO_VERDICT, single_message
 from subduct.core.shard.authorization cimport is_readable
 from subduct.core.shard.backlog cimport add_unthrottled, drops_frames
 from subduct.core.shard.connection cimport count_output, make_room, trace_delivery
 from subduct.core.shard.limits cimport end_if_at_limit, may_deliver
 from subduct.core.shard.state cimport exact_time_ns
+from subduct.core.sublist.cache cimport CacheEntry
+from subduct.core.sublist.sublist cimport SublistView, find_in_l1
 from subduct.core.sublist.subscription cimport sid_of
 
 
@@ -36,7 +38,7 @@ cdef uint32_t deliver(Shard* shard, Subscription* subscription, const Batch* bat
     if (
         connection
         and not (subscription.limit or subscription.by_datagram or shard.settings.tracing)
-        and can_copy(subscription, batch)
+        and can_copy(connection, subscription, batch)
         and shard.switches.coalescing
         and (not subscription.needs_checks or passes_checks(connection, subscription, batch))
     ):
@@ -62,16 +64,26 @@ cdef bint passes_checks(
     cdef Span prefix = span(NULL, 0)
     if reader.auth.replies and batch.has_requests:
         return False
+    if not permissions or batch.may_read == permissions.serial:
+        return True
+    cdef SublistView* view = reader.sublist
+    cdef CacheEntry* entry
     for message in batch.messages[:1 if batch.has_one_subject else batch.count]:
-        if permissions and not shares_verdict(&permissions.subscribe, message.subject, prefix):
+        if not shares_verdict(&permissions.subscribe, message.subject, prefix):
             if not is_readable(subscription, message.subject):
                 return False
             prefix = verdict_prefix(&permissions.subscribe, message.subject)
+        if batch.may_read == NO_VERDICT:
+            entry = find_in_l1(view, message.subject, hash_of(message.subject, view.shared.seed))
+            if entry:
+                entry.may_read = permissions.serial
     return True
 
 
-cdef inline bint can_copy(const Subscription* subscription, const Batch* batch) noexcept nogil:
-    return can_copy_pubs(batch) and subscription.sid_size < PADDED_SID
+cdef inline bint can_copy(
+    const Connection* reader, const Subscription* subscription, const Batch* batch
+) noexcept nogil:
+    return can_copy_pubs(batch, reader.options.headers) and subscription.sid_size < PADDED_SID
 
 
 cdef inline void write_batch(
@@ -117,7 +129,7 @@ cdef inline bint send_one(
         shard.drops.backlog_full += 1
         return False
     cdef size_t before = output_size(&connection.output)
-    if can_copy(subscription, single):
+    if can_copy(connection, subscription, single):
         write_batch(shard, connection, sid_of(subscription), single)
     else:
         write_msg(shard, connection, sid_of(subscription), single.messages, single.block)

@@ -7,17 +7,21 @@ that a subscriber's overhead is paid once for many. Both end in `publish`.
 from subduct.core.auth.permissions cimport Permissions, may_publish, shares_verdict, verdict_prefix
 from subduct.core.base.block cimport block_release, block_wrap
 from subduct.core.base.buffer cimport buffer_append, buffer_take
+from subduct.core.base.intrinsics cimport unlikely
 from subduct.core.base.span cimport equal_with_slack, span
 from subduct.core.broker.backpressure cimport stall_if_full
 from subduct.core.broker.delivery cimport write_msg
 from subduct.core.broker.handoff cimport begin_batch, post_handoffs
 from subduct.core.broker.queue_groups cimport offer_to_groups
-from subduct.core.protocol.message cimport Message, batch_bytes, batch_of, move_message
+from subduct.core.protocol.message cimport (
+    NO_VERDICT, UNCACHED, Message, batch_bytes, batch_of, move_message
+)
 from subduct.core.protocol.parser cimport Grammar, parse_pub_fast
 from subduct.core.protocol.subjects cimport is_valid_subject
 from subduct.core.shard.authorization cimport authorize_publish
 from subduct.core.shard.connection cimport count_input
 from subduct.core.shard.state cimport OPEN, skip_client
+from subduct.core.sublist.cache cimport CacheEntry
 from subduct.core.sublist.sublist cimport SublistView, sublist_match
 from subduct.core.sublist.subscription cimport sid_of
 
@@ -108,6 +112,7 @@ cdef size_t publish_fast(Shard* shard, Connection* publisher, Span data) noexcep
     cdef size_t payload_size = 0, reply_size = 0
     cdef Span prefix = span(NULL, 0)
     cdef bint is_new_subject = False
+    cdef uint32_t may_read = UNCACHED
     batch.from_route = grammar.is_route
     while True:
         after = parse_pub_fast(at, end, grammar, shard.skip_word, message)
@@ -117,15 +122,19 @@ cdef size_t publish_fast(Shard* shard, Connection* publisher, Span data) noexcep
             )
             if is_new_subject:
                 next_match = sublist_match(sublist, message.subject)
-                if not is_allowed(permissions, message.subject, &prefix):
+                if not is_allowed(permissions, sublist.entry, message.subject, &prefix, &may_read):
                     after = NULL
                 elif reply_size:  # A batch's requests all have its last subject.
                     limit = message
         if after and next_match == match and message < limit and after < start + MAX_BATCH_BYTES:
             payload_size += message.payload.size
             reply_size |= message.reply.size
+            if unlikely(message.header_size):
+                batch.has_headers = True
             if is_new_subject:
                 batch.has_one_subject = False
+                if permissions and batch.may_read != may_read:
+                    batch.may_read = NO_VERDICT if batch.may_read and may_read else UNCACHED
             message, at = message + 1, after
             continue
         sublist.in_use = next_match
@@ -142,7 +151,8 @@ cdef size_t publish_fast(Shard* shard, Connection* publisher, Span data) noexcep
             return at - data.at
         messages[0] = message[0]
         payload_size, reply_size = message.payload.size, message.reply.size
-        batch.has_one_subject = True
+        batch.has_one_subject, batch.has_headers = True, message.header_size != 0
+        batch.may_read = may_read
         match, limit = next_match, messages + max_batch(shard, next_match)
         message, start, at = messages + 1, at, after
 
@@ -153,14 +163,26 @@ cdef inline uint32_t max_batch(Shard* shard, const Match* match) noexcept nogil:
 
 
 cdef inline bint is_allowed(
-    const Permissions* permissions, Span subject, Span* prefix
+    const Permissions* permissions,
+    CacheEntry* entry,
+    Span subject,
+    Span* prefix,
+    uint32_t* may_read,
 ) noexcept nogil:
-    """`prefix` is the `verdict_prefix` of the subject that was allowed last."""
-    if permissions:
-        if shares_verdict(&permissions.publish, subject, prefix[0]):
-            return True
+    """Verdicts are kept in the subject's entry in L1. If it has none, `prefix` serves, which is the
+    `verdict_prefix` of the last such subject that was allowed."""
+    if not permissions:
+        return may_publish(NULL, subject)
+    may_read[0] = max(entry.may_read, <uint32_t>NO_VERDICT) if entry else UNCACHED
+    if entry and entry.may_publish == permissions.serial:
+        return True
+    if not shares_verdict(&permissions.publish, subject, prefix[0]):
+        if not may_publish(permissions, subject):
+            return False
         prefix[0] = verdict_prefix(&permissions.publish, subject)
-    return may_publish(permissions, subject)
+    if entry:
+        entry.may_publish = permissions.serial
+    return True
 
 
 cdef void report_no_responders(

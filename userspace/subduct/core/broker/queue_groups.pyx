@@ -8,7 +8,7 @@ from libc.stdint cimport uint64_t
 
 from subduct.core.base.buffer cimport Buffer, buffer_push
 from subduct.core.base.intrinsics cimport (
-    atomic_add, atomic_cas64, atomic_get, atomic_get64, atomic_set, multiply_and_fold
+    atomic_add, atomic_cas64, atomic_get, atomic_get64, atomic_set, atomic_set64, multiply_and_fold
 )
 from subduct.core.base.sort cimport compare, sort
 from subduct.core.base.span cimport first_word
@@ -79,6 +79,14 @@ cdef bint offer_to_named(
     return is_taken
 
 
+cdef inline uint32_t advance(Shard* shard, QueueGroup* group, uint32_t steps) noexcept nogil:
+    """A locked instruction would wait for the last message's copy, so a lone worker uses none."""
+    if shard.peers.count > 1:
+        return atomic_add(&group.cursor, steps)
+    atomic_set(&group.cursor, atomic_get(&group.cursor) + steps)
+    return atomic_get(&group.cursor)
+
+
 cdef bint offer_to_locals(
     Shard* shard,
     Match* match,
@@ -97,7 +105,7 @@ cdef bint offer_to_locals(
     cdef BacklogLevel level, best, wanted = NO_BACKLOG
     if not atomic_get(&group.cursor):  # A new group starts at random, or churn would favour one.
         atomic_set(&group.cursor, next_random(shard) >> 40)
-    turn = atomic_add(&group.cursor, 1)
+    turn = advance(shard, group, 1)
     while wanted <= worst:
         best, skipped = NO_LEVEL, 0
         for step in range(size):
@@ -109,11 +117,11 @@ cdef bint offer_to_locals(
                 best, skipped = min(best, level), skipped + 1
                 if skipped > MAX_SKIPPED:
                     turn = next_random(shard) >> 40  # A fixed stride would revisit the same few.
-                    atomic_add(&group.cursor, step)
+                    advance(shard, group, step)
                     break
             elif offer_to_member(shard, match, member, batch, index):
                 if step:
-                    atomic_add(&group.cursor, step)
+                    advance(shard, group, step)
                 return True
         wanted = best
     return False
@@ -130,6 +138,9 @@ cdef inline bint offer_to_member(
         if claimed & CLAIMS_SHARED:
             if router_claim(shard.router, member, 1):
                 break
+        elif shard.peers.count == 1 and not member.limit:
+            atomic_set64(&member.claimed, claimed + 1)
+            break
         elif atomic_cas64(&member.claimed, claimed, claimed + 1):
             break
     if member.worker != shard.peers.own_index:

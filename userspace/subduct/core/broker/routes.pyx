@@ -94,7 +94,7 @@ cdef uint32_t forward_to_route(
         shard.drops.backlog_full += batch.count
         return batch.count
     cdef size_t before = output_size(&route.output)
-    if can_copy_pubs(batch) and not (queues.size or shard.settings.tracing):
+    if can_copy_pubs(batch, route.options.headers) and not (queues.size or shard.settings.tracing):
         if make_room(shard, route, rmsgs_size(batch), rmsgs_size(batch) + SLACK):
             copy_as_rmsgs(&route.output, batch)
     else:

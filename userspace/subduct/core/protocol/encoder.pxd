@@ -5,6 +5,7 @@
 from libc.string cimport memcpy
 
 from subduct.core.base.block cimport Block, BlockPool
+from subduct.core.base.intrinsics cimport unlikely
 from subduct.core.base.output cimport Output, output_copy, output_share, output_size
 from subduct.core.base.span cimport Span, put, put_decimal, put_with_slack, put_word, span
 from subduct.core.protocol.message cimport Batch, Message, tail_of
@@ -14,9 +15,9 @@ cdef enum:
     PADDED_SID = 16  # `copy_as_msgs` moves so many bytes for a sid and its space
 
 
-cdef inline bint can_copy_pubs(const Batch* batch) noexcept nogil:
+cdef inline bint can_copy_pubs(const Batch* batch, bint takes_headers) noexcept nogil:
     """Whether each PUB can become a MSG by a change of verb and one more word."""
-    return batch.pub_size and not batch.block
+    return batch.pub_size and not batch.block and (takes_headers or not batch.has_headers)
 
 
 cdef inline size_t msgs_size(const Batch* batch, Span sid) noexcept nogil:
@@ -33,6 +34,8 @@ cdef inline void copy_as_msgs(Output* output, const Batch* batch, Span sid) noex
     cdef Span subject, tail
     while message < end:
         subject, tail = message.subject, tail_of(message)
+        if unlikely(message.header_size):
+            to = put(to, span(b"H", 1))
         memcpy(to, b"MSG ", 4)
         to = put_with_slack(to + 4, span(subject.at, subject.size + 1))
         memcpy(to, padded_sid, PADDED_SID)
@@ -51,6 +54,8 @@ cdef inline void copy_as_rmsgs(Output* output, const Batch* batch) noexcept nogi
     cdef const Message* message
     for message in batch.messages[:batch.count]:
         memcpy(to, b"RMSG $G ", 8)
+        if message.header_size:
+            to[0] = c'H'
         to = put_with_slack(to + 8, span(message.subject.at, message.subject.size + 1))
         to = put_with_slack(to, tail_of(message))
     output.to = to

@@ -2,9 +2,15 @@
 # to the same subscribers. The work for a subscriber is done once for each batch.
 
 from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memset
 
 from subduct.core.base.block cimport Block
 from subduct.core.base.span cimport Span, span
+
+
+cdef enum:  # In place of a serial in `may_read`.
+    UNCACHED  # A verdict could not be kept for every subject.
+    NO_VERDICT
 
 
 cdef struct Message:
@@ -12,7 +18,7 @@ cdef struct Message:
     Span reply
     Span payload  # begins with the headers, if there are any
     uint32_t header_size
-    uint32_t line_end_size  # of "[reply] size\r\n" before the payload, if the fast parser read it
+    uint32_t line_end_size  # of "[reply] sizes\r\n" before the payload, if the fast parser read it
 
 
 cdef struct Batch:
@@ -22,21 +28,26 @@ cdef struct Batch:
     size_t pub_size  # of the whole PUB operations, if the fast parser read them; else 0
     size_t payload_size  # of all the messages
     bint has_requests
+    bint has_headers
     bint has_one_subject
     bint from_route  # and so for this node alone
     Span queues  # the queue groups that the route named, with spaces between
     Block* block  # holds the bytes, if they are to be shared and not copied
     uint32_t publisher  # the id in the frame, if they came in one; else 0
+    uint32_t may_read  # the serial of permissions that are known to allow all its subjects
     uint64_t sequence  # the first message's number in that frame
 
 
 cdef inline Batch batch_of(const Message* messages, uint32_t count, uint32_t skip) noexcept nogil:
     """The messages must have one subject."""
-    cdef Batch made = Batch(messages, count, skip, 0, 0, 0, True, 0, span(NULL, 0), NULL, 0, 0)
+    cdef Batch made
+    memset(&made, 0, sizeof(made))
+    made.messages, made.count, made.skip_client, made.has_one_subject = messages, count, skip, True
     cdef const Message* message
     for message in messages[:count]:
         made.payload_size += message.payload.size
         made.has_requests |= message.reply.size != 0
+        made.has_headers |= message.header_size != 0
     return made
 
 
@@ -52,8 +63,10 @@ cdef inline Batch single_message(const Batch* batch, uint32_t index) noexcept no
     single.messages += index
     single.count = 1
     single.payload_size = single.messages.payload.size
+    single.has_headers = single.messages.header_size != 0
     if batch.pub_size:
-        single.pub_size = 5 + single.messages.subject.size + tail_of(single.messages).size
+        single.pub_size = 5 + single.has_headers + single.messages.subject.size
+        single.pub_size += tail_of(single.messages).size
     if batch.sequence:
         single.sequence += index
     return single

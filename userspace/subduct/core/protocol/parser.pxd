@@ -1,7 +1,7 @@
 # The NATS protocol, from all sides. No I/O, no allocation and no state: an operation that
 # is cut short is parsed again, from its start, once more of it has come.
 #
-# `parse` reads any operation. `parse_pub_fast` reads only a PUB as clients really write it.
+# `parse` reads any operation. `parse_pub_fast` reads only a PUB or HPUB as clients write it.
 
 from libc.stdint cimport int64_t, uint32_t, uint8_t
 
@@ -82,8 +82,8 @@ cdef inline size_t digit(const char* at) noexcept nogil:
     return <size_t><uint8_t>at[0] - c'0'
 
 
-cdef inline const char* read_size(const char* at, size_t* size) noexcept nogil:
-    """Reads up to four digits with no leading zero, and a CRLF. Returns their end, or NULL."""
+cdef inline const char* read_number(const char* at, size_t* value) noexcept nogil:
+    """Reads up to four digits with no leading zero. Returns their end, or NULL."""
     cdef size_t number = digit(at)
     if number >= 10:
         return NULL
@@ -94,8 +94,21 @@ cdef inline const char* read_size(const char* at, size_t* size) noexcept nogil:
             number, at = number * 10 + digit(at), at + 1
             if digit(at) < 10:
                 number, at = number * 10 + digit(at), at + 1
-    size[0] = number
-    return at + 2 if load16(at) == load16(b"\r\n") else NULL
+    value[0] = number
+    return at
+
+
+cdef inline const char* read_sizes(
+    const char* at, bint has_headers, size_t* header_size, size_t* size
+) noexcept nogil:
+    """Reads the end of a line, which has one size or two. Returns NULL if it is not that."""
+    if unlikely(has_headers):
+        at = read_number(at, header_size)
+        if not at or at[0] != c' ':
+            return NULL
+        at += 1
+    at = read_number(at, size)
+    return at + 2 if at and load16(at) == load16(b"\r\n") else NULL
 
 
 cdef inline const char* parse_pub_fast(
@@ -106,28 +119,31 @@ cdef inline const char* parse_pub_fast(
     It reads up to SLACK bytes beyond the input, and checks the bounds once, at the end.
     """
     cdef const char* subject = at + 4
+    cdef bint has_headers = False
     if unlikely(grammar.is_route):
-        if load64(at) != load64(b"RMSG $G "):
+        subject, has_headers = at + 8, load64(at) == load64(b"HMSG $G ")
+        if not has_headers and load64(at) != load64(b"RMSG $G "):
             return NULL
-        subject += 4
-    elif load32(at) != load32(b"PUB "):
-        return NULL
+    elif unlikely(load32(at) != load32(b"PUB ")):
+        subject, has_headers = at + 5, True
+        if not (grammar.headers and load32(at) == load32(b"HPUB") and at[4] == c' '):
+            return NULL
     if <uint8_t>subject[0] <= c' ':
         return NULL
     cdef const char* blank = word_end(subject, end, skip)
     cdef const char* tail = blank + 1
-    if blank[0] != c' ':
+    if blank[0] != c' ' or (has_headers and tail >= end):  # Two sizes could pass the SLACK.
         return NULL
     if unlikely(tail[0] == c' '):  # nats-py sends two.
         tail += 1
-    cdef size_t size = 0
+    cdef size_t size = 0, header_size = 0
     cdef const char* reply_end = tail
-    cdef const char* payload = read_size(tail, &size)
+    cdef const char* payload = read_sizes(tail, has_headers, &header_size, &size)
     if unlikely(not payload):
         if tail >= end:
             return NULL
         reply_end = word_end(tail, end, skip)
-        payload = read_size(reply_end + 1, &size)
+        payload = read_sizes(reply_end + 1, has_headers, &header_size, &size)
         if not payload or reply_end == tail or reply_end[0] != c' ':
             return NULL
         if is_reserved_reply(span(tail, reply_end - tail)):
@@ -135,11 +151,11 @@ cdef inline const char* parse_pub_fast(
     cdef const char* after = payload + size + 2
     if after > end or size > grammar.max_payload or <size_t>(payload - at) > grammar.max_line:
         return NULL
-    if load16(after - 2) != load16(b"\r\n"):
+    if load16(after - 2) != load16(b"\r\n") or (has_headers and not 0 < header_size <= size):
         return NULL
     message.subject = span(subject, blank - subject)
     message.reply = span(tail, reply_end - tail)
     message.payload = span(payload, size)
-    message.header_size = 0
+    message.header_size = header_size
     message.line_end_size = payload - tail
     return after

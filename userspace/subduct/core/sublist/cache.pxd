@@ -1,6 +1,6 @@
 # A bounded cache from a key, as a rule a subject, to a match.
 
-from libc.stdint cimport uint16_t, uint64_t, uint8_t
+from libc.stdint cimport uint16_t, uint32_t, uint64_t, uint8_t
 from libc.stdlib cimport free
 
 from subduct.core.base.intrinsics cimport allocate
@@ -8,7 +8,7 @@ from subduct.core.base.span cimport Span, equal, put, span
 from subduct.core.sublist.match cimport Match, match_release
 
 cdef enum:
-    MAX_KEY_BYTES = 92  # so that an entry fills 128 bytes
+    MAX_KEY_BYTES = 84  # so that an entry fills 128 bytes
     KEPT_ZONES = 5
     MAX_CACHED_SUBSCRIPTIONS = 1 << 20  # over all of a cache's matches, which bounds its memory
 
@@ -17,6 +17,9 @@ cdef struct CacheEntry:
     Match* match
     uint64_t generation  # of the whole sublist, when the entry was last found good
     uint64_t stamp  # the sum of the generations of the subject's zones
+    # The serials of permissions that are known to allow this subject, or 0. For the worker's use.
+    uint32_t may_publish
+    uint32_t may_read
     uint16_t zones[KEPT_ZONES]
     uint8_t zone_count
     uint8_t key_size  # 0 in an entry that answers for no key
@@ -61,7 +64,7 @@ cdef inline void entry_fill(Cache* cache, CacheEntry* entry, Span key, Match* ma
         cache.hand += 1
         entry_clear(cache, cache_entry(cache, cache.hand))
     cache.subscriptions += match.count
-    entry.match = match
+    entry.match, entry.may_publish, entry.may_read = match, 0, 0
     entry.key_size = key.size if key.size <= MAX_KEY_BYTES else 0
     put(entry.key, span(key.at, entry.key_size))
 

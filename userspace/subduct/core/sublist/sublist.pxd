@@ -18,6 +18,7 @@ from subduct.core.sublist.trie cimport Trie, Walker
 cdef enum:
     L1_ENTRIES = 4096
     L2_ENTRIES = 32768
+    SECOND_ENTRY_SHIFT = 28  # picks the bits of the hash that give a subject's second entry in L1
     ZONE_BITS = 14
     ZONES = 1 << ZONE_BITS
 
@@ -44,6 +45,7 @@ cdef struct SublistView:
     Sublist* shared
     Cache l1
     Lookups lookups
+    CacheEntry* entry  # in L1, of the last subject that was matched; NULL if it has none
     Match* in_use  # The caller may set it, and then no lookup frees that match.
     Match* kept  # a reference to `in_use`
     Match* latest  # a reference to the last answer that L1 did not give
@@ -78,6 +80,14 @@ cdef inline bint l1_holds(
     return view.tags[index] == hash >> 48 and entry_holds(&view.l1.entries[index], subject)
 
 
+cdef inline CacheEntry* find_in_l1(SublistView* view, Span subject, uint64_t hash) noexcept nogil:
+    """A subject has two entries in L1, so those that collide in one soon settle in the other."""
+    cdef size_t first = hash % L1_ENTRIES, second = (hash >> SECOND_ENTRY_SHIFT) % L1_ENTRIES
+    if l1_holds(view, first, subject, hash):
+        return &view.l1.entries[first]
+    return &view.l1.entries[second] if l1_holds(view, second, subject, hash) else NULL
+
+
 cdef inline Match* sublist_match(SublistView* view, Span subject) noexcept nogil:
     """The result is good until the next match, or while it is `in_use`. No subject is empty."""
     cdef uint64_t hash = hash_of(subject, view.shared.seed)
@@ -85,5 +95,6 @@ cdef inline Match* sublist_match(SublistView* view, Span subject) noexcept nogil
     if l1_holds(view, hash % L1_ENTRIES, subject, hash):
         if entry.generation == atomic_get64(&view.shared.generation):
             view.lookups.l1_hits += 1
+            view.entry = entry
             return entry.match
     return match_slowly(view, subject, hash)

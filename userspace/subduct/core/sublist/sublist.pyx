@@ -27,7 +27,8 @@ from subduct.core.sublist.trie cimport (
 import secrets
 
 cdef enum:
-    SECOND_ENTRY_SHIFT = 28  # picks the bits of the hash that give a subject's second entry in L1
+    # To fill L2 stops every worker, so subjects that share an entry must not take turns in it.
+    WALKS_PER_EVICTION = 251
     BUCKETS_PER_VISIT = 2048
     ZONE_START = 0x011C9DC5  # the hash of the empty prefix
 
@@ -179,14 +180,6 @@ cdef inline uint16_t* missed_l1(SublistView* view, uint64_t hash) noexcept nogil
     return &view.missed_l1[(hash >> (misses // L1_ENTRIES & 3) * 12) % L1_ENTRIES]
 
 
-cdef inline CacheEntry* find_in_l1(SublistView* view, Span subject, uint64_t hash) noexcept nogil:
-    """A subject has two entries in L1, so those that collide in one soon settle in the other."""
-    cdef size_t first = hash % L1_ENTRIES, second = (hash >> SECOND_ENTRY_SHIFT) % L1_ENTRIES
-    if l1_holds(view, first, subject, hash):
-        return &view.l1.entries[first]
-    return &view.l1.entries[second] if l1_holds(view, second, subject, hash) else NULL
-
-
 cdef inline CacheEntry* claim_in_l1(SublistView* view, uint64_t hash) noexcept nogil:
     cdef size_t index = hash % L1_ENTRIES, second = (hash >> SECOND_ENTRY_SHIFT) % L1_ENTRIES
     if view.l1.entries[index].match:
@@ -202,6 +195,7 @@ cdef Match* match_slowly(SublistView* view, Span subject, uint64_t hash) noexcep
     cdef Sublist* shared = view.shared
     cdef uint64_t generation = atomic_get64(&shared.generation)
     cdef CacheEntry* own = find_in_l1(view, subject, hash)
+    view.entry = own
     if own and is_current(shared, own, generation):
         view.lookups.l1_hits += 1
         return own.match
@@ -215,6 +209,8 @@ cdef Match* match_slowly(SublistView* view, Span subject, uint64_t hash) noexcep
 
     begin_reading(shared.lock, &view.reader)
     cdef bint in_l2 = for_l2 and entry_holds(entry, subject)
+    if for_l2 and entry.match and not in_l2:
+        for_l2 = view.lookups.trie_walks % WALKS_PER_EVICTION == 0
     in_l2 = in_l2 and is_current(shared, entry, generation)
     for_l2 &= not in_l2
     cdef uint64_t stamp = 0
@@ -233,7 +229,7 @@ cdef Match* match_slowly(SublistView* view, Span subject, uint64_t hash) noexcep
         entry_stamp(entry, generation, stamp)
         end_writing(shared.lock)
     if for_l1:
-        entry = own if own else claim_in_l1(view, hash)
+        entry = view.entry = own if own else claim_in_l1(view, hash)
         entry_fill(&view.l1, entry, subject, match_hold(view.latest))
         entry_stamp(entry, generation, stamp)
     return view.latest

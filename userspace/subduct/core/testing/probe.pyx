@@ -20,8 +20,8 @@ from subduct.core.sublist.sublist cimport (
 from subduct.core.sublist.subscription cimport Subscription, subscription_new, subscription_release
 
 
-def parse_first_fast(bytes data, bytes beyond=b"", *, vectors=True, route=False):
-    """The size, subject, reply and payload of the first PUB, or None if the fast parser declines.
+def parse_first_fast(bytes data, bytes beyond=b"", *, vectors=True, headers=True, route=False):
+    """As ``parse_first`` for a PUB, with no verb; or None if the fast parser declines.
 
     The data is followed in memory by ``beyond``, which must make no difference.
     """
@@ -29,10 +29,11 @@ def parse_first_fast(bytes data, bytes beyond=b"", *, vectors=True, route=False)
     cdef const char* at = padded
     cdef Message found
     cdef skip_word_fn skip = best_skip_word() if vectors else NULL
-    cdef Grammar grammar = Grammar(4096, 1 << 20, False, route)
+    cdef Grammar grammar = Grammar(4096, 1 << 20, headers, route)
     cdef const char* end = parse_pub_fast(at, at + len(data), grammar, skip, &found)
     if end:
-        return end - at, bytes_of(found.subject), bytes_of(found.reply), bytes_of(found.payload)
+        subject, reply = bytes_of(found.subject), bytes_of(found.reply)
+        return end - at, (subject, reply, found.header_size, bytes_of(found.payload))
 
 
 def parse_first(bytes data, *, max_line=4096, max_payload=1 << 20, headers=True, route=False):
