@@ -39,7 +39,36 @@ def test_the_counters_show_what_batching_saves(serve, engine):
     assert tuned["messages_in"] == tuned["messages_out"] == plain["messages_out"] == BURST
     assert tuned["writes"] < BURST / 100 < BURST <= plain["writes"]
     assert tuned["l1_hits"] < BURST / 50 < plain["l1_hits"] == BURST - plain["trie_walks"]
-    assert plain["reads"] >= BURST * 12 / 4096
+    assert plain["reads"] >= BURST * 12 / 8192
+
+
+@pytest.mark.parametrize("engine", ["uring", "epoll"])
+def test_what_many_clients_have_sent_leaves_in_one_write(serve, engine):
+    daemon = serve("--io", engine)
+    with contextlib.ExitStack() as stack:
+        reader, *others = (
+            stack.enter_context(contextlib.closing(Wire(daemon))) for _ in range(201)
+        )
+        reader.ask(b"SUB a 1\r\n")
+        before = Control(daemon.control).status()["userspace"]["writes"]
+        with daemon.frozen():
+            for publisher in others:
+                publisher.send(b"PUB a 0\r\n\r\n")
+        assert reader.reader.read(200 * 13) == b"MSG a 1 0\r\n\r\n" * 200
+        assert Control(daemon.control).status()["userspace"]["writes"] - before <= 2
+
+
+@pytest.mark.parametrize("engine", ["uring", "epoll"])
+def test_headers_are_batched_too_and_reach_only_those_who_take_them(serve, engine):
+    daemon = serve("--io", engine)
+    flood = b"HPUB a r 12 13\r\nNATS/1.0\r\n\r\nx\r\nPUB a 1\r\ny\r\n" * 1000
+    with contextlib.closing(Wire(daemon)) as modern, contextlib.closing(Wire(daemon)) as old:
+        modern.ask(b'CONNECT {"headers":true}\r\nSUB a 1\r\n')
+        old.ask(b'CONNECT {"headers":false,"no_responders":false}\r\nSUB a 2\r\n')
+        whole = b"HMSG a 1 r 12 13\r\nNATS/1.0\r\n\r\nx\r\nMSG a 1 1\r\ny\r\n"
+        assert modern.ask(flood) == whole * 1000
+        assert old.ask() == b"MSG a 2 r 1\r\nx\r\nMSG a 2 1\r\ny\r\n" * 1000
+    assert Control(daemon.control).status()["userspace"]["l1_hits"] < 100
 
 
 @pytest.mark.parametrize("engine", ["uring", "epoll"])

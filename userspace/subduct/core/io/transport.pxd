@@ -14,7 +14,7 @@ from subduct.core.shard.state cimport ENDED, Connection, Shard, wrapped_bytes
 
 cdef enum:
     MAX_IOVECS = 128  # in one send
-    SMALL_READ = 4 << 10
+    SMALL_READ = 8 << 10
     LARGE_READ = 256 << 10
     MIN_LARGE_READ = 32 << 10
     OUTPUT_PER_READ = 1 << 20

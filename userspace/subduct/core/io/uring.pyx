@@ -25,7 +25,7 @@ from subduct.core.io.transport cimport LARGE_READ, SMALL_READ
 from subduct.core.io.turn cimport begin_turn, end_turn, is_finished
 from subduct.core.io.uring_sockets cimport Socket, complete_on_socket, update_socket
 from subduct.core.protocol.frame cimport FRAME_MAX_BYTES
-from subduct.core.shard.state cimport NEVER, Engine, Shard
+from subduct.core.shard.state cimport NEVER, Counters, Engine, Shard
 
 import os
 import resource
@@ -43,11 +43,13 @@ cdef enum:
     DATAGRAM_PREAMBLE = 16 + SOURCE_BYTES  # an io_uring_recvmsg_out, then the source
     DATAGRAM_READ = DATAGRAM_PREAMBLE + FRAME_MAX_BYTES
     MAX_FILE_SLOTS = 1 << 17
+    MANY_READS = 16  # With fewer from one call, the kernel has none left.
+    MAX_READS_PER_TURN = 1024
+    MAX_OUTPUT_PER_TURN = 2 << 20
 
 
 cdef void loop(Uring* engine, bint busy_poll) noexcept nogil:
     cdef Shard* shard = engine.shard
-    cdef c.Completion* done = NULL
     await_mail(engine)
     await_frames(engine)
     while not is_finished(shard):
@@ -57,15 +59,34 @@ cdef void loop(Uring* engine, bint busy_poll) noexcept nogil:
             engine.has_unsent_frames = False
         if not c.io_uring_cq_ready(engine.ring):
             continue
-        begin_turn(shard)
+        take_completions(engine)
+        end_turn(shard)
+        await_time(engine, next_timer_ms(shard))
+
+
+cdef void take_completions(Uring* engine) noexcept nogil:
+    """Takes all the input that has come, so that each subscriber needs only one send for it.
+
+    From Linux 6.13, one system call makes only a few dozen of the receives that are ready.
+    """
+    cdef Counters* counters = &engine.shard.counters
+    cdef uint64_t max_reads = counters.reads + MAX_READS_PER_TURN, frames = counters.frames_in
+    cdef uint64_t reads, ready, max_bytes = counters.bytes_out + MAX_OUTPUT_PER_TURN
+    cdef c.Completion* done = NULL
+    while True:
+        reads, ready = counters.reads, c.io_uring_cq_ready(engine.ring)
+        begin_turn(engine.shard)  # Second, so that the clock has passed any timer among them.
         if atomic_get(engine.ring.kernel_flags) & c.IORING_SQ_CQ_OVERFLOW:
-            shard.counters.completion_overflows += 1  # The kernel keeps the rest for the next.
-        for _ in range(c.io_uring_cq_ready(engine.ring)):
+            counters.completion_overflows += 1  # The kernel keeps the rest for the next call.
+        for _ in range(ready):
             c.io_uring_peek_cqe(engine.ring, &done)
             complete(engine, done)
             c.io_uring_cq_advance(engine.ring, 1)
-        end_turn(shard)
-        await_time(engine, next_timer_ms(shard))
+        if not reads + MANY_READS <= counters.reads < max_reads:
+            return
+        if counters.bytes_out > max_bytes or counters.frames_in != frames:
+            return  # Frames have a budget for each turn.
+        submit(engine, 0)
 
 
 cdef void complete(Uring* engine, c.Completion* done) noexcept nogil:

@@ -16,6 +16,7 @@ cdef struct Socket:
     uint8_t is_registered
     uint8_t must_copy  # the next send
     uint8_t lacks_zero_copy
+    uint8_t full_reads  # of small buffers, in a row
     uint8_t large_reads_left
 
 

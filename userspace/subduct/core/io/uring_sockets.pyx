@@ -1,8 +1,8 @@
 """The io_uring engine's requests on TCP connections.
 
-A quiet connection has a multishot receive into small buffers. One that fills such a buffer moves
-to large ones, a read a turn, and moves back once its reads have been small for a while. Either
-way the kernel picks the buffer when data has come, so a connection that waits holds none.
+A quiet connection has a multishot receive into small buffers. One that fills several in a row
+moves to large ones, a read a turn, and moves back once its reads have been small for a while.
+Either way the kernel picks the buffer when data has come, so a connection that waits holds none.
 
 A multishot receive that takes the last data of a socket which has already ended may never be woken
 to report the end. So a poll watches for that, and what is left is then read a buffer at a time.
@@ -29,6 +29,7 @@ from subduct.core.io.transport cimport (
 from subduct.core.shard.connection cimport free_connection, mark_dirty
 
 cdef enum:
+    FULL_READS = 4  # A move costs a cancellation, and large buffers are few.
     LARGE_READS = 8  # After so many small reads in a row, it goes back to small buffers.
     ZERO_COPY_BYTES = 16 << 10  # Below this, pinning the pages costs more than the copy.
     RECEIVE_CANCELLED = 1
@@ -160,7 +161,9 @@ cdef void size_reads(Uring* engine, Connection* connection, int result) noexcept
     cdef Socket* socket = socket_of(connection)
     if not engine.shard.switches.read_sizing or engine.shard.switches.bundles:
         return
-    if result >= <int>engine.small.size:
+    cdef bint is_full = result >= <int>engine.small.size
+    socket.full_reads = min(socket.full_reads + 1, <int>FULL_READS) if is_full else 0
+    if is_full and (socket.full_reads == FULL_READS or socket.receiving == RECEIVE_LARGE):
         socket.large_reads_left = LARGE_READS
         mark_dirty(engine.shard, connection)
     elif socket.receiving == RECEIVE_LARGE:
