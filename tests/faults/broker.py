@@ -182,4 +182,5 @@ class Broker(contextlib.ExitStack):
         """A large heap is seldom collected, and a cycle may hold much that Python cannot see."""
         self.inject(KEEP_CYCLES, "Keeping cycles")
         yield
-        assert self.inject(NAME_CYCLES, r"In cycles: (.*)\n")[1] == "[]"
+        named = self.inject(NAME_CYCLES, r"In cycles: (.*)\n")[1]
+        assert named == "[]", named

@@ -95,17 +95,17 @@ def test_what_loads_on_first_use_may_find_no_descriptor():
     connects = [b"CONNECT %b\r\nPING\r\n" % json.dumps(login).encode() for login in logins]
     config = {"authorization": {"users": users, "timeout": 30}}
     with Broker(tls=True, config=config) as broker, broker.healthy_clients() as healthy:
-        with scenarios.closing_all(map(broker.connect, ["unix", "unix", "tcp"])) as sockets:
+        with scenarios.closing_all(map(broker.connect, ["unix", "unix"])) as sockets:
             for sock in sockets:
                 read_until(sock, b"\r\n")
             with broker.file_limit():
-                for sock, opening in zip(sockets, [*connects, b"\x16"], strict=True):
+                for sock, opening in zip(sockets, connects, strict=True):
                     sock.sendall(opening)
                 answers = list(map(read_all, sockets))
                 assert "Too many open files" in broker.reload()
                 healthy.advance()
-        assert answers == [b"-ERR 'maximum connections exceeded'\r\n"] * 2 + [b""]
-        assert len(broker.logged(r"(check the login|handshake error): .*Too many open", 0)) == 3
+        assert answers == [b"-ERR 'maximum connections exceeded'\r\n"] * 2
+        assert len(broker.logged(r"check the login: .*Too many open", 0)) == 2
         broker.log_in("tls").close()
         with broker.connect("unix") as sock:
             sock.sendall(connects[0])

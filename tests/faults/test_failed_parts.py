@@ -6,7 +6,7 @@ from faults.broker import LOGIN, Broker
 
 BREAK = """
 import pkgutil, os
-def broken(*_): raise RuntimeError("broken on purpose")
+def broken(*_, **__): raise RuntimeError("broken on purpose")
 setattr(pkgutil.resolve_name({owner!r}), {name!r}, broken)
 os.write(2, b"The fault is injected\\n")
 """
@@ -20,6 +20,7 @@ os.write(2, b"The fault is injected\\n")
 HASHED = {"user": "u", "password": "$2a$04$" + "." * 53}
 PARTS = {
     "event loop": ("subduct.server.clients.client:Clients", "register", "tcp"),
+    "login": ("subduct.server.auth.authenticator:Authenticator", "authenticate_at_once", "tcp"),
     "login task": ("subduct.server.auth.authenticator:Authenticator", "authenticate", "tcp"),
     "reload task": ("subduct.server.broker:Broker", "reload", None),
     "offload thread": ("subduct.server.datagram.offloader:Offloader", "_sync", None),
@@ -31,7 +32,7 @@ PARTS = {
 @pytest.mark.parametrize("part", PARTS)
 def test_the_daemon_exits_when_a_part_of_the_control_plane_dies(part):
     owner, name, transport = PARTS[part]
-    users = [HASHED if part == "bcrypt thread" else LOGIN]
+    users = [HASHED if part in ("login task", "bcrypt thread") else LOGIN]
     with Broker(config={"authorization": {"users": users}}) as broker:
         broker.daemon.is_doomed = True
         broker.inject(BREAK.format(owner=owner, name=name), "The fault is injected")

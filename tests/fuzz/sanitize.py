@@ -18,6 +18,7 @@ TESTS = [
     "tests/server/clients/test_stream.py",
     "tests/server/datagram/test_datagrams.py",
     "tests/server/clients/test_slow_subscribers.py::test_many_publishers_take_turns_and_may_leave_while_they_wait",
+    "tests/server/net/test_wrapped_clients.py",
     "tests/server/auth/test_permissions.py",
     "tests/server/auth/test_reloading.py::test_permissions_narrow_and_widen_on_live_connections",
     "tests/server/cluster/test_routing.py",

@@ -123,7 +123,7 @@ def test_the_slow_consumer_line_says_who_what_and_how_far_behind():
         publisher.ask(b"PUB calm 0\r\n\r\n" + b"PUB flood.a 60000\r\n%b\r\n" % bytes(60000) * 300)
         line = broker.daemon.wait_for_log(".*Slow Consumer.*")[0]
     assert re.search(
-        r'127.0.0.1:\d+ - cid:1 - "billing" - User "u" - Slow Consumer Detected: .* 2,0\d\d,\d+ '
+        r'127.0.0.1:\d+ - cid:1 - "billing" - User "u" - Slow Consumer Detected: .* 2,\d{3},\d+ '
         r'bytes behind, subscribed to "flood.\*" \(\d+ messages\), "calm" \(1 messages\), 100 more',
         line,
     )

@@ -1,5 +1,6 @@
 """Bytes, back-pressure and ends, which are the same whatever wraps a client's operations."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -13,7 +14,7 @@ import zlib
 from pathlib import Path
 
 import pytest
-from websockets.sync.client import connect
+from websockets.asyncio.client import connect
 
 from harness import raw_websocket as ws
 from harness.daemon import Daemon
@@ -255,18 +256,20 @@ def test_sessions_do_not_mix_when_their_records_come_cut_and_interleaved(rig, da
 
 @only_frames
 @pytest.mark.parametrize("compression", [None, "deflate"])
-def test_a_stock_client_talks_and_closes_cleanly(rig, daemon, kind, compression):
+async def test_a_stock_client_talks_and_closes_cleanly(rig, daemon, kind, compression):
+    """The library's blocking client uses one TLS session from two threads, and at times hangs."""
     context = ssl.create_default_context(cafile=rig.authority.ca_file) if kind == "wss" else None
     sock = socket.create_connection(websocket_address(daemon))
-    with connect(f"{kind}://localhost/", sock=sock, ssl=context, compression=compression) as client:
+    opening = connect(f"{kind}://localhost/", sock=sock, ssl=context, compression=compression)
+    async with asyncio.timeout(TIMEOUT_S), opening as client:
         assert bool(client.protocol.extensions) == bool(compression)
-        assert client.recv(TIMEOUT_S).startswith(b"INFO ")
-        client.send([LOG_IN.decode(), "SUB a", " 1\r\n"])
+        assert (await client.recv()).startswith(b"INFO ")
+        await client.send([LOG_IN.decode(), "SUB a", " 1\r\n"])
         for text in b"short", b"long " * 500:
-            client.send(pub(b"a", text))
-            assert client.recv(TIMEOUT_S) == msg(b"a", text)
-        assert client.ping().wait(TIMEOUT_S)
-        client.close(4000, "done")
+            await client.send(pub(b"a", text))
+            assert await client.recv() == msg(b"a", text)
+        await (await client.ping())
+        await client.close(4000, "done")
         assert (client.close_code, client.close_reason) == (4000, "done")
 
 

@@ -51,6 +51,8 @@ class Snapshot(NamedTuple):
     serial: int
     stats: bytes
     """For ``snapshot.read_connections``."""
+    parts: int
+    """A client with many subscriptions has them listed in so many snapshots, each asked for."""
 
 
 class ConnectionStats(NamedTuple):

@@ -61,7 +61,9 @@ class Daemon:
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
         broker = self._broker = Broker(settings, resources, self._fail)
-        self._acceptor = ClientAcceptor(broker.server, broker.clients, broker.tls)
+        self._acceptor = ClientAcceptor(
+            broker.server, broker.clients, broker.tls, broker.dispatcher
+        )
         self._reloading = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_ready = asyncio.Event()

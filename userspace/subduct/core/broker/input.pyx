@@ -35,7 +35,7 @@ from subduct.core.shard.authorization cimport authorize_subscribe, update_filter
 from subduct.core.shard.backlog cimport note_route_alive
 from subduct.core.shard.connection cimport (
     close_connection, end_subscription, is_paused, is_running, mark_dirty, note_input,
-    pong_received, send_pong, start_subscription, trace, write_line
+    pong_received, report_within, send_pong, start_subscription, trace, write_line
 )
 from subduct.core.shard.limits cimport end_if_at_limit, end_spent_subscriptions, find_unless_spent
 from subduct.core.shard.state cimport OPEN, Input, exact_time_ns
@@ -167,7 +167,7 @@ cdef void perform(
     elif verb == CONNECT or verb == INFO:
         connection.input.awaits_answer = True
         mark_dirty(shard, connection)
-        post_event(events, event_for(EVENT_CONNECT_OR_INFO, connection.client), text)
+        report_within(shard, 0, event_for(EVENT_CONNECT_OR_INFO, connection.client), text)
     elif verb == ERR:
         post_event(events, event_for(EVENT_PEER_ERROR, connection.client), text)
         close_connection(shard, connection, REASON_PEER_ERROR)

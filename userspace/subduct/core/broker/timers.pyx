@@ -3,6 +3,7 @@
 from subduct.core.base.block cimport LARGE, block_pool_drain, take_large_demand
 from subduct.core.base.intrinsics cimport atomic_get64
 from subduct.core.base.linux cimport eventfd_write, malloc_trim
+from subduct.core.base.mailbox cimport mailbox_signal
 from subduct.core.broker.backpressure cimport (
     enforce_budget, must_stay_stalled, retry_stalled, review_backlogs
 )
@@ -36,6 +37,9 @@ cdef void run_timers(Shard* shard) noexcept nogil:
     if backlogs.watched.size or backlogs.worst or backlogs.high_water != default_high_water(shard):
         enforce_budget(shard)
     flush_route_interest(shard)
+    if shard.events_due_ms <= shard.now_ms:
+        shard.events_due_ms = NEVER
+        mailbox_signal(&shard.router.client_events)
     if shard.trim.due_ms <= shard.now_ms:
         shard.trim.due_ms = NEVER
         trim_memory(shard)

@@ -28,8 +28,19 @@ class Worker:
     def drops(self) -> dict[str, int]: ...
     @property
     def connections(self) -> int: ...
+    def cork(self) -> None:
+        """Until ``uncork``, commands do not wake the worker."""
+
+    def uncork(self) -> None: ...
     def configure(self, limits: Limits, tracing: bool) -> None: ...
-    def snapshot(self, serial: int, client: int = ..., subscriptions: bool = ...) -> None:
+    def snapshot(
+        self,
+        serial: int,
+        client: int = ...,
+        subscriptions: bool = ...,
+        part: int = ...,
+        parts: int = ...,
+    ) -> None:
         """Answers with a ``Snapshot`` event: of one client, or with 0 of all."""
 
     def adopt(

@@ -12,10 +12,12 @@ from posix.unistd cimport close
 from subduct.core.auth.permissions cimport CompiledPermissions, Permissions
 from subduct.core.base.block cimport block_pool_drain
 from subduct.core.base.buffer cimport Buffer, buffer_free, buffer_span
-from subduct.core.base.hash_table cimport HashTable, table_list
+from subduct.core.base.hash_table cimport table_list
 from subduct.core.base.intrinsics cimport allocate, atomic_set
 from subduct.core.base.linux cimport sockaddr_in6
-from subduct.core.base.mailbox cimport mailbox_init, mailbox_post, mailbox_take, new_eventfd
+from subduct.core.base.mailbox cimport (
+    mailbox_add, mailbox_init, mailbox_signal, mailbox_take, new_eventfd
+)
 from subduct.core.base.span cimport Span, first_word, span, span_of
 from subduct.core.broker.datagram cimport bind_session, open_session
 from subduct.core.broker.handoff cimport receive_handoffs
@@ -35,7 +37,7 @@ from subduct.core.shard.connection cimport (
     write
 )
 from subduct.core.shard.limits cimport end_spent_subscriptions, find_unless_spent
-from subduct.core.shard.snapshot cimport snapshot_connection
+from subduct.core.shard.snapshot cimport snapshot_connection, snapshot_part
 from subduct.core.shard.state cimport (
     NEVER, OPEN, Connection, DatagramPath, Options, Session, Settings
 )
@@ -47,6 +49,10 @@ from subduct.core.tls.session cimport Tls, TlsSession
 import secrets
 
 from subduct.core.policy import Extensions, Handover
+
+
+cdef enum:
+    MAX_LISTED_AT_ONCE = 8192  # of one connection's subscriptions, while all others wait
 
 
 cdef enum CommandKind:
@@ -82,6 +88,8 @@ cdef struct Command:  # Text for the client follows it.
     uint32_t unread_size  # of input, with which the text ends
     bint must_log_in
     bint lists_subscriptions
+    uint32_t part
+    uint32_t parts  # a power of two; 0 for the worker to choose
     uint64_t serial
     uint64_t max_pings_out
     const Permissions* permissions
@@ -179,22 +187,30 @@ cdef void apply_to_all(Shard* shard, Command* command, Span text) noexcept nogil
         atomic_set(&shard.mail.is_stopping, True)
 
 
+cdef void snapshot_all(Shard* shard, bint with_lists, Buffer* into) noexcept nogil:
+    cdef Connection** connections = <Connection**>table_list(&shard.connections.by_client)
+    cdef Connection* connection
+    for connection in connections[:shard.connections.by_client.count]:
+        if connection.life.phase == OPEN:
+            snapshot_connection(shard, connection, <size_t>-1 if with_lists else 0, into)
+    free(connections)
+
+
 cdef void take_snapshot(Shard* shard, Command* command) noexcept nogil:
-    cdef HashTable* table = &shard.connections.by_client
     cdef Connection* connection = find_connection(shard, command.client)
-    cdef Connection** connections = &connection
-    cdef size_t index, count = connection != NULL
-    cdef size_t max_listed = <size_t>-1 if command.lists_subscriptions else 0
     cdef Buffer stats = Buffer(NULL, 0, 0)
-    if not command.client:
-        connections, count = <Connection**>table_list(table), table.count
-    for index in range(count):
-        if connections[index].life.phase == OPEN:
-            snapshot_connection(shard, connections[index], max_listed, &stats)
-    if not command.client:
-        free(connections)
     cdef Event event = event_for(EVENT_SNAPSHOT, 0)
-    event.serial = command.serial
+    event.serial, event.parts = command.serial, max(command.parts, 1U)
+    if not command.client:
+        snapshot_all(shard, command.lists_subscriptions, &stats)
+    elif connection and connection.life.phase == OPEN and command.lists_subscriptions:
+        while not command.parts and (
+            connection.subscriptions.count > event.parts * MAX_LISTED_AT_ONCE
+        ):
+            event.parts *= 2
+        snapshot_part(shard, connection, command.part, event.parts, &stats)
+    elif connection and connection.life.phase == OPEN:
+        snapshot_connection(shard, connection, 0, &stats)
     post_event(&shard.router.client_events, event, buffer_span(&stats))
     buffer_free(&stats)
 
@@ -225,7 +241,8 @@ cdef Command command_for(
 
 cdef void post(Shard* shard, Command command, bytes text=b"") noexcept:
     command.text_size = len(text)
-    mailbox_post(&shard.mail.commands, span(<char*>&command, sizeof(command)), span_of(text))
+    cdef Span head = span(<char*>&command, sizeof(command))
+    mailbox_add(&shard.mail.commands, head, span_of(text), not shard.mail.is_corked)
 
 
 cdef post_adoption(Shard* shard, Command command, int fd, bytes text, handover):
@@ -251,7 +268,7 @@ cdef class Worker:
         mailbox_init(&shard.mail.route_interest, event_fd)
         shard.peers.shards[0], shard.peers.count = shard, 1
         shard.picker.random = secrets.randbits(64)
-        shard.backlogs.review_ms = shard.trim.due_ms = NEVER
+        shard.backlogs.review_ms = shard.trim.due_ms = shard.events_due_ms = NEVER
         shard.settings, shard.switches = read_settings(limits, False), vars(tuning)
         shard.skip_word = best_skip_word() if tuning.vectors else NULL
         check_budget(shard)
@@ -302,14 +319,22 @@ cdef class Worker:
     def connections(self):
         return self.shard.connections.by_client.count
 
+    def cork(self):
+        self.shard.mail.is_corked = True
+
+    def uncork(self):
+        self.shard.mail.is_corked = False
+        mailbox_signal(&self.shard.mail.commands)
+
     def configure(self, limits, tracing):
         cdef Command command = command_for(CONFIGURE, 0)
         command.settings = read_settings(limits, tracing)
         post(self.shard, command)
 
-    def snapshot(self, serial, client=0, subscriptions=False):
+    def snapshot(self, serial, client=0, subscriptions=False, part=0, parts=0):
         cdef Command command = command_for(SNAPSHOT, client)
         command.serial, command.lists_subscriptions = serial, subscriptions
+        command.part, command.parts = part, parts
         post(self.shard, command)
 
     def adopt(

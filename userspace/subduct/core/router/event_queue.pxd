@@ -43,6 +43,7 @@ cdef struct Event:  # Each kind sets only its own fields. Its text follows it.
     uint32_t client
     uint64_t serial
     uint64_t cookie
+    uint32_t parts
     uint32_t counter_slot
     uint32_t zone
     uint32_t changed

@@ -23,7 +23,7 @@ cdef object decode(Event* event, bytes text):
     if event.kind == EVENT_TRACED:
         return events.Traced(event.client, bool(event.inbound), text)
     if event.kind == EVENT_SNAPSHOT:
-        return events.Snapshot(event.serial, text)
+        return events.Snapshot(event.serial, text, event.parts)
     if event.kind == EVENT_PONG:
         return events.Pong(event.client)
     if event.kind == EVENT_CLOSED:

@@ -14,8 +14,8 @@ from subduct.core.base.span cimport equal, hash_of, put, put_decimal, put_word, 
 from subduct.core.protocol.parser cimport client_grammar
 from subduct.core.protocol.websocket cimport websocket_free
 from subduct.core.router.event_queue cimport (
-    EVENT_CLOSED, EVENT_PONG, EVENT_TRACED, REASON_SLOW_CONSUMER, REASON_STALE, Event, event_for,
-    has_room_for_log, post_event
+    EVENT_CLOSED, EVENT_PONG, EVENT_TRACED, REASON_CLIENT_CLOSED, REASON_SLOW_CONSUMER,
+    REASON_STALE, Event, event_for, has_room_for_log, post_event
 )
 from subduct.core.router.offload cimport kernel_bytes, kernel_delivered
 from subduct.core.router.router cimport router_end_session, router_insert, router_remove
@@ -34,6 +34,7 @@ from subduct.core.tls.session cimport tls_free
 
 cdef enum:
     SUBSCRIPTIONS_REMEMBERED = 64  # of a connection that has closed
+    CLOSE_REPORT_MS = 10  # Nobody waits for the news that a client has left.
     # No stall stops a message that is with its publisher's worker, in a mailbox or being delivered.
     MESSAGES_UNDER_WAY = 3
 
@@ -130,7 +131,8 @@ cdef void leave(Shard* shard, Connection* connection, Reason reason, bint linger
     free(subscriptions)
     cdef Event event = event_for(EVENT_CLOSED, connection.client)
     event.reason, event.lingering = reason, lingering
-    post_event(&shard.router.client_events, event, buffer_span(&stats))
+    cdef bint is_routine = reason == REASON_CLIENT_CLOSED and not connection.grammar.is_route
+    report_within(shard, CLOSE_REPORT_MS * is_routine, event, buffer_span(&stats))
     buffer_free(&stats)
     update_level(shard, connection, output_size(&connection.output))
     if connection.session:

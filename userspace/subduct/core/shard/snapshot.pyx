@@ -2,10 +2,10 @@
 
 from libc.stdint cimport uint32_t, uint64_t
 from libc.stdlib cimport free, qsort
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from subduct.core.base.buffer cimport buffer_append, buffer_push
-from subduct.core.base.hash_table cimport table_list
+from subduct.core.base.hash_table cimport HashLink, HashTable, table_list
 from subduct.core.base.output cimport output_size
 from subduct.core.base.sort cimport compare
 from subduct.core.base.span cimport span
@@ -85,6 +85,36 @@ cdef void snapshot_connection(
         if max_listed != <size_t>-1 and into.size - start > SHORT_LISTING_BYTES:
             break
     free(subscriptions)
+    summary.listing_size = into.size - start - sizeof(summary)
+    memcpy(into.data + start, &summary, sizeof(summary))
+
+
+cdef void snapshot_part(
+    Shard* shard, Connection* connection, size_t part, size_t parts, Buffer* into
+) noexcept nogil:
+    """Counts and lists only the subscriptions whose hash leaves `part` when divided by `parts`.
+
+    So none is in two parts, however the table changes. Only the first has the other statistics.
+    """
+    cdef const HashTable* table = &connection.subscriptions
+    cdef size_t start = into.size, index = part & (table.bucket_count - 1)
+    cdef Summary summary
+    cdef HashLink* link
+    memset(&summary, 0, sizeof(summary))
+    if part:
+        buffer_push(into, &summary, sizeof(summary))
+    else:
+        snapshot_connection(shard, connection, 0, into)
+        memcpy(&summary, into.data + start, sizeof(summary))
+    summary.subscriptions = 0
+    while index < table.bucket_count:
+        link = table.buckets[index]
+        while link:
+            if link.hash & (parts - 1) == part:
+                list_one(&shard.router.offload, <Subscription*>link, into)
+                summary.subscriptions += 1
+            link = link.next
+        index += parts
     summary.listing_size = into.size - start - sizeof(summary)
     memcpy(into.data + start, &summary, sizeof(summary))
 

@@ -351,6 +351,7 @@ cdef struct Mail:  # What other threads send to this worker. The three share one
     Mailbox handoffs
     uint64_t shared_bytes  # atomic: in the blocks that those handoffs refer to
     uint32_t frames  # atomic: that this worker is to send for them
+    bint is_corked  # under the GIL: commands are gathered, to be signalled together
     uint32_t is_stopping  # atomic: it ends with its last connection, and no peer waits for it
 
 
@@ -374,6 +375,7 @@ cdef struct Shard:
     MemberPicker picker  # broker/queue_groups
     Buffer stalled  # broker/backpressure: ids of the stalled clients, the longest first
     Trim trim  # broker/timers
+    uint64_t events_due_ms  # shard/connection, with broker/timers: when to wake the control plane
     Counters counters  # Any module counts here,
     Drops drops  # and here.
     Mail mail  # other threads

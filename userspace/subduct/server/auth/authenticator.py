@@ -5,6 +5,7 @@ import base64
 import binascii
 import contextlib
 import functools
+import hashlib
 import hmac
 import importlib
 import os
@@ -15,6 +16,7 @@ import threading
 from collections.abc import Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from subduct.config.settings import Settings, User
 from subduct.server.auth.distinguished_names import match_keys
@@ -49,6 +51,19 @@ class Credentials:
     new_account: bool = False
 
 
+class Claim(NamedTuple):
+    """A client is this user, if the secret that it gave matches the stored one."""
+
+    user: User
+    stored: str | None = None
+    """None if there is nothing left to check."""
+    given: str = ""
+
+    @property
+    def refusal(self) -> Refusal:
+        return violation("" if self.user is ANYONE else f"User {quoted(self.user.name)}")
+
+
 def _bcrypt_matches(hashed: str, given: bytes) -> bool:
     import bcrypt
 
@@ -81,13 +96,18 @@ class PasswordChecker:
         self._waiting: dict[tuple[str, bytes], asyncio.Future[bool]] = {}
         self._verified: dict[str, bytes] = {}  # For each hash, the digest of its password.
 
-    async def match(self, stored: str, given: str, is_recheck: bool = False) -> bool:
-        """A recheck, of a connection that is logged in, is not refused when the queue is full."""
+    def match_at_once(self, stored: str, given: str) -> bool | None:
+        """Returns None if only bcrypt can tell."""
         digest = self._digest(given)
         if not BCRYPT.match(stored):
             return hmac.compare_digest(self._digest(stored), digest)
-        if hmac.compare_digest(self._verified.get(stored, b""), digest):
-            return True
+        return hmac.compare_digest(self._verified.get(stored, b""), digest) or None
+
+    async def match(self, stored: str, given: str, is_recheck: bool = False) -> bool:
+        """A recheck, of a connection that is logged in, is not refused when the queue is full."""
+        if (verdict := self.match_at_once(stored, given)) is not None:
+            return verdict
+        digest = self._digest(given)
         key = stored, digest
         if key not in self._waiting:
             if len(self._waiting) >= MAX_WAITING and not is_recheck:
@@ -111,12 +131,17 @@ class PasswordChecker:
         return asyncio.wrap_future(result)
 
     def _digest(self, text: str) -> bytes:
-        return hmac.digest(self._key, text.encode(errors="surrogateescape"), "sha256")
+        return hashlib.blake2b(text.encode(errors="surrogateescape"), key=self._key).digest()
 
 
 def violation(who: str = "") -> Refusal:
     why = "authentication error" + (f" - {who}" if who else "")
     return Refusal(why, "Authentication Failure", error="Authorization Violation")
+
+
+def _unloadable(error: Exception) -> Refusal:
+    """With no descriptor, a module cannot load."""
+    return overload(f"cannot check the login: {error}")
 
 
 def _is_signature_valid(nkey: str, nonce: str, signature: str) -> bool:
@@ -163,41 +188,54 @@ class Authenticator:
     ) -> User:
         """Raises Refusal. ``nonce`` is the one in the client's INFO, which an NKey signs."""
         try:
-            return await self._find_user(given, nonce, tls, is_recheck)
-        except (OSError, ImportError) as error:  # With no descriptor, a module cannot load.
-            raise overload(f"cannot check the login: {error}") from None
+            claim = self._claim(given, nonce, tls)
+            if claim.stored is None or await self._passwords.match(
+                claim.stored, claim.given, is_recheck
+            ):
+                return claim.user
+        except (OSError, ImportError) as error:
+            raise _unloadable(error) from None
+        raise claim.refusal
 
-    async def _find_user(
-        self, given: Credentials, nonce: str, tls: TlsState | None, is_recheck: bool
-    ) -> User:
+    def authenticate_at_once(
+        self, given: Credentials, nonce: str, tls: TlsState | None
+    ) -> User | None:
+        """As ``authenticate``, but returns None where that would have to wait."""
+        try:
+            user, stored, secret = claim = self._claim(given, nonce, tls)
+        except (OSError, ImportError) as error:
+            raise _unloadable(error) from None
+        is_right = stored is None or self._passwords.match_at_once(stored, secret)
+        if is_right is False:
+            raise claim.refusal
+        return user if is_right else None
+
+    def _claim(self, given: Credentials, nonce: str, tls: TlsState | None) -> Claim:
         if given.account or given.new_account:
             raise violation("there are no accounts")
         if not self._rules.is_required:
-            return ANYONE
+            return Claim(ANYONE)
         if self.needs_nonce and given.nkey:
             user = self._by_nkey.get(given.nkey)
             if user and _is_signature_valid(user.nkey, nonce, given.sig):
-                return user
+                return Claim(user)
             raise violation(f"Nkey {quoted(user.nkey)}" if user else "no such NKey")
         if self._rules.token:
-            if await self._passwords.match(self._rules.token, given.token, is_recheck):
-                return ANYONE
-            raise violation()
+            return Claim(ANYONE, self._rules.token, given.token)
         if self._maps_certificates:
             if not (user := self._named_by_certificate(tls)):
                 raise violation("the certificate names no user")
         elif not (given.user or given.password or given.token):
             if self.guest:
-                return self.guest
+                return Claim(self.guest)
             raise violation("no login was given")
         else:
             user = self._by_name.get(given.user)
             if user and self._needs_password and not user.password:
                 raise violation(f"User {quoted(user.name)} needs a certificate")
-        if user and await self._passwords.match(user.password, given.password, is_recheck):
-            return user
-        # A name that is no user's may be a password or a token in the wrong field.
-        raise violation(f"User {quoted(user.name)}" if user else "no such user")
+        if not user:  # A name that is no user's may be a password or a token in the wrong field.
+            raise violation("no such user")
+        return Claim(user, user.password, given.password)
 
     @functools.cached_property
     def _by_identity(self) -> dict[Hashable, User]:

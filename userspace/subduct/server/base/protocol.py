@@ -63,6 +63,7 @@ def read_fields(verb: str, text: bytes, types: Mapping[str, type]) -> dict[str, 
         if type(fields[key]) is not types[key]:
             why = f"{verb}'s {key} is not of type {types[key].__name__}"
             raise Refusal(why, "Protocol Violation")
-        if types[key] is str:  # JSON can spell half a surrogate pair, which nothing can encode.
+        # JSON can spell half a surrogate pair, which nothing can encode.
+        if types[key] is str and not fields[key].isascii():
             fields[key] = fields[key].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return fields

@@ -1,20 +1,20 @@
 """This server's identity and current settings, and what it says of them in INFO."""
 
 import base64
-import platform
 import secrets
+import sys
 import time
 from typing import Any
 from urllib.parse import urlsplit
 
 from subduct import __version__, frame
 from subduct.config.settings import Settings, Tls
-from subduct.server.base.protocol import Transport, omitempty
+from subduct.server.base.protocol import Transport, json_line, omitempty
 
 # Clients choose features by the version in INFO, so it names the nats-server whose core we match.
 NATS_VERSION = "2.9.10"
 # nats-server names its runtime in the field `go`, and some clients do not connect without it.
-RUNTIME = f"python{platform.python_version()}"
+RUNTIME = f"python{sys.version.split()[0]}"
 
 
 def advertised(address: str, host: str, port: int) -> tuple[str, int]:
@@ -42,6 +42,7 @@ class ServerInfo:
         self.cluster_is_dynamic = False
         self.connect_urls: dict[Transport, list[str]] = {}
         """Where the clients of each transport can reach the cluster's nodes."""
+        self._info_heads: dict[Transport, tuple[object, bytes]] = {}
 
     def common_fields(self) -> dict[str, Any]:
         """The fields of INFO that clients and routes both get."""
@@ -66,22 +67,32 @@ class ServerInfo:
             return advertised(websocket.advertise, websocket.host, self.websocket_port)
         return advertised(settings.client_advertise, settings.host, self.port)
 
-    def client_fields(
-        self, transport: Transport, cid: int, ip: str, nonce: str, *, auth_required: bool
-    ) -> dict[str, Any]:
-        """The fields of the INFO for one client."""
+    def client_info(
+        self, transport: Transport, cid: int, ip: str, own: dict[str, Any], *, auth_required: bool
+    ) -> bytes:
+        """The INFO for one client. What all of a listener's clients share is encoded once."""
+        cluster = self.cluster, self.cluster_is_dynamic, self.connect_urls
+        state = self.settings, self.is_lame_duck, cluster, auth_required
+        encoded_for, head = self._info_heads.get(transport, (None, b""))
+        if encoded_for != state:
+            fields = self._listener_fields(transport, auth_required)
+            head = json_line("INFO", fields).removesuffix(b"}\r\n")
+        self._info_heads[transport] = state, head  # Settings that are equal are slow to compare.
+        address = b',"client_ip":"%b"' % ip.encode() if ip else b""
+        end = b"," + json_line("", own).removeprefix(b" {") if own else b"}\r\n"
+        return b'%b,"client_id":%d%b%b' % (head, cid, address, end)
+
+    def _listener_fields(self, transport: Transport, auth_required: bool) -> dict[str, Any]:
         host, port = self.advertised_address(transport)
         tls = tls_of(self.settings, transport)
         is_optional = transport is Transport.TCP and self.settings.allow_non_tls
         datagrams = {"version": frame.VERSION, "port": self.port}
-        fields = self.common_fields() | {"proto": 1, "host": host, "port": port, "client_id": cid}
+        fields = self.common_fields() | {"proto": 1, "host": host, "port": port}
         return fields | omitempty(
-            client_ip=ip,
             auth_required=auth_required,
             tls_required=tls and not is_optional,
             tls_available=tls and is_optional,
             tls_verify=tls and (tls.verify or tls.map_users),
-            nonce=nonce,
             connect_urls=self.connect_urls.get(transport),
             subduct_datagram=self.has_datagrams(transport) and datagrams,
         )

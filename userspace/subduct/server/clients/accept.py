@@ -12,8 +12,9 @@ from subduct.server.base.protocol import Refusal, Transport
 from subduct.server.base.server_info import ServerInfo, tls_of
 from subduct.server.clients.client import TOO_MANY, Client, Clients
 from subduct.server.net.channel import Channel
-from subduct.server.net.sockets import Acceptor
+from subduct.server.net.sockets import Accepted, Acceptor
 from subduct.server.net.tls_contexts import CurrentTls
+from subduct.server.workers.dispatcher import EventDispatcher
 
 TLS_HANDSHAKE = b"\x16"
 PLAIN = Handover()
@@ -25,8 +26,10 @@ SPARE_FILES = 16
 
 
 class ClientAcceptor:
-    def __init__(self, server: ServerInfo, clients: Clients, tls: CurrentTls) -> None:
-        self._server, self._clients, self._tls = server, clients, tls
+    def __init__(
+        self, server: ServerInfo, clients: Clients, tls: CurrentTls, dispatcher: EventDispatcher
+    ) -> None:
+        self._server, self._clients, self._tls, self._dispatcher = server, clients, tls, dispatcher
         self._max_clients = _max_client_files(server.settings)
         self._acceptors: list[Acceptor] = []
 
@@ -39,7 +42,15 @@ class ClientAcceptor:
         for acceptor in self._acceptors:
             acceptor.close()
 
-    def _on_accept(self, transport: Transport, fd: int, ip: str, port: int) -> None:
+    def _on_accept(self, transport: Transport, accepted: Accepted) -> None:
+        limit = min(self._server.settings.max_connections, self._max_clients)
+        if len(self._clients) + len(accepted) > limit:
+            self._dispatcher.dispatch()  # The workers are in no hurry to say who has left.
+        with self._dispatcher.pool.corked:
+            for fd, ip, port in accepted:
+                self._take(transport, fd, ip, port)
+
+    def _take(self, transport: Transport, fd: int, ip: str, port: int) -> None:
         settings, clients = self._server.settings, self._clients
         client = clients.register(transport, ip, port, fd)
         count, is_websocket = len(clients.by_id), transport is Transport.WEBSOCKET
@@ -49,7 +60,7 @@ class ClientAcceptor:
         elif is_websocket or tls_of(settings, transport):
             channel = Channel.of(fd)
             client.task = asyncio.create_task(self._handshake(client, channel, is_over_limit))
-            client.task.add_done_callback(lambda _: self._after_handshake(client, channel))
+            client.task.add_done_callback(functools.partial(self._after_handshake, client, channel))
         else:
             clients.hand_to_core(client, fd, PLAIN, clients.info_for(client))
 
@@ -60,11 +71,13 @@ class ClientAcceptor:
             channel.send_last(self._clients.info_for(client) + TOO_MANY.error_line)
         self._clients.discard(client)
 
-    def _after_handshake(self, client: Client, channel: Channel) -> None:
+    def _after_handshake(self, client: Client, channel: Channel, task: asyncio.Task[None]) -> None:
         """Runs when the handshake's task ends, even if that was cancelled before it began."""
         if not client.is_adopted:
             channel.close()
             self._clients.discard(client)
+        if not task.cancelled():
+            task.result()  # A fault of our own ends the daemon.
 
     async def _handshake(self, client: Client, channel: Channel, is_over_limit: bool) -> None:
         is_websocket = client.transport is Transport.WEBSOCKET

@@ -1,4 +1,4 @@
-"""A client, from its INFO to its close. ``Clients._log_in`` handles its CONNECT."""
+"""A client, from its INFO to its close. ``Clients._on_connect`` handles its CONNECT."""
 
 import asyncio
 import collections
@@ -7,18 +7,19 @@ import secrets
 import time
 from typing import Any, NamedTuple
 
-from subduct import CLIENT_LANG, frame
 from subduct.config.settings import User
 from subduct.core import events
 from subduct.core.auth.permissions import CompiledPermissions
 from subduct.core.events import ConnectionStats, Reason
-from subduct.core.policy import Extensions, Handover, Options, Permissions
+from subduct.core.policy import Handover, Permissions
 from subduct.hosts import host_and_port
-from subduct.server.auth.authenticator import Authenticator, Credentials, PasswordChecker, violation
+from subduct.server.auth.authenticator import ANYONE, Authenticator, PasswordChecker, violation
 from subduct.server.base import protocol
+from subduct.server.base.deadlines import Deadlines
 from subduct.server.base.logs import log, quoted
 from subduct.server.base.protocol import Refusal, Transport, protocol_error
 from subduct.server.base.server_info import ServerInfo
+from subduct.server.clients.connect import NO_CONNECT, Connect, read_connect
 from subduct.server.datagram.sessions import Session, Sessions
 from subduct.server.net.certificates import TlsState
 from subduct.server.net.sockets import Endpoints
@@ -30,77 +31,6 @@ MAX_CLOSED_CLIENTS = 10_000  # How many /connz remembers.
 NO_STATS = ConnectionStats(0, 0, 0, 0, 0, 0, 0, 0, b"")  # For a client that the core never had.
 TOO_MANY = protocol.overload("maximum connections exceeded")
 AUTH_TIMEOUT = protocol_error("Authentication Timeout", "Authentication Timeout")
-CONNECT_TYPES = {
-    **dict.fromkeys([field.name for field in dataclasses.fields(Options)], bool),
-    **dict.fromkeys(["name", "lang", "version", "user", "pass", "auth_token", "nkey", "sig"], str),
-    **dict.fromkeys(["jwt", "account"], str),
-    **dict.fromkeys(["protocol", "subduct_datagram", "subduct_features"], int),
-    **dict.fromkeys(["tls_required", "new_account"], bool),
-}
-RENAMED = {
-    "pass": "password",
-    "auth_token": "token",
-    "subduct_datagram": "frame_version",
-    "subduct_features": "frame_features",
-}
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Connect(Credentials):
-    """The fields of a client's CONNECT."""
-
-    options: Options = dataclasses.field(default_factory=Options)
-    name: str = ""
-    lang: str = ""
-    version: str = ""
-    protocol: int = 0
-    frame_version: int | None = None
-    """None unless the client asks for the datagram leg."""
-    frame_features: int = 0
-
-    @property
-    def granted_features(self) -> int:
-        """Those that this broker knows. Each needs the one before it."""
-        headers, reliable = frame.FEATURES.values()
-        if not (self.options.headers and self.frame_features & headers):
-            return 0
-        return self.frame_features & (headers | reliable)
-
-    def updated(self, text: bytes) -> "Connect":
-        """Reads the JSON of a CONNECT. A second CONNECT changes only the fields that it names."""
-        given = protocol.read_fields("CONNECT", text, CONNECT_TYPES)
-        fields = {RENAMED.get(key, key): given[key] for key in given.keys() & CONNECT_TYPES.keys()}
-
-        def of(kind: Any) -> dict[str, Any]:
-            return {key: fields[key] for key in fields.keys() & kind.__dataclass_fields__.keys()}
-
-        options = dataclasses.replace(self.options, **of(Options))
-        return dataclasses.replace(self, options=options, **of(Connect))
-
-    def check(self, *, has_datagrams: bool) -> None:
-        """Raises Refusal if the client asks for something that it cannot have."""
-        if self.protocol not in (0, 1):
-            raise protocol_error("invalid client protocol", "Bad Client Protocol Version")
-        if self.options.no_responders and not self.options.headers:
-            why = "no responders requires headers support"
-            raise protocol_error(why, "No Responders Requires Headers")
-        if self.frame_version is not None and not has_datagrams:
-            raise protocol_error("this listener offers no datagrams")
-        if self.frame_version not in (None, frame.VERSION):
-            raise protocol_error(f"unsupported frame version: this server has {frame.VERSION}")
-
-    @property
-    def extensions(self) -> Extensions:
-        """What this client may be sent that nats-server never sends.
-
-        The NATS libraries, which all name a language, never reconnect after an unknown -ERR. And
-        if a client closes with a PING unread, the reset loses what it has sent.
-        """
-        is_ours = self.lang == CLIENT_LANG
-        return Extensions(slow_consumer_error=is_ours or not self.lang, heartbeats=is_ours)
-
-
-NO_CONNECT = Connect()
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -117,9 +47,8 @@ class Client(Connection):
     user: User | None = None
     """None until the client may publish and subscribe."""
     session: Session | None = None
-    auth_timer: asyncio.TimerHandle | None = None
     task: asyncio.Task[None] | None = None
-    """Runs the client's TLS or WebSocket handshake, or later checks its CONNECT."""
+    """Runs the client's TLS or WebSocket handshake, or later waits for bcrypt."""
 
     def __str__(self) -> str:
         place = host_and_port(self.ip, self.port) if self.ip else "unix"
@@ -162,6 +91,7 @@ class Clients(Connections[Client]):
         self._retired: list[CompiledPermissions | None] = []
         """Compiled permissions that no client has now, but that a worker may still be reading."""
         self.authenticators = self._make_authenticators()
+        self._login_deadlines = Deadlines[Client](lambda client: self.close(client, AUTH_TIMEOUT))
         self.closed = collections.deque[ClientStats](maxlen=MAX_CLOSED_CLIENTS)
         self.total = 0
 
@@ -179,10 +109,10 @@ class Clients(Connections[Client]):
 
     def info_for(self, client: Client, **more: Any) -> bytes:
         auth_required = not self.authenticators[client.transport].guest
-        fields = self._server.client_fields(
-            client.transport, client.id, client.ip, client.nonce, auth_required=auth_required
+        own = more | {"nonce": client.nonce} if client.nonce else more
+        return self._server.client_info(
+            client.transport, client.id, client.ip, own, auth_required=auth_required
         )
-        return protocol.json_line("INFO", fields | more)
 
     def hand_to_core(self, client: Client, fd: int, handover: Handover, info: bytes) -> None:
         """A worker takes the socket and sends ``info``. Until its CONNECT, a client is a guest."""
@@ -192,8 +122,7 @@ class Clients(Connections[Client]):
         permissions = self._compile(guest.permissions) if guest else None
         self._pool.worker_of(client.id).adopt(client.id, fd, info, permissions, not guest, handover)
         if not guest:
-            timeout_s = authenticator.timeout_s
-            client.auth_timer = self._loop.call_later(timeout_s, self.close, client, AUTH_TIMEOUT)
+            self._login_deadlines.start(client, authenticator.timeout_s)
         self._schedule_ping(client)
 
     # Events from the core, of which the first is usually the CONNECT.
@@ -211,27 +140,41 @@ class Clients(Connections[Client]):
                 log.warning("%s - Client Error %s", client, quoted(text))
 
     def _on_connect(self, client: Client, text: bytes) -> None:
-        if client.auth_timer:
-            client.auth_timer.cancel()
+        """The worker reads nothing more from the client until it is admitted or closed."""
+        self._login_deadlines.cancel(client)
         if client.connect is NO_CONNECT:
             client.rtt_s = time.time() - client.started
-        if not client.close_reason:
-            client.task = asyncio.create_task(self._log_in(client, text))
-
-    async def _log_in(self, client: Client, text: bytes) -> None:
-        """The worker reads nothing more from the client until this admits or closes it."""
+        if client.close_reason:
+            return
         try:
-            connect = client.connect.updated(text)
+            connect = read_connect(client.connect, text)
             if client.session:
                 # The kernel holds a copy of the options, which must not fall behind.
                 raise protocol_error("a datagram session takes no second CONNECT")
-            user = await self._authenticate(client, connect)
-            connect.check(has_datagrams=self._server.has_datagrams(client.transport))
+            authenticator = self.authenticators[client.transport]
+            if user := authenticator.authenticate_at_once(connect, client.nonce, client.tls):
+                self._admit(client, connect, user)
+            else:
+                client.task = asyncio.create_task(self._log_in_slowly(client, connect))
         except Refusal as refusal:
             self.close(client, refusal)
-            return
+
+    async def _log_in_slowly(self, client: Client, connect: Connect) -> None:
+        """Starts again if a reload has come while the password was being hashed."""
+        try:
+            authenticator = None
+            while authenticator is not self.authenticators[client.transport]:
+                authenticator = self.authenticators[client.transport]
+                user = await authenticator.authenticate(connect, client.nonce, client.tls)
+            self._admit(client, connect, user)
+        except Refusal as refusal:
+            self.close(client, refusal)
         finally:
             client.task = None
+
+    def _admit(self, client: Client, connect: Connect, user: User) -> None:
+        """Raises Refusal."""
+        connect.check(has_datagrams=self._server.has_datagrams(client.transport))
         client.connect, client.user = connect, user
         if connect.frame_version:
             self._open_session(client, user)
@@ -239,14 +182,6 @@ class Clients(Connections[Client]):
         self._pool.worker_of(client.id).admit(
             client.id, connect.options, answer, self._compile(user.permissions), connect.extensions
         )
-
-    async def _authenticate(self, client: Client, connect: Connect) -> User:
-        """Starts again if a reload has come while the password was being hashed."""
-        while True:
-            authenticator = self.authenticators[client.transport]
-            user = await authenticator.authenticate(connect, client.nonce, client.tls)
-            if authenticator is self.authenticators[client.transport]:
-                return user
 
     def _open_session(self, client: Client, user: User) -> None:
         try:
@@ -268,6 +203,8 @@ class Clients(Connections[Client]):
         )
 
     def _compile(self, permissions: Permissions) -> CompiledPermissions | None:
+        if permissions is ANYONE.permissions:
+            return None
         if permissions not in self._compiled:
             self._compiled[permissions] = CompiledPermissions(permissions)
         return self._compiled[permissions]
@@ -282,6 +219,7 @@ class Clients(Connections[Client]):
 
     async def reload(self) -> None:
         """Holds every client to the server's new settings. Returns once the workers have obeyed."""
+        self._dispatcher.dispatch()  # Those that have left must not count.
         for client in list(self.by_id.values())[self._server.settings.max_connections :]:
             self.close(client, TOO_MANY)
         self.authenticators = self._make_authenticators()
@@ -313,8 +251,7 @@ class Clients(Connections[Client]):
                 self.close(client, refusal)
             return
         if user and client.connect is connect and not client.close_reason:
-            if client.auth_timer:
-                client.auth_timer.cancel()
+            self._login_deadlines.cancel(client)
             before, client.user = client.user, user
             if not before or before.permissions != user.permissions:
                 self._set_permissions(client, user.permissions)
@@ -347,10 +284,10 @@ class Clients(Connections[Client]):
         del self.by_id[client.id]
         if client.session:
             self._sessions.close(client.session)
-        for pending in client.auth_timer, client.task:
-            if pending:
-                pending.cancel()
-        client.auth_timer = client.task = client.session = None
+        self._login_deadlines.cancel(client)
+        if client.task:
+            client.task.cancel()
+        client.task = client.session = None
         client.close_reason = reason
         log.debug("%s - Client connection closed: %s", client, reason)
         self.closed.append(ClientStats(client, stats, time.time()))

@@ -19,6 +19,7 @@ from subduct.server.cluster.node import Address, Login, Node, parse_route_url
 from subduct.server.cluster.routes import Route, Routes
 from subduct.server.cluster.solicit import Target, WrongNode, connect, describe_error
 from subduct.server.net.channel import Channel
+from subduct.server.net.sockets import Accepted
 from subduct.server.net.tls_contexts import CurrentTls
 
 MAX_LINE_BYTES = 64 << 10
@@ -123,7 +124,11 @@ class Handshakes:
         for task in self._accepted:
             task.cancel()
 
-    def on_accept(self, fd: int, ip: str, port: int) -> None:
+    def on_accept(self, accepted: Accepted) -> None:
+        for each in accepted:
+            self._begin(*each)
+
+    def _begin(self, fd: int, ip: str, port: int) -> None:
         """Drops the oldest handshake if need be, so that idle connections keep no node out."""
 
         def on_done(task: asyncio.Task[None]) -> None:
@@ -212,9 +217,9 @@ class Handshakes:
             return route
         login = target.login or Login(local.settings.user, local.settings.password)
         prefers_ipv6 = ":" in local.settings.host
-        with await connect(target.address, self._own, prefers_ipv6=prefers_ipv6) as connection:
+        connection = await connect(target.address, self._own, prefers_ipv6=prefers_ipv6)
+        with contextlib.closing(Channel(connection)) as channel:
             peer = Address(*connection.getpeername()[:2])
-            channel = Channel(connection)
             async with self._handshake(channel, name) as lines:
                 node = await lines.read_node()
                 if node.id == self._server.id:

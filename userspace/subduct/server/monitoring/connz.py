@@ -104,6 +104,7 @@ async def _rows(broker: Broker, options: ConnzOptions) -> tuple[list[ClientStats
     stats = {}
     if options.open and (not options.cid or options.cid in clients.by_id):
         stats = {each.client: each for each in await broker.dispatcher.snapshot(options.cid)}
+    broker.dispatcher.dispatch()  # Some may have left since.
     present = list(clients.by_id.values()) if options.open else []
     closed = list(clients.closed) if options.closed else []
     rows = (ClientStats(each, stats.get(each.id, NO_STATS)) for each in present)

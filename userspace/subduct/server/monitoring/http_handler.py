@@ -47,7 +47,7 @@ def _error(status: HTTPStatus, why: str) -> Response:
 
 
 async def _encode(page: Page, *, indent: int | None) -> list[bytes]:
-    """Works in slices, since one call into the C encoder would keep the GIL from the broker."""
+    """Works in slices on the broker's loop, from which any other thread would keep the GIL."""
     separators = (",", ": " if indent else ":")
     tokens = json.JSONEncoder(indent=indent, separators=separators).iterencode(page)
     return ["".join(part).encode() async for part in slices(tokens, TOKENS_AT_ONCE)]
@@ -105,7 +105,8 @@ class HttpHandler:
             if name == "varz":
                 page["http_req_stats"] = dict(self._requests)
             # Health probes search for nats-server's exact text. Only its other pages are indented.
-            parts = await _encode(page, indent=None if name == "healthz" else 2)
+            indent = None if name == "healthz" else 2
+            parts = await self._on_broker_loop(_encode(page, indent=indent))
         is_unhealthy = name == "healthz" and page["status"] != "ok"
         status = HTTPStatus.SERVICE_UNAVAILABLE if is_unhealthy else HTTPStatus.OK
         if callback:

@@ -30,6 +30,8 @@ class Channel:
         self.unread = b""
         """Input that has come, with any TLS taken off. The caller removes what it uses."""
         self.is_websocket = self.may_deflate = False
+        self._arrival: asyncio.Future[bool] | None = None
+        self._is_watched = False
 
     @classmethod
     def of(cls, fd: int) -> "Channel":
@@ -41,9 +43,32 @@ class Channel:
         """Returns False at the end of the input."""
         if self._tls and self._tls.has_ended:
             return False
-        data = await self._loop.sock_recv(self._socket, READ_BYTES)
-        self.unread += self._tls.receive(data) if self._tls else data
-        return bool(data)
+        if not self._is_watched:  # It stays so from read to read, which saves system calls.
+            self._loop.add_reader(self._socket.fileno(), self._on_readable)
+            self._is_watched = True
+        self._arrival = self._loop.create_future()
+        try:
+            return await self._arrival
+        finally:
+            self._arrival = None
+
+    def _on_readable(self) -> None:
+        if not self._arrival or self._arrival.done():
+            self._stop_watching()
+            return
+        try:
+            data = self._socket.recv(READ_BYTES)
+            self.unread += self._tls.receive(data) if self._tls else data
+            self._arrival.set_result(bool(data))
+        except BlockingIOError:
+            pass
+        except OSError as error:  # Its traceback would lead through the loop back to the future.
+            self._arrival.set_exception(error.with_traceback(None))
+
+    def _stop_watching(self) -> None:
+        if self._is_watched:
+            self._loop.remove_reader(self._socket.fileno())
+            self._is_watched = False
 
     async def send(self, data: bytes) -> None:
         if wire := self._wrap(data):
@@ -74,6 +99,7 @@ class Channel:
     def hand_over(self) -> tuple[int, Handover]:
         handover = Handover(self._tls, self.is_websocket, self.may_deflate, self.unread)
         self._tls = None
+        self._stop_watching()
         return self._socket.detach(), handover
 
     def send_last(self, data: bytes) -> None:
@@ -88,11 +114,13 @@ class Channel:
 
     async def wait_for_end(self) -> None:
         """Gives a peer that is still sending a moment to read why it was refused."""
+        self._tls = None
         with contextlib.suppress(OSError):
             async with asyncio.timeout(REFUSAL_LINGER_S):
-                while await self._loop.sock_recv(self._socket, READ_BYTES):
-                    await asyncio.sleep(0)
+                while await self.read_more():
+                    self.unread = b""
 
     def close(self) -> None:
+        self._stop_watching()
         self._socket.close()
         self._tls = None

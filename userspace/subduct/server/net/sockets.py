@@ -18,7 +18,8 @@ ACCEPTS_AT_ONCE = 128
 ACCEPT_PAUSE_S = 0.25
 IP_MTU, IPV6_MTU = 14, 24
 
-OnAccept = Callable[[int, str, int], None]
+Accepted = list[tuple[int, str, int]]
+"""Each new descriptor, with its peer's address and port."""
 
 
 class Endpoints(NamedTuple):
@@ -64,9 +65,7 @@ def tune_tcp(stream: socket.socket) -> None:
 
 
 class Acceptor:
-    """Calls ``on_accept`` with each new descriptor, and its peer's address and port."""
-
-    def __init__(self, listener: socket.socket, on_accept: OnAccept) -> None:
+    def __init__(self, listener: socket.socket, on_accept: Callable[[Accepted], None]) -> None:
         self._listener, self._on_accept = listener, on_accept
         self._loop = asyncio.get_running_loop()
         self._listen()
@@ -89,5 +88,4 @@ class Acceptor:
             self._loop.remove_reader(self._listener)
             self._loop.call_later(ACCEPT_PAUSE_S, self._listen)
             return
-        for each in accepted:
-            self._on_accept(*each)
+        self._on_accept(accepted)

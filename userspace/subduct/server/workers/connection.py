@@ -11,6 +11,7 @@ from subduct.core import events
 from subduct.core.events import ConnectionStats, Reason
 from subduct.core.policy import Limits
 from subduct.core.shard.snapshot import read_connections, read_subscriptions
+from subduct.server.base.deadlines import Deadlines
 from subduct.server.base.logs import log, quoted
 from subduct.server.base.protocol import Refusal
 from subduct.server.base.server_info import ServerInfo
@@ -48,7 +49,6 @@ class Connection:
     """Whether a worker has the socket, which it gets after any TLS or WebSocket handshake."""
     rtt_s: float = field(init=False, default=0)
     pinged_at: float = field(init=False, default=0)
-    ping_timer: asyncio.TimerHandle | None = field(init=False, default=None)
     close_reason: str = field(init=False, default="")
     """Empty until the connection is being closed. Then it has the words of /connz."""
 
@@ -70,6 +70,7 @@ class Connections(ABC, Generic[C]):
         self._server, self._pool, self._dispatcher = server, dispatcher.pool, dispatcher
         self._loop = asyncio.get_running_loop()
         self._handler = self._handle  # One bound method serves every connection.
+        self._pings = Deadlines[C](self._ping)
         self.by_id: dict[int, C] = {}
 
     def __len__(self) -> int:
@@ -90,7 +91,7 @@ class Connections(ABC, Generic[C]):
 
     def _schedule_ping(self, connection: C) -> None:
         interval_s = min(self._server.settings.ping_interval_s, self.max_ping_interval_s)
-        connection.ping_timer = self._loop.call_later(interval_s, self._ping, connection)
+        self._pings.start(connection, interval_s)
 
     def _ping(self, connection: C) -> None:
         """The worker counts the unanswered pings, and closes a stale connection itself."""
@@ -100,23 +101,21 @@ class Connections(ABC, Generic[C]):
 
     def _handle(self, event: events.ConnectionEvent) -> None:
         connection, settings = self.by_id[event.client], self._server.settings
-        match event:
-            case events.Pong():
-                connection.rtt_s = time.monotonic() - connection.pinged_at
-            case events.Traced():
-                log_trace(connection, event, settings.logging.max_traced_bytes)
-            case events.Closed(_, reason, is_lingering, packed):
-                (stats,) = read_connections(packed)
-                _log_close(connection.full_name, reason, stats, settings.limits)
-                if connection.ping_timer:
-                    connection.ping_timer.cancel()
-                    connection.ping_timer = None
-                if is_lingering:
-                    worker = self._pool.worker_of(connection.id)
-                    self._loop.call_later(settings.linger_s, worker.abort, connection.id)
-                self._on_closed(connection, reason, stats)
-            case _:
-                self._on_event(connection, event)
+        if isinstance(event, events.Closed):
+            (stats,) = read_connections(event.stats)
+            if event.reason is not Reason.CLIENT_CLOSED:
+                _log_close(connection.full_name, event.reason, stats, settings.limits)
+            self._pings.cancel(connection)
+            if event.lingering:
+                worker = self._pool.worker_of(connection.id)
+                self._loop.call_later(settings.linger_s, worker.abort, connection.id)
+            self._on_closed(connection, event.reason, stats)
+        elif isinstance(event, events.Pong):
+            connection.rtt_s = time.monotonic() - connection.pinged_at
+        elif isinstance(event, events.Traced):
+            log_trace(connection, event, settings.logging.max_traced_bytes)
+        else:
+            self._on_event(connection, event)
 
     @abstractmethod
     def _on_event(self, connection: C, event: events.ConnectionEvent) -> None:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable
 
 from subduct.core import events
+from subduct.core.control.worker import Worker
 from subduct.core.router.router import Router
 from subduct.core.shard.snapshot import read_connections
 from subduct.server.workers.pool import WorkerPool
@@ -20,7 +21,7 @@ class EventDispatcher:
         self._router, self.pool, self._lower_fence = router, pool, lower_fence
         self._handlers: dict[int, Handler] = {}
         self._last_id = 0
-        self._snapshots: dict[int, asyncio.Future[bytes]] = {}
+        self._snapshots: dict[int, asyncio.Future[events.Snapshot]] = {}
         self._serials = itertools.count()
 
     def register(self, handler: Handler) -> int:
@@ -36,38 +37,51 @@ class EventDispatcher:
         del self._handlers[client]
 
     def dispatch(self) -> None:
-        for event in self._router.take_client_events():
-            match event:
-                case events.FenceRaised():
+        with self.pool.corked:
+            for event in self._router.take_client_events():
+                if type(event) is events.Closed:
+                    self._handlers.pop(event.client)(event)
+                elif isinstance(event, events.FenceRaised):
                     self._lower_fence(event)
-                case events.Snapshot(serial, stats):
-                    if not (answer := self._snapshots.pop(serial)).cancelled():
-                        answer.set_result(stats)
-                case events.Closed(client):
-                    self._handlers.pop(client)(event)
-                case _:
+                elif not isinstance(event, events.Snapshot):
                     self._handlers[event.client](event)
+                elif not (answer := self._snapshots.pop(event.serial)).cancelled():
+                    answer.set_result(event)
 
     async def snapshot(
         self, client: int = 0, *, subscriptions: bool = False
     ) -> list[events.ConnectionStats]:
         """The statistics of one client or route, or with 0 of every connection in the core."""
-        return [
-            stats
-            for packed in await self._ask_workers(client, subscriptions)
-            for stats in read_connections(packed)
-        ]
+        if client and subscriptions:
+            return await self._list_in_parts(client)
+        workers = [self.pool.worker_of(client)] if client else self.pool.workers
+        answers = await asyncio.gather(
+            *(self._ask(each, client, subscriptions) for each in workers)
+        )
+        return [stats for answer in answers for stats in read_connections(answer.stats)]
 
     async def sync_workers(self) -> None:
         """Returns once every worker has obeyed all earlier commands, and begun a turn since."""
         for _ in range(2):
-            await self._ask_workers(MAX_ID, False)
+            await asyncio.gather(*(self._ask(each, MAX_ID, False) for each in self.pool.workers))
 
-    async def _ask_workers(self, client: int, subscriptions: bool) -> list[bytes]:
-        answers = []
-        for worker in self.pool.workers:
-            serial = next(self._serials)
-            self._snapshots[serial] = asyncio.get_running_loop().create_future()
-            answers.append(self._snapshots[serial])
-            worker.snapshot(serial, client, subscriptions)
-        return await asyncio.gather(*answers)
+    async def _list_in_parts(self, client: int) -> list[events.ConnectionStats]:
+        """The worker serves its connections between the parts."""
+        worker = self.pool.worker_of(client)
+        answers = [await self._ask(worker, client, True)]
+        for part in range(1, answers[0].parts):
+            answers.append(await self._ask(worker, client, True, part, answers[0].parts))
+        parts = [stats for answer in answers for stats in read_connections(answer.stats)]
+        if len(parts) < len(answers):  # It has closed.
+            return []
+        count = sum(each.subscriptions for each in parts)
+        listing = b"".join(each.listing for each in parts)
+        return [parts[0]._replace(subscriptions=count, listing=listing)]
+
+    def _ask(
+        self, worker: Worker, client: int, subscriptions: bool, part: int = 0, parts: int = 0
+    ) -> asyncio.Future[events.Snapshot]:
+        serial = next(self._serials)
+        self._snapshots[serial] = asyncio.get_running_loop().create_future()
+        worker.snapshot(serial, client, subscriptions, part, parts)
+        return self._snapshots[serial]

@@ -15,6 +15,21 @@ from subduct.server.base.threads import OnFailure, start_thread
 from subduct.server.net.listeners import ClientPort, worker_index
 
 
+class Corked:
+    """Within this block, commands gather. A worker that shares our CPU would wake for each."""
+
+    def __init__(self, workers: list[Worker]) -> None:
+        self._workers = workers
+
+    def __enter__(self) -> None:
+        for worker in self._workers:
+            worker.cork()
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._workers:
+            worker.uncork()
+
+
 class WorkerPool:
     def __init__(self, settings: Settings, router: Router, client_port: ClientPort) -> None:
         def create(engine: str) -> list[Worker]:
@@ -44,6 +59,7 @@ class WorkerPool:
             self.workers = create("epoll")
         for worker in self.workers:
             worker.join_pool(self.workers)
+        self.corked = Corked(self.workers)
         self._threads: list[threading.Thread] = []
 
     def worker_of(self, connection_id: int) -> Worker:
