@@ -100,12 +100,7 @@ class Daemon:
 
     async def _start_serving(self, parts: contextlib.AsyncExitStack) -> None:
         broker, listeners, settings = self._broker, self._listeners, self._broker.server.settings
-        monitoring = None
-        if listeners.monitoring:
-            from subduct.server.monitoring.http_server import serve_monitoring  # A slow import.
-
-            monitoring = serve_monitoring(listeners.monitoring, broker, self._fail)
-        # Nothing slow may follow: from here on clients connect, as do launchers that see the files.
+        # Nothing may block the loop now: clients connect, as do launchers that see the files.
         listeners.listen()
         readiness.write_run_files(settings, listeners, parts)
         self._loop.add_reader(broker.router.client_eventfd, broker.dispatcher.dispatch)
@@ -113,15 +108,25 @@ class Daemon:
         parts.push_async_callback(self._close_connections)
         if listeners.control:
             await parts.enter_async_context(serve_control(listeners.control, broker))
-        if monitoring:
-            await parts.enter_async_context(monitoring)
+        monitoring = await parts.enter_async_context(contextlib.AsyncExitStack())
         if broker.cluster and listeners.cluster:
             await broker.cluster.open(listeners.cluster)
             parts.callback(broker.cluster.close)
         self._acceptor.open(listeners.by_transport)
         parts.callback(self._acceptor.close)
+        if listeners.monitoring:
+            serving = await asyncio.to_thread(self._load_monitoring, listeners.monitoring)
+            await monitoring.enter_async_context(serving)
         readiness.log_start(broker)
         readiness.notify_systemd("READY=1")
+
+    def _load_monitoring(
+        self, listener: socket.socket
+    ) -> contextlib.AbstractAsyncContextManager[None]:
+        """Its libraries take longer to import than all the rest, so clients are served first."""
+        from subduct.server.monitoring.http_server import serve_monitoring
+
+        return serve_monitoring(listener, self._broker, self._fail)
 
     def _end(self, error: BaseException | None) -> None:
         if self._ended.done():
