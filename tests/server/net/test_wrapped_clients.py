@@ -6,6 +6,7 @@ import json
 import os
 import random
 import select
+import signal
 import socket
 import ssl
 import struct
@@ -282,6 +283,22 @@ def test_input_that_takes_many_turns_all_arrives_before_the_end(dial, daemon):
     socket.socket.shutdown(peer.sock, socket.SHUT_WR)
     assert peer.rest() == b"PONG\r\n"
     assert status(daemon)["userspace"]["messages_in"] == before + 10_050
+
+
+@pytest.mark.parametrize("kind", ["ws-deflate", "wss-deflate"])
+def test_a_turn_inflates_little_however_many_reads_it_has(dial, daemon):
+    """The answers of one turn come in one message, and every other client waits as long."""
+    peer, part = dial(), pub(b"a", BLOCK[:300] + bytes(16_000)) + b"PING\r\n"
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        peer.sock.sendall(peer.wrapped(part) * 300)
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+    answered = 0
+    while answered < 300:
+        pongs = peer.receive().count(b"PONG")
+        assert 0 < pongs * len(part) < 1 << 20
+        answered += pongs
 
 
 @pytest.mark.parametrize("kind", ["ws-deflate"])

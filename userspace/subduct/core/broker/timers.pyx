@@ -33,6 +33,7 @@ cdef void run_timers(Shard* shard) noexcept nogil:
         retry_stalled_sessions(shard)
     if shard.wrappings.holding.size:
         read_held_frames(shard)
+    shard.wrappings.turn += 1
     serve_queued_frames(shard)
     if backlogs.watched.size or backlogs.worst or backlogs.high_water != default_high_water(shard):
         enforce_budget(shard)

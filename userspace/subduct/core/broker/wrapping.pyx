@@ -81,19 +81,22 @@ cdef void decrypted_received(Shard* shard, Connection* connection, Span data) no
 
 cdef bint read_frames(Shard* shard, Connection* connection, Span* frames) noexcept nogil:
     """Returns whether some are left, for a later turn or for the end of a pause."""
-    cdef WebSocket* socket = connection.wrapping.websocket
+    cdef Wrapping* wrapping = connection.wrapping
+    cdef WebSocket* socket = wrapping.websocket
     cdef char[UNWRAPPED_AT_ONCE + SLACK] plain
     cdef Buffer replies = Buffer(NULL, 0, 0)
-    cdef size_t size, total = 0, limit = connection.grammar.max_payload
+    cdef size_t size, limit = connection.grammar.max_payload
     limit += connection.grammar.max_line + OPERATION_OVERHEAD
-    while is_running(connection) and total < UNFRAMED_PER_TURN:
+    if wrapping.turn != shard.wrappings.turn:
+        wrapping.turn, wrapping.unframed = shard.wrappings.turn, 0
+    while is_running(connection) and wrapping.unframed < UNFRAMED_PER_TURN:
         if not has_more_to_read(socket, frames[0]):
             break
         size = websocket_read(socket, frames, plain, UNWRAPPED_AT_ONCE, limit, &replies)
         input_received(shard, connection, span(plain, size))
-        total += size
+        wrapping.unframed += size
     if replies.size:
-        wrap_whole(shard, connection.wrapping, buffer_span(&replies))
+        wrap_whole(shard, wrapping, buffer_span(&replies))
         mark_dirty(shard, connection)
         buffer_free(&replies)
     if socket.has_inflated_too_much:

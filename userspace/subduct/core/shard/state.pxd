@@ -189,6 +189,8 @@ cdef struct Wrapping:  # TLS, WebSocket or both.
     Output output  # wrapped, and next for the socket
     Buffer held  # frames that wait for a later turn, or for the end of a pause
     size_t held_read
+    uint64_t turn  # in which its frames were last read,
+    size_t unframed  # and the bytes that they gave in it
     bint is_holding  # It is in the shard's list of those, and its socket is not read.
     bint is_socket_at_end
     bint has_closed  # The last frame and record are in the output.
@@ -196,6 +198,7 @@ cdef struct Wrapping:  # TLS, WebSocket or both.
 
 cdef struct Wrappings:
     Buffer holding  # ids
+    uint64_t turn  # broker/timers counts them
     bint has_work  # One of those can go on, so the next turn must not wait.
     void* deflater
 
