@@ -1,7 +1,9 @@
 """Works with TCP connections: accepts them, sets their options, and reads their addresses."""
 
 import asyncio
+import errno
 import ipaddress
+import os
 import socket
 from collections.abc import Callable
 from typing import NamedTuple
@@ -41,6 +43,8 @@ class Endpoints(NamedTuple):
         """Raises OSError if the connection has ended."""
         connection = socket.socket(fileno=fd)
         try:
+            if connection.family not in (socket.AF_INET, socket.AF_INET6):  # The number is reused.
+                raise OSError(errno.ENOTCONN, os.strerror(errno.ENOTCONN))
             return cls._read(connection)
         finally:
             connection.detach()
