@@ -24,7 +24,9 @@ class Authority:
         usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
         self._sign(self.ca_file, self._name, self._key, x509.BasicConstraints(True, None), usage)
 
-    def issue(self, common_name, *, dns=(), ips=(), emails=(), uris=(), organization=None):
+    def issue(
+        self, common_name, *, dns=(), ips=(), emails=(), uris=(), organization=None, expiry=None
+    ):
         """Returns the files of a certificate and its key, good for a server and for a client.
 
         An `x509.Name` in place of the common name is the whole subject.
@@ -50,10 +52,10 @@ class Authority:
         key_file.write_bytes(
             key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         )
-        self._sign(cert_file, subject, key, *extensions)
+        self._sign(cert_file, subject, key, *extensions, expiry=expiry)
         return cert_file, key_file
 
-    def _sign(self, file, subject, key, *extensions):
+    def _sign(self, file, subject, key, *extensions, expiry=None):
         now = datetime.now(UTC)
         draft = (
             x509.CertificateBuilder()
@@ -62,7 +64,7 @@ class Authority:
             .public_key(key.public_key())
             .serial_number(x509.random_serial_number())
             .not_valid_before(now - timedelta(days=1))
-            .not_valid_after(now + timedelta(days=7))
+            .not_valid_after(expiry or now + timedelta(days=7))
         )
         for extension in (
             *extensions,

@@ -7,6 +7,7 @@ import signal
 import socket
 import ssl
 import urllib.request
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from cryptography import x509
@@ -14,6 +15,7 @@ from cryptography.hazmat.primitives import serialization
 
 from harness.certificates import Authority
 from harness.daemon import Daemon
+from harness.waiting import eventually
 from harness.wire import TIMEOUT_S
 from subduct.config.settings import Tls
 from subduct.config.tls_context import client_context, server_context
@@ -165,11 +167,9 @@ def test_a_route_is_solicited_with_our_certificate_and_checks_theirs(rig, host, 
         assert (dialled.result().identities, accepted.result().identities) == (proved, ("CN=node",))
 
 
-@pytest.mark.parametrize("newest", [OLD, ssl.TLSVersion.TLSv1_3])
-def test_a_session_resumes_as_its_user_but_not_past_a_reload(rig, serve, tmp_path, newest):
-    daemon = serve(*config(tmp_path, rig.settings, ["CN=ann"], verify_and_map=True))
+def resuming_client(rig, daemon, certificate, newest):
     context = ssl.create_default_context(cafile=rig.authority.ca_file)
-    context.load_cert_chain(*rig.authority.issue("ann"))
+    context.load_cert_chain(*certificate)
     context.maximum_version = newest
 
     def log_in(session):
@@ -180,6 +180,26 @@ def test_a_session_resumes_as_its_user_but_not_past_a_reload(rig, serve, tmp_pat
         assert sock.recv(99) == b"PONG\r\n"
         return sock
 
+    return log_in
+
+
+@pytest.mark.parametrize("newest", [OLD, ssl.TLSVersion.TLSv1_3])
+def test_a_session_does_not_resume_once_its_certificate_has_expired(rig, serve, tmp_path, newest):
+    daemon = serve(*config(tmp_path, rig.settings, ["CN=ann"], verify_and_map=True))
+    expiry = datetime.now(UTC) + timedelta(seconds=3)
+    log_in = resuming_client(rig, daemon, rig.authority.issue("ann", expiry=expiry), newest)
+    resumed = log_in(log_in(None).session)
+    assert resumed.session_reused
+    eventually(lambda: datetime.now(UTC) > expiry + timedelta(seconds=1))
+    with pytest.raises(OSError):  # The alert, or the reset that follows it.
+        log_in(resumed.session)
+    daemon.wait_for_log("certificate has expired")
+
+
+@pytest.mark.parametrize("newest", [OLD, ssl.TLSVersion.TLSv1_3])
+def test_a_session_resumes_as_its_user_but_not_past_a_reload(rig, serve, tmp_path, newest):
+    daemon = serve(*config(tmp_path, rig.settings, ["CN=ann"], verify_and_map=True))
+    log_in = resuming_client(rig, daemon, rig.authority.issue("ann"), newest)
     first = log_in(None)
     assert (first.session_reused, log_in(first.session).session_reused) == (False, True)
     daemon.process.send_signal(signal.SIGHUP)

@@ -28,6 +28,20 @@ cdef int refuse_passphrase(char* into, int room, int is_new, void* context) noex
     return -1  # OpenSSL would ask at the terminal.
 
 
+cdef int judge_ticket(
+    c.SSL* ssl, c.SSL_SESSION* saved, const unsigned char* key, size_t size, int status, void* data
+) noexcept nogil:
+    """A resumed session shows no certificate and earns a new ticket, so it could never expire."""
+    if status != c.SSL_TICKET_SUCCESS and status != c.SSL_TICKET_SUCCESS_RENEW:
+        return c.SSL_TICKET_RETURN_IGNORE_RENEW
+    cdef c.X509* certificate = c.SSL_SESSION_get0_peer(saved)
+    if certificate and c.X509_cmp_current_time(c.X509_get0_notAfter(certificate)) <= 0:
+        return c.SSL_TICKET_RETURN_IGNORE_RENEW
+    if status == c.SSL_TICKET_SUCCESS_RENEW:
+        return c.SSL_TICKET_RETURN_USE_RENEW
+    return c.SSL_TICKET_RETURN_USE
+
+
 cdef class TlsContext:
     def __cinit__(self, *, bint is_server):
         self.context = c.SSL_CTX_new(c.TLS_server_method() if is_server else c.TLS_client_method())
@@ -46,6 +60,7 @@ cdef class TlsContext:
         c.SSL_CTX_set_session_cache_mode(self.context, c.SSL_SESS_CACHE_OFF)
         c.SSL_CTX_set_session_id_context(self.context, b"subduct", 7)
         c.SSL_CTX_set_num_tickets(self.context, 1)
+        c.SSL_CTX_set_session_ticket_cb(self.context, NULL, judge_ticket, NULL)
         # Go trusts every certificate that it is given, whether or not it is a root.
         cdef c.X509_VERIFY_PARAM* checks = c.SSL_CTX_get0_param(self.context)
         c.X509_VERIFY_PARAM_set_flags(checks, c.X509_V_FLAG_PARTIAL_CHAIN)

@@ -30,6 +30,7 @@ cdef extern from "<openssl/bio.h>" nogil:
 cdef extern from "<openssl/x509v3.h>" nogil:
     ctypedef struct ASN1_OBJECT
     ctypedef struct ASN1_STRING
+    ctypedef struct ASN1_TIME
     ctypedef struct GENERAL_NAME
     ctypedef struct GENERAL_NAMES
     ctypedef struct X509
@@ -57,6 +58,8 @@ cdef extern from "<openssl/x509v3.h>" nogil:
     void GENERAL_NAMES_free(GENERAL_NAMES* names)
     int sk_GENERAL_NAME_num(const GENERAL_NAMES* names)
     GENERAL_NAME* sk_GENERAL_NAME_value(const GENERAL_NAMES* names, int index)
+    int X509_cmp_current_time(const ASN1_TIME* time)
+    const ASN1_TIME* X509_get0_notAfter(const X509* certificate)
     void* X509_get_ext_d2i(const X509* certificate, int nid, int* is_critical, int* index)
     X509_NAME* X509_get_subject_name(const X509* certificate)
     X509_PUBKEY* X509_get_X509_PUBKEY(const X509* certificate)
@@ -78,6 +81,7 @@ cdef extern from "<openssl/ssl.h>" nogil:
     ctypedef struct SSL_CIPHER
     ctypedef struct SSL_CTX
     ctypedef struct SSL_METHOD
+    ctypedef struct SSL_SESSION
     enum:
         SSL_BUILD_CHAIN_FLAG_IGNORE_ERROR
         SSL_BUILD_CHAIN_FLAG_NO_ROOT
@@ -87,6 +91,11 @@ cdef extern from "<openssl/ssl.h>" nogil:
         SSL_MODE_NO_AUTO_CHAIN
         SSL_MODE_RELEASE_BUFFERS
         SSL_SESS_CACHE_OFF
+        SSL_TICKET_RETURN_IGNORE_RENEW
+        SSL_TICKET_RETURN_USE
+        SSL_TICKET_RETURN_USE_RENEW
+        SSL_TICKET_SUCCESS
+        SSL_TICKET_SUCCESS_RENEW
         SSL_VERIFY_FAIL_IF_NO_PEER_CERT
         SSL_VERIFY_PEER
         TLS1_2_VERSION
@@ -117,6 +126,12 @@ cdef extern from "<openssl/ssl.h>" nogil:
     void SSL_CTX_set_security_level(SSL_CTX* context, int level)
     long SSL_CTX_set_session_cache_mode(SSL_CTX* context, long mode)
     int SSL_CTX_set_session_id_context(SSL_CTX* context, const unsigned char* name, unsigned size)
+    int SSL_CTX_set_session_ticket_cb(
+        SSL_CTX* context,
+        void* on_issue,
+        int (*judge)(SSL*, SSL_SESSION*, const unsigned char*, size_t, int, void*) noexcept nogil,
+        void* data,
+    )
     void SSL_CTX_set_verify(SSL_CTX* context, int mode, void* callback)
     int SSL_CTX_use_PrivateKey_file(SSL_CTX* context, const char* file, int kind)
     int SSL_CTX_use_certificate_chain_file(SSL_CTX* context, const char* file)
@@ -124,6 +139,7 @@ cdef extern from "<openssl/ssl.h>" nogil:
     SSL* SSL_new(SSL_CTX* context)
     void SSL_free(SSL* session)
     const char* SSL_CIPHER_get_name(const SSL_CIPHER* cipher)
+    X509* SSL_SESSION_get0_peer(SSL_SESSION* saved)
     int SSL_do_handshake(SSL* session)
     X509_VERIFY_PARAM* SSL_get0_param(SSL* session)
     X509* SSL_get0_peer_certificate(const SSL* session)
@@ -132,7 +148,6 @@ cdef extern from "<openssl/ssl.h>" nogil:
     int SSL_get_verify_mode(const SSL* session)
     long SSL_get_verify_result(const SSL* session)
     const char* SSL_get_version(const SSL* session)
-    int SSL_pending(const SSL* session)
     int SSL_read(SSL* session, void* into, int room)
     void SSL_set_accept_state(SSL* session)
     void SSL_set_bio(SSL* session, BIO* input, BIO* output)
