@@ -167,6 +167,13 @@ def test_a_route_is_solicited_with_our_certificate_and_checks_theirs(rig, host, 
         assert (dialled.result().identities, accepted.result().identities) == (proved, ("CN=node",))
 
 
+@pytest.mark.parametrize("host", ["a..test", "a" * 64 + ".test"])
+def test_a_name_that_no_certificate_can_hold_fails_only_the_handshake(rig, host):
+    """A node at an address is tried under each configured route's name, even a mistyped one."""
+    near, _ = rig.accept_tls()
+    assert isinstance(dial(rig, near, client_context(rig.settings), host).exception(), OSError)
+
+
 def resuming_client(rig, daemon, certificate, newest):
     context = ssl.create_default_context(cafile=rig.authority.ca_file)
     context.load_cert_chain(*certificate)

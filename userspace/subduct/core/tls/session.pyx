@@ -134,7 +134,11 @@ cdef class TlsSession:
             c.SSL_set_accept_state(ssl)
             return
         c.SSL_set_connect_state(ssl)
-        cdef bytes name = server_name.encode("idna")
+        cdef bytes name
+        try:
+            name = server_name.encode("idna")
+        except UnicodeError:
+            raise NameMismatchError(f"bad server name {server_name!r}") from None
         if not c.X509_VERIFY_PARAM_set1_ip_asc(c.SSL_get0_param(ssl), name):
             if not (
                 name
