@@ -207,6 +207,18 @@ class Load(Workload):
         return self.kind == "round_trip" or self.replies == "answered"
 
     @property
+    def judged_by_cpu(self) -> bool:
+        """The generator has as much to do as the broker, so the rate says less than the CPU."""
+        return self.kind == "storm" or (self.kind == "flat_out" and self.mesh is not None)
+
+    @property
+    def unit(self) -> str:
+        """What its rates and costs count."""
+        if self.kind == "storm":
+            return "connection"
+        return "delivery" if self.fanout else "message"
+
+    @property
     def clients(self) -> list[str]:
         return list(dict.fromkeys(case.client for case in self.cases))
 

@@ -201,7 +201,9 @@ def failure_logs(bench: Bench) -> list[tuple[str, str]]:
 def run_name(run: ExcludedRun, bench: Bench) -> str:
     among = [*bench.loads, *(failure.settings for failure in bench.failures)]
     swept = [name for name in _swept(run.settings, among) if name != "fanout"]
-    parts = [run.settings.workload, f"fan-out {count(run.settings.fanout)}"]
+    parts = [run.settings.workload]
+    if run.settings.kind != "storm":
+        parts.append(f"fan-out {count(run.settings.fanout)}")
     parts += _formatted(run.settings, swept)
     if (run.batch or 1) > 1:
         parts.append(f"batch {run.batch}")

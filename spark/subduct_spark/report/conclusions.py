@@ -20,6 +20,8 @@ _ROLE_PAIRS = {
     ("offload", "bypass relay"): "Kernel against an AF_XDP relay",
     ("tcp", "nats-server"): "Subduct's TCP against nats-server",
 }
+# Of the flat-out loads, only meshes have a ratio of CPU time.
+_CPU_WORDS = {"storm": ("in a storm", "connection"), "flat_out": ("in a mesh", "delivery")}
 _UNSETTLED = "unsettled"
 _UNREPEATED = "perhaps noise"
 _NO_DIFFERENCE = "no difference shown"
@@ -49,9 +51,13 @@ def detail_findings(bench: Bench) -> list[Finding]:
     """The verdicts on CPU time, on the ratios of `targeted_ratios`, and on switches of mode."""
     found = []
     for roles, topic in _ROLE_PAIRS.items():
-        if best := [r for load in bench.loads if (r := best_ratio(load, *roles, HOST_CPU))]:
-            text = f"in CPU per delivery, {_verdict_counts(best)}."
-            found.append(Finding(f"{topic}, at a fixed rate", text))
+        best = defaultdict(list)
+        for load in bench.loads:
+            if ratio := best_ratio(load, *roles, HOST_CPU):
+                best[_CPU_WORDS.get(load.kind, ("at a fixed rate", "delivery"))].append(ratio)
+        for (where, unit), each in best.items():
+            text = f"in CPU per {unit}, {_verdict_counts(each)}."
+            found.append(Finding(f"{topic}, {where}", text))
     grouped: dict[str, dict[str, list[Ratio]]] = defaultdict(lambda: defaultdict(list))
     for load in bench.loads:
         names = titles.case_names(load, marked=False)

@@ -25,7 +25,7 @@ def detail_tables(load: Load) -> list[Table]:
 
 
 def _cpu_table(load: Load) -> Table:
-    each = "delivery" if load.fanout else "message"
+    each = load.unit
     columns: Columns = {
         f"broker's CPUs\nper {each}": lambda c: fmt.scaled(c.broker_host_cpu_ns_per_delivery),
         f"BPF\nper {each}": lambda c: fmt.scaled(c.bpf_ns_per_delivery),
@@ -53,7 +53,7 @@ def _program_table(load: Load) -> Table:
         for program in case.programs
     ]
     headings = ["variant", "program", "times run", "ns for\neach", "lowest\nrepeat"]
-    headings += ["highest\nrepeat", f"ns per\n{'delivery' if load.fanout else 'message'}"]
+    headings += ["highest\nrepeat", f"ns per\n{load.unit}"]
     subtitle = "From the kernel's statistics, in a pass of their own"
     return Table("The BPF programs", subtitle, headings, rows, text_columns=2)
 

@@ -108,7 +108,7 @@ _HEADLINES = {
     "round_trip": _PERCENTILES | _RATE | _ROUTING,
     "search": _FOUND_RATE | _KERNEL_SHARE,
     "flat_out": _RATE | _COST | _ROUTING,
-    "storm": _RATE | _PERCENTILES | _LOSS,
+    "storm": {"connections\nper second": _RATE["deliveries\nper second"]} | _PERCENTILES | _LOSS,
     "time_to_kernel": _PERCENTILES | _PROBING,
     "imported": _PERCENTILES | {"samples": lambda case: fmt.count(case.received)},
     "memory": _MEMORY,
@@ -147,7 +147,7 @@ _BREAKDOWN: Columns = {
 
 
 def _cost_columns(load: Load) -> Columns:
-    each = "delivery" if load.fanout else "message"
+    each = load.unit
     out = _PER_SYSCALL["messages\nper syscall"]
     return {
         "messages in\nper syscall": lambda case: _per_syscall(case, case.messages_in_per_syscall),

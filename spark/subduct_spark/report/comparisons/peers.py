@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
-from subduct_spark.model.metrics import MAIN_METRICS, METRICS, with_kind
+from subduct_spark.model.metrics import HOST_CPU, MAIN_METRICS, METRICS, with_kind
 from subduct_spark.model.results import Case, Load, Ratio
 from subduct_spark.report.tables import Table, case_row
 
@@ -13,6 +13,8 @@ _NATS, _RELAY = "nats-server", "tcp relay"
 _PER_SYSCALL = "messages_per_syscall"
 _TIMED_KINDS = ("fixed_rate", "replay", "round_trip", "closed_loop")
 _SUMMARY_KINDS = ("flat_out", *_TIMED_KINDS, "storm", "search", "memory")
+_FURTHER_METRICS = {"flat_out": (HOST_CPU, _PER_SYSCALL), "storm": (HOST_CPU,)}
+_CPU_NOTE = "CPU: the time of the broker's CPUs for each {}. Below 1x, Subduct is cheaper."
 
 
 def peer_tables(load: Load) -> list[Table]:
@@ -25,7 +27,7 @@ def peer_tables(load: Load) -> list[Table]:
 
 
 def _peer_table(load: Load, cases: list[Case]) -> list[Table]:
-    main = MAIN_METRICS[load.kind]
+    main = (*MAIN_METRICS[load.kind], *([HOST_CPU] if load.judged_by_cpu else []))
     columns: list[tuple[str, str, str, Callable[[Ratio | None], str]]] = []
     for metric in main:
         columns += [(METRICS[metric].name, metric, _NATS, fmt.multiple)]
@@ -43,6 +45,8 @@ def _peer_table(load: Load, cases: list[Case]) -> list[Table]:
     title += f", {titles.CLIENTS[cases[0].client]}s" if cases[0].client in titles.CLIENTS else ""
     title += "".join(f", {feature}" for feature in cases[0].features)
     notes += _baselines(load, cases[0], _RELAY, main[:1])
+    if any(load.ratio(case, HOST_CPU, _NATS) for case in cases) and load.judged_by_cpu:
+        notes.append(_CPU_NOTE.format(load.unit))
     return [Table(title, "", headings, rows, notes=notes).compact()] if notes else []
 
 
@@ -61,7 +65,7 @@ def peer_summary(loads: list[Load]) -> list[Table]:
     tables = (
         _summary_table([load for load in loads if load.kind == kind], metric)
         for kind in _SUMMARY_KINDS
-        for metric in (*MAIN_METRICS[kind], *([_PER_SYSCALL] if kind == "flat_out" else []))
+        for metric in (*MAIN_METRICS[kind], *_FURTHER_METRICS.get(kind, ()))
     )
     return [table.compact() for table in tables if table.rows]
 
@@ -93,6 +97,8 @@ def _summary_table(loads: list[Load], metric: str) -> Table:
     headings = ["workload", "Subduct", "nats-server", "ratio", fmt.INTERVAL, "to relay"]
     key = ", ".join(name + tag for name, tag in tags.items())
     notes = [f"Best nats-server: {key}."] if best else []
+    if metric == HOST_CPU:
+        notes.append("Below 1x, Subduct is cheaper.")
     title = with_kind(METRICS[metric].title, loads[0].kind) if loads else ""
     clients = {case.client for _, case, _, _ in entries}
     if len(clients) == 1 and (client := titles.CLIENTS.get(clients.pop())):
