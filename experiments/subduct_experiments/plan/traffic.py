@@ -148,6 +148,8 @@ def _is_plain_mesh(workload: Workload) -> bool:
 
 def traffic_conflict(workload: Workload, variant: Variant) -> str | None:
     """Returns why the variant cannot run this traffic, or None if it can."""
+    if workload.kind == "storm" and BROKERS[variant.broker].scheme != "nats":
+        return "cannot take a storm, which needs a NATS server"
     if workload.kind == "storm" and variant.client != "compiled":
         return "names a client, and the generator makes a storm's connections itself"
     if BROKERS[variant.broker].scheme == "nats" and variant.client != "python":
@@ -157,7 +159,7 @@ def traffic_conflict(workload: Workload, variant: Variant) -> str | None:
             return "relays a mesh only at fan-out 1, by prefix, and with no headers or replies"
     elif workload.is_mixed:
         return "cannot run mixed traffic, which needs a NATS server and a client other than python"
-    if workload.bystander_rate or workload.connect_rate or workload.kind == "storm":
+    if workload.bystander_rate or workload.connect_rate:
         return (
             "cannot have a bystander or new connections, which need a NATS client other than python"
         )

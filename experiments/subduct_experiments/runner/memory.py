@@ -14,7 +14,6 @@ from subduct_experiments.generator.transports.connection import Connection, clie
 from subduct_experiments.hosts.server import Server
 from subduct_experiments.plan.hosts import Address
 from subduct_experiments.plan.runs import Plan, Run
-from subduct_experiments.plan.workload import Workload
 from subduct_experiments.runner.measurement import Footprint, Measurement
 from subduct_experiments.system.process import BrokerProcess
 
@@ -26,24 +25,19 @@ SETTLE_AFTER_START_S = 0.2
 
 def raise_file_limit(plan: Plan) -> None:
     """Makes room for the plan's idle connections. The brokers inherit the limit."""
-    workload = max(plan.workloads, key=lambda each: (each.connections or 0) * _fds_each(each))
+    workload = max(plan.workloads, key=lambda each: each.connections or 0)
     if not workload.connections:
         return
-    needed = workload.connections * _fds_each(workload) + SPARE_FILES
+    needed = workload.connections + SPARE_FILES
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     try:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, needed), max(hard, needed)))
     except (ValueError, OSError):
-        limit = max(0, hard - SPARE_FILES) // _fds_each(workload)
+        limit = max(0, hard - SPARE_FILES)
         raise SubductError(
             f"workloads.{workload.name}.connections: a process may open only {hard} files: "
             f"raise `ulimit -Hn` to {needed}, or use at most {limit}"
         ) from None
-
-
-def _fds_each(workload: Workload) -> int:
-    """Subduct adds a socket pair to a TLS connection."""
-    return 3 if any(each.tls and each.broker == "subduct" for each in workload.variants) else 1
 
 
 def measure_memory(run: Run, server: Server) -> Measurement:

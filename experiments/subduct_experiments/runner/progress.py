@@ -69,6 +69,11 @@ def _memory(footprint: Footprint, costs: Costs) -> list[str]:
     ]
 
 
+def cpu_time(ns: float) -> str:
+    """A delivery in a mesh can cost less than a tenth of a microsecond."""
+    return f"{ns:5.0f} ns" if ns < 1000 else f"{ns / 1e3:5.1f} us"
+
+
 def _traffic(run: Run, outcome: Outcome, costs: Costs, host_cpu_ns: int | None) -> list[str]:
     deliveries = outcome.received * (2 if run.workload.is_answered else 1)
     each = "connection" if run.workload.kind == "storm" else "delivery"
@@ -84,7 +89,7 @@ def _traffic(run: Run, outcome: Outcome, costs: Costs, host_cpu_ns: int | None) 
         parts.append(f"{outcome.sent / outcome.duration_ns * 1e9:,.0f} messages/s offered")
     shows_cpu = run.workload.rate or run.workload.mesh or run.workload.kind == "storm"
     if host_cpu_ns is not None and shows_cpu and outcome.received and not outcome.probes:
-        parts.append(f"{host_cpu_ns / deliveries / 1e3:5.1f} us of CPU a {each}")
+        parts.append(f"{cpu_time(host_cpu_ns / deliveries)} of CPU a {each}")
     if outcome.corrected:
         tails = (percentile(each, 99) or 0 for each in (outcome.latency, outcome.corrected))
         parts.append("p99 {:.1f} us, or {:.1f} corrected".format(*(ns / 1e3 for ns in tails)))

@@ -80,6 +80,12 @@ def test_a_broker_that_speaks_no_nats_is_refused(read, key):
         read(SIZED + key, 'broker = "redis"')
 
 
+@pytest.mark.parametrize("variant", ['broker = "redis"', 'broker = "relay"\ntransport = "tcp"'])
+def test_a_storm_is_refused_by_name_where_there_is_no_nats_server(read, variant):
+    with pytest.raises(PlanError, match="cannot take a storm, which needs a NATS server"):
+        read('kind = "storm"\nduration = "1s"', variant)
+
+
 def test_the_documented_bounds_are_taken(read):
     assert read(SIZED + 'unwanted = "99.9%"').workloads[0].unwanted == 0.999
     assert read(REPLAY + "speed = 0.001").workloads[0].speed == 0.001

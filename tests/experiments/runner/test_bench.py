@@ -192,13 +192,14 @@ def test_a_dry_run_describes_every_kind_of_the_speed_plan(bench):
         assert words in bench.stdout
 
 
-def test_more_connections_than_a_process_may_open_are_refused(bench):
+@pytest.mark.parametrize("variant", [TCP, TCP.replace(" }", ", tls = true }")])
+def test_more_connections_than_a_process_may_open_are_refused(bench, variant):
     limited = ["prlimit", "--nofile=500", *SUBDUCT]
     if os.geteuid() == 0:
         limited = ["setpriv", "--bounding-set=-all", "--inh-caps=-all", *limited]
     workload = '[workloads.w]\nkind = "memory"\nconnections = 1000\nduration = "1s"'
-    assert bench.run(plan_text(TCP) + workload, command=limited) == 1
-    assert re.search(r"workloads.w.connections: .*ulimit -Hn", bench.stderr)
+    assert bench.run(plan_text(variant) + workload, command=limited) == 1
+    assert re.search(r"workloads.w.connections: .*ulimit -Hn` to 1256, .* 244", bench.stderr)
     assert not bench.out.exists()
 
 
