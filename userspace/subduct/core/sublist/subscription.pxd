@@ -25,14 +25,18 @@ cdef struct SharedLevel:  # The level of a connection's backlog, which its subsc
 
 cdef struct Subscription:
     HashLink by_sid
-    # Fixed from the start, and read by every worker.
+    # These change, and are here to fill gaps.
     uint32_t references
-    uint32_t client
+    uint32_t weight  # atomic, of a remote queue group: its members on that node
+    uint8_t needs_checks  # It has a filter, or allows replies. Changed under the lock.
+    uint8_t is_in_table  # under the sublist's lock
+    # Fixed from the start, and read by every worker.
     uint8_t worker
     uint8_t is_remote  # It stands for the subscriptions of another node. Its client is the route.
     uint8_t by_datagram
     uint8_t offloadable  # The kernel serves it from any frame that the kernel serves.
     uint8_t features  # of its session, if it is `by_datagram`
+    uint32_t client
     uint32_t subject_size
     uint32_t queue_size
     uint32_t sid_size
@@ -42,9 +46,7 @@ cdef struct Subscription:
     void* filter  # the client's permissions, if it matches subjects that they forbid; else NULL
     int64_t since_ns  # when it got its right to its messages. It gets no repair of an older one
     uint64_t limit  # from UNSUB; 0 for none
-    uint32_t weight  # of a remote queue group: its members on that node
     # The owning worker's.
-    uint8_t needs_checks  # It has a filter, or allows replies. Changed under the lock.
     void* connection  # NULL once the subscription has ended
     uint64_t delivered
     uint64_t numbered  # counts the messages that came by TCP and left in frames
@@ -58,7 +60,6 @@ cdef struct Subscription:
     Subscription* next
     uint64_t serial
     Entry entry  # in the kernel's table
-    uint8_t is_in_table
     # The sid, a space, the subject and the queue follow.
 
 
