@@ -175,10 +175,12 @@ async def test_a_client_without_features_gets_plain_frames(bridge, dial, mode):
     ):
         wire.ask(b"SUB a 7\r\n")
         before = bridge.settle()["kernel_deliveries"]
+        received = []
         for payload in numbered(3):
             await publisher.publish("a", payload)
             await publisher.flush()
-        frames = [(each.sequence, each.flags, each.payloads) for each in wire.frames()]
+            received.append(wire.receive())  # Or a late worker would put two in one frame.
+        frames = [(each.sequence, each.flags, each.payloads) for each in received + wire.frames()]
     assert frames == [(number, 0, [each]) for number, each in enumerate(numbered(3), 1)]
     assert bridge.control.status()["kernel_deliveries"] - before == 3 * (mode != "off")
 
