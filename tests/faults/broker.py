@@ -41,10 +41,6 @@ os.write(2, b"In cycles: %a\\n" % sorted(kind.__name__ for kind in kinds))
 """
 
 
-def pub(subject, payload):
-    return b"PUB %b %d\r\n%b\r\n" % (subject, len(payload), payload)
-
-
 def reset(sock):
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     sock.close()

@@ -7,9 +7,9 @@ import contextlib
 import socket
 from random import Random
 
-from faults.broker import CONNECT, MAX_PENDING, pub, read_all, read_until, reset
+from faults.broker import CONNECT, MAX_PENDING, read_all, read_until, reset
 from harness.waiting import eventually
-from harness.wire import DatagramWire
+from harness.wire import DatagramWire, pub
 from subduct.frame import Kind
 
 COMPLETIONS = 4096  # in a ring's queue

@@ -8,8 +8,9 @@ import bcrypt
 import pytest
 
 from faults import scenarios
-from faults.broker import CONNECT, LOGIN, Broker, pub, read_all, read_until
+from faults.broker import CONNECT, LOGIN, Broker, read_all, read_until
 from harness.waiting import eventually
+from harness.wire import pub
 
 ENGINES = ["uring", "epoll"]
 

@@ -7,11 +7,10 @@ from random import Random
 
 import pytest
 
-from faults.broker import pub
 from harness.daemon import Daemon
 from harness.subject_model import matches
 from harness.waiting import eventually
-from harness.wire import Wire
+from harness.wire import Wire, pub
 from subduct.control import Control
 from subduct.core.router.router import Router
 from subduct.core.testing.probe import SublistProbe

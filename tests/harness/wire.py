@@ -10,6 +10,10 @@ from subduct.frame import Frame, Kind
 TIMEOUT_S = 10 * SLOWDOWN
 
 
+def pub(subject, payload):
+    return b"PUB %b %d\r\n%b\r\n" % (subject, len(payload), payload)
+
+
 class Wire:
     def __init__(self, daemon, *, greet=True, host=None, tls=None, **options):
         """`tls` is a context. `password` stands for CONNECT's `pass`."""

@@ -20,7 +20,7 @@ from subduct.server.net.listeners import UDP_BUFFER_BYTES
 from subduct.trusted_paths import trusted
 from subduct_kernel.errors import KernelError
 from subduct_kernel.layout import Capacity
-from subduct_kernel.loader.cache import DEFAULT_FOLDER
+from subduct_kernel.loader.cache import cache_folder
 from subduct_kernel.loader.hooks import has_tcx
 from subduct_kernel.loader.interfaces import find_interface, why_not_native_xdp
 from subduct_kernel.loader.programs import Programs
@@ -82,7 +82,7 @@ def offload(interfaces: Sequence[str]) -> Iterator[Finding]:
 
 
 def cache() -> Finding:
-    folder = Path(os.environ.get("SUBDUCT_CACHE") or DEFAULT_FOLDER)
+    folder = cache_folder()
     try:
         resolved = trusted(folder, may_be_new=True)
         existing = resolved if resolved.exists() else resolved.parent

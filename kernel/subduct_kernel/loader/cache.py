@@ -27,10 +27,14 @@ MAX_FILES = 64
 SUFFIX = ".json.gz"
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("SUBDUCT_CACHE") or DEFAULT_FOLDER)
+
+
 class Cache:
     def __init__(self, resolve: Callable[[Path], Path]) -> None:
         """``resolve`` raises OSError for a path that another user controls."""
-        self._folder = Path(os.environ.get("SUBDUCT_CACHE") or DEFAULT_FOLDER)
+        self._folder = cache_folder()
         self._resolve = resolve
 
     def compile(self, text: str, flags: Sequence[str], verified: Mapping[str, int]) -> ObjectCode:

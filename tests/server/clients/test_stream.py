@@ -12,10 +12,7 @@ import pytest
 
 from harness.nats_py import settle
 from harness.waiting import eventually
-
-
-def pub(subject, payload):
-    return b"PUB %b %d\r\n%b\r\n" % (subject, len(payload), payload)
+from harness.wire import pub
 
 
 def msg(subject, sid, payload):

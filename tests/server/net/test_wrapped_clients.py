@@ -6,7 +6,6 @@ import json
 import os
 import random
 import select
-import signal
 import socket
 import ssl
 import struct
@@ -20,7 +19,7 @@ from websockets.asyncio.client import connect
 from harness import raw_websocket as ws
 from harness.daemon import Daemon
 from harness.waiting import eventually
-from harness.wire import TIMEOUT_S, Wire
+from harness.wire import TIMEOUT_S, Wire, pub
 from subduct.control import Control
 
 LOG_IN = b'CONNECT {"verbose":false}\r\n'
@@ -29,10 +28,6 @@ MAX_BUFFERED = 64 << 20
 RESET_ON_CLOSE = socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
 KINDS = ["tls", "ws", "wss", "ws-deflate", "wss-deflate"]
 only_frames = pytest.mark.parametrize("kind", ["ws", "wss"])
-
-
-def pub(subject, payload):
-    return b"PUB %b %d\r\n%b\r\n" % (subject, len(payload), payload)
 
 
 def msg(subject, payload):
@@ -289,11 +284,8 @@ def test_input_that_takes_many_turns_all_arrives_before_the_end(dial, daemon):
 def test_a_turn_inflates_little_however_many_reads_it_has(dial, daemon):
     """The answers of one turn come in one message, and every other client waits as long."""
     peer, part = dial(), pub(b"a", BLOCK[:300] + bytes(16_000)) + b"PING\r\n"
-    daemon.process.send_signal(signal.SIGSTOP)
-    try:
+    with daemon.frozen():
         peer.sock.sendall(peer.wrapped(part) * 300)
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
     answered = 0
     while answered < 300:
         pongs = peer.receive().count(b"PONG")

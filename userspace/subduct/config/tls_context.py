@@ -99,8 +99,9 @@ def _choose_curves(context: TlsContext, names: tuple[str, ...]) -> None:
 def _readable(key: str, file: Path) -> Path:
     """OpenSSL would not say why it cannot read a file."""
     try:
-        trusted(file).open().close()
-        return trusted(file)
+        resolved = trusted(file)
+        resolved.open().close()
+        return resolved
     except OSError as error:
         raise SubductError(f"cannot read {key} {file}: {cause_of(error)}") from None
 

@@ -24,8 +24,9 @@ class Pacer:
     shares_cpu: bool
     """Whether the loop yields the CPU after each pass."""
     may_overtake: bool
-    refills_window: bool
     """Whether one publisher's messages take several paths, so that the window must count them."""
+    refills_window: bool
+    """Whether any room in the window is used at once, and not only room for a whole write."""
     storm: Storm | None
     bystander: Pacer | None
     """These two run within this pacer's loops."""

@@ -200,7 +200,7 @@ cdef void wrap_front(
         buffer_free(&gathered)
 
 
-cdef void say_goodbye(Shard* shard, Wrapping* wrapping) noexcept nogil:
+cdef void send_close(Shard* shard, Wrapping* wrapping) noexcept nogil:
     cdef Buffer frame = Buffer(NULL, 0, 0)
     wrapping.has_closed = True
     if wrapping.websocket:
@@ -221,7 +221,7 @@ cdef const Output* wrapped_output(Shard* shard, Connection* connection) noexcept
         wrap_front(shard, wrapping, plain, size)
         output_drop(plain, &shard.blocks, size)
     if connection.life.phase == LINGERING and not (connection.output.first or wrapping.has_closed):
-        say_goodbye(shard, wrapping)
+        send_close(shard, wrapping)
     output_seal(&wrapping.output)
     if wrapping.has_closed and not wrapping.output.first:
         connection.life.phase = ENDED

@@ -4,7 +4,7 @@ from libc.stdint cimport uint32_t, uint64_t, uint8_t
 from libc.string cimport memset
 
 from subduct.core.base.buffer cimport Buffer
-from subduct.core.base.mailbox cimport Mailbox, mailbox_post, mailbox_waiting
+from subduct.core.base.mailbox cimport Mailbox, mailbox_add, mailbox_waiting
 from subduct.core.base.span cimport Span, span
 
 cdef enum:
@@ -65,9 +65,13 @@ cdef inline Event event_for(EventKind kind, uint32_t client) noexcept nogil:
     return event
 
 
-cdef inline void post_event(Mailbox* queue, Event event, Span text) noexcept nogil:
+cdef inline void add_event(Mailbox* queue, Event event, Span text, bint signals) noexcept nogil:
     event.text_size = text.size
-    mailbox_post(queue, span(<char*>&event, sizeof(event)), text)
+    mailbox_add(queue, span(<char*>&event, sizeof(event)), text, signals)
+
+
+cdef inline void post_event(Mailbox* queue, Event event, Span text) noexcept nogil:
+    add_event(queue, event, text, True)
 
 
 cdef inline bint has_room_for_log(Mailbox* queue) noexcept nogil:

@@ -6,11 +6,10 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from subduct.core.base.buffer cimport Buffer
-from subduct.core.base.mailbox cimport mailbox_add
 from subduct.core.base.output cimport Output, output_room, output_size
-from subduct.core.base.span cimport Span, span, span_of_text
+from subduct.core.base.span cimport Span, span_of_text
 from subduct.core.protocol.message cimport Message
-from subduct.core.router.event_queue cimport Event, Reason
+from subduct.core.router.event_queue cimport Event, Reason, add_event
 from subduct.core.shard.state cimport OPEN, Connection, Shard
 from subduct.core.sublist.subscription cimport Subscription
 
@@ -70,8 +69,7 @@ cdef inline Connection* pop_dirty(Shard* shard) noexcept nogil:
 
 cdef inline void report_within(Shard* shard, uint64_t ms, Event event, Span text) noexcept nogil:
     """Posts an event, and leaves the signal to the end of a turn, so that many share one."""
-    event.text_size = text.size
-    mailbox_add(&shard.router.client_events, span(<char*>&event, sizeof(event)), text, False)
+    add_event(&shard.router.client_events, event, text, False)
     shard.events_due_ms = min(shard.events_due_ms, shard.now_ms + ms)
 
 

@@ -43,10 +43,11 @@ class EventDispatcher:
                     self._handlers.pop(event.client)(event)
                 elif isinstance(event, events.FenceRaised):
                     self._lower_fence(event)
-                elif not isinstance(event, events.Snapshot):
+                elif isinstance(event, events.Snapshot):
+                    if not (answer := self._snapshots.pop(event.serial)).cancelled():
+                        answer.set_result(event)
+                else:
                     self._handlers[event.client](event)
-                elif not (answer := self._snapshots.pop(event.serial)).cancelled():
-                    answer.set_result(event)
 
     async def snapshot(
         self, client: int = 0, *, subscriptions: bool = False
