@@ -84,7 +84,7 @@ class ScriptRun:
         self.first = core.first_client
         self.transcripts = [Transcript() for _ in roles]
         self.connects, self.close_reasons, self.room = {}, {}, {}
-        self.was_slow = False
+        self.was_slow, self.stalls = False, self.total("stalls")
         random_states = [worker.random_state for worker in self.workers]
         try:
             self.begin()
@@ -140,8 +140,13 @@ class ScriptRun:
         assert not any(worker.connections for worker in self.workers)
 
     def settle(self, elapsed_ms=0):
-        """Takes turns until the control plane has nothing to answer."""
+        """Takes turns until the control plane has nothing to answer, and no message moves.
+
+        How soon a publisher is stalled depends on the size of its reads. One that can go on does
+        so before the next step, so that the step meets the same state in every play.
+        """
         while True:
+            before = self.total("messages_in")
             for worker in self.workers:
                 worker.turn(elapsed_ms, self.room)
             if len(self.workers) > 1:
@@ -150,8 +155,13 @@ class ScriptRun:
             elapsed_ms, taken = 0, self.router.take_client_events()
             for event in taken:
                 self.on_event(event)
-            if not any(type(event) is events.ConnectOrInfo for event in taken):
+            if self.total("stalls") != self.stalls or self.total("messages_in") != before:
+                elapsed_ms, self.stalls = int(len(self.workers) > 1), self.total("stalls")
+            elif not any(type(event) is events.ConnectOrInfo for event in taken):
                 return
+
+    def total(self, counter):
+        return sum(worker.counters[counter] for worker in self.workers)
 
     def on_event(self, event):
         if type(event) is events.Closed:

@@ -45,6 +45,7 @@ cdef inline void copy_as_msgs(Output* output, const Batch* batch, Span sid) noex
 
 
 cdef inline size_t rmsgs_size(const Batch* batch) noexcept nogil:
+    """At most: an HPUB grows by one byte less than a PUB."""
     return batch.pub_size + 4 * batch.count
 
 
