@@ -192,12 +192,12 @@ def measure_cpu_ns(job: Job, size: int, process: BrokerProcess, address: Address
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(1) as reader:
         sock = Connection(stack, address).socket
         sock.settimeout(JOB_TIMEOUT_S)
-        before_ns, reading = process.cpu_ns(), reader.submit(_read_to_the_end, sock)
+        before_ns, reading = process.settled_cpu_ns(), reader.submit(_read_to_the_end, sock)
         for at in range(0, len(commands), job.piece_bytes):
             sock.sendall(commands[at : at + job.piece_bytes])
         sock.shutdown(socket.SHUT_WR)
         reading.result()
-        return process.cpu_ns() - before_ns
+        return process.settled_cpu_ns() - before_ns
 
 
 def _table(title: str, texts: list[str], figures: list[str]) -> Table:

@@ -122,6 +122,11 @@ class BrokerProcess:
         # The id that clock_getcpuclockid would give: the scheduler's sum over all its threads.
         return time.clock_gettime_ns(~self.pid << 3 | 2)
 
+    def settled_cpu_ns(self) -> int:
+        """For short spans. The scheduler adds a thread's time only at a tick, or as it sleeps."""
+        self.wait_until_idle()
+        return self.cpu_ns()
+
     def resident_bytes(self) -> int:
         # smaps_rollup counts page by page. The figure in `status` comes from counters that lag.
         rollup = Path(f"/proc/{self.pid}/smaps_rollup").read_text()
