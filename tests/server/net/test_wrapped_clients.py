@@ -330,3 +330,10 @@ def test_a_shutdown_sends_what_is_pending_and_ends_cleanly(rig, serve, tmp_path,
         publisher.ask(pub(b"a", BLOCK) * 100)
     daemon.process.terminate()
     assert peer.rest() == msg(b"a", BLOCK) * 100
+
+
+@pytest.mark.parametrize("kind", ["tls", "wss"])
+def test_a_bad_record_is_logged_as_that_and_not_as_a_client_that_left(dial, daemon):
+    peer, since = dial(), len(daemon.log)
+    os.write(peer.sock.fileno(), b"\x17\x03\x03\x00\x20" + bytes(32))
+    daemon.wait_for_log("TLS error - a bad record", TIMEOUT_S, since)

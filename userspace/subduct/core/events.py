@@ -18,6 +18,7 @@ class Reason(enum.IntEnum):
     NOT_LOGGED_IN = 8
     STALE = 9
     TOTAL_PENDING = 10
+    BAD_RECORD = 11
 
 
 class ConnectOrInfo(NamedTuple):

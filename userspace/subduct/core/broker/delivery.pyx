@@ -23,7 +23,7 @@ from subduct.core.shard.limits cimport end_if_at_limit, may_deliver
 from subduct.core.shard.state cimport exact_time_ns
 from subduct.core.sublist.cache cimport CacheEntry
 from subduct.core.sublist.sublist cimport SublistView, find_in_l1
-from subduct.core.sublist.subscription cimport sid_of
+from subduct.core.sublist.subscription cimport framing_of, sid_of
 
 
 cdef uint32_t deliver(Shard* shard, Subscription* subscription, const Batch* batch) noexcept nogil:
@@ -173,7 +173,7 @@ cdef void deliver_frame(
     else:
         put(wrapped, frame)
         header.flags &= ~FRAME_AFTER_STREAM  # It has its place in the stream.
-    address_to(header, subscription.frame_sid | <uint64_t>total << 32)
+    address_to(header, framing_of(subscription).sid | <uint64_t>total << 32)
     header.flags &= ~FRAME_FIRST
     if subscription.since_ns > exact_time_ns(shard) - trailer_of(frame).previous_age_us * 1000LL:
         header.flags |= FRAME_FIRST

@@ -14,6 +14,7 @@ from subduct.core.shard.connection cimport find_connection
 from subduct.core.shard.state cimport (
     MAX_OUTGOING_FRAMES, OPEN, Connection, OutgoingFrame, OutgoingFrames
 )
+from subduct.core.sublist.subscription cimport Framing, framing_of
 
 
 cdef OutgoingFrame* queue_frame(Shard* shard, Session* session) noexcept nogil:
@@ -137,8 +138,9 @@ cdef bint add_to_frame(
         return False
     if message.header_size and not session.features & FRAME_HEADERS:
         return False
-    cdef uint64_t sid = subscription.frame_sid
-    cdef uint64_t sequence = single.sequence if single.publisher else subscription.numbered + 1
+    cdef Framing* framing = framing_of(subscription)
+    cdef uint64_t sid = framing.sid
+    cdef uint64_t sequence = single.sequence if single.publisher else framing.numbered + 1
     cdef OutgoingFrame* frame = frame_to_continue(shard, session, sid, single, sequence)
     cdef frame_header* header
     cdef char* end
@@ -153,5 +155,5 @@ cdef bint add_to_frame(
     else:
         return False
     frame.iov.iov_len = add_payload(header, end, message.payload) - frame.data
-    subscription.numbered += not single.publisher
+    framing.numbered += not single.publisher
     return True

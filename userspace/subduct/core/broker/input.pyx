@@ -25,9 +25,9 @@ from subduct.core.protocol.parser cimport (
 )
 from subduct.core.protocol.subjects cimport count_tokens, is_valid_subject
 from subduct.core.router.event_queue cimport (
-    EVENT_CONNECT_OR_INFO, EVENT_PEER_ERROR, REASON_CLIENT_CLOSED, REASON_LINE_TOO_LONG,
-    REASON_NOT_LOGGED_IN, REASON_PAYLOAD_TOO_LARGE, REASON_PEER_ERROR, REASON_PROTOCOL_VIOLATION,
-    Reason, event_for, post_event
+    EVENT_CONNECT_OR_INFO, EVENT_PEER_ERROR, REASON_BAD_RECORD, REASON_CLIENT_CLOSED,
+    REASON_LINE_TOO_LONG, REASON_NOT_LOGGED_IN, REASON_PAYLOAD_TOO_LARGE, REASON_PEER_ERROR,
+    REASON_PROTOCOL_VIOLATION, Reason, event_for, post_event
 )
 from subduct.core.router.offload cimport is_spent
 from subduct.core.router.router cimport router_set_limit
@@ -38,8 +38,10 @@ from subduct.core.shard.connection cimport (
     pong_received, report_within, send_pong, start_subscription, trace, write_line
 )
 from subduct.core.shard.limits cimport end_if_at_limit, end_spent_subscriptions, find_unless_spent
-from subduct.core.shard.state cimport OPEN, Input, exact_time_ns
-from subduct.core.sublist.subscription cimport Subscription, close_claims, subscription_new
+from subduct.core.shard.state cimport OPEN, Input, Session, exact_time_ns
+from subduct.core.sublist.subscription cimport (
+    Subscription, close_claims, framing_of, subscription_new
+)
 from subduct.core.sublist.trie cimport MAX_TOKENS
 
 cdef enum:
@@ -130,6 +132,8 @@ cdef void input_ended(Shard* shard, Connection* connection) noexcept nogil:
         return
     if connection.session and connection.session.queue.first:
         stall(shard, connection)
+    elif connection.wrapping and connection.wrapping.tls and connection.wrapping.tls.is_broken:
+        close_connection(shard, connection, REASON_BAD_RECORD)
     else:
         close_connection(shard, connection, REASON_CLIENT_CLOSED)
 
@@ -198,15 +202,18 @@ cdef void subscribe(Shard* shard, Connection* connection, Operation* operation) 
 
 
 cdef void add_subscription(Shard* shard, Connection* connection, Operation* sub) noexcept nogil:
-    cdef Subscription* made = subscription_new(sub.message.subject, sub.queue, sub.sid)
+    cdef Session* session = connection.session
+    cdef uint64_t sid = 0
+    cdef bint is_bound = session != NULL and session.path.address_size != 0
+    cdef bint by_datagram = is_bound and read_frame_sid(sub.sid, &sid)
+    if by_datagram and session.features & FRAME_RELIABLE and sid >> 32:
+        by_datagram = False
+    cdef Subscription* made = subscription_new(sub.message.subject, sub.queue, sub.sid, by_datagram)
     made.weight, made.since_ns = sub.number, exact_time_ns(shard)
     made.needs_checks = update_filter(connection.auth.permissions, made)
-    if connection.session and connection.session.path.address_size:
-        made.by_datagram = read_frame_sid(sub.sid, &made.frame_sid)
-        if connection.session.features & FRAME_RELIABLE and made.frame_sid >> 32:
-            made.by_datagram = False
-        made.features = connection.session.features if made.by_datagram else 0
-        made.offloadable = made.by_datagram and not connection.session.is_local
+    if by_datagram:
+        framing_of(made).sid, made.features = sid, session.features
+        made.offloadable = not session.is_local
     start_subscription(shard, connection, made)
 
 

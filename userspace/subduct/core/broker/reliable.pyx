@@ -33,7 +33,7 @@ from subduct.core.shard.connection cimport count_input, filter_connections
 from subduct.core.shard.state cimport OPEN, HeldFrame, Reassembly, exact_time_ns
 from subduct.core.sublist.match cimport Match
 from subduct.core.sublist.sublist cimport sublist_match
-from subduct.core.sublist.subscription cimport CLAIMS_CLOSED, Subscription
+from subduct.core.sublist.subscription cimport CLAIMS_CLOSED, Subscription, framing_of
 
 cdef enum:
     MAX_HELD_FRAMES = 1024  # of one session. The publisher sends any others again.
@@ -222,7 +222,7 @@ cdef inline bint takes_frame(const Routing* routing, const Subscription* plain) 
 
 cdef inline uint32_t weight(const Subscription* subscription) noexcept nogil:
     if subscription.features & FRAME_RELIABLE:
-        return weight_of(subscription.client, subscription.frame_sid)
+        return weight_of(subscription.client, framing_of(subscription).sid)
     return 0
 
 

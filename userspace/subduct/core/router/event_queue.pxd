@@ -23,6 +23,7 @@ cdef enum Reason:  # In the order of events.Reason.
     REASON_NOT_LOGGED_IN
     REASON_STALE
     REASON_TOTAL_PENDING
+    REASON_BAD_RECORD
 
 
 cdef enum EventKind:

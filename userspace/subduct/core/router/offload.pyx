@@ -6,7 +6,9 @@ from subduct.core.base.intrinsics cimport atomic_add, atomic_cas64, atomic_or64,
 from subduct.core.base.span cimport Span, span
 from subduct.core.router.event_queue cimport EVENT_FENCE_RAISED, Event, event_for, post_event
 from subduct.core.sublist.sublist cimport sublist_visit
-from subduct.core.sublist.subscription cimport CLAIMS_CLOSED, CLAIMS_SHARED, queue_of, subject_of
+from subduct.core.sublist.subscription cimport (
+    CLAIMS_CLOSED, CLAIMS_SHARED, framing_of, queue_of, subject_of
+)
 from subduct_kernel.table.trie cimport (
     KIND_MEMBER, KIND_PLAIN, KIND_STREAM, KIND_STREAM_MEMBER, ROOT_SUBSCRIPTIONS, UNLIMITED,
     Pattern, table_add_missing, table_insert, table_remove, table_set_allowance, table_set_checks
@@ -23,7 +25,7 @@ cdef bint try_insert(Offload* offload, Subscription* each) noexcept nogil:
     cdef Receiver receiver
     if each.offloadable:
         each.entry.kind = KIND_MEMBER if queue.size else KIND_PLAIN
-        receiver.client, receiver.sid = each.client, each.frame_sid
+        receiver.client, receiver.sid = each.client, framing_of(each).sid
         receiver.since_ns, receiver.needs_checks = each.since_ns, each.needs_checks
         receiver.features, receiver.allowance = each.features, allowance_of(each)
     else:

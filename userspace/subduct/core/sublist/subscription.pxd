@@ -40,7 +40,6 @@ cdef struct Subscription:
     uint32_t subject_size
     uint32_t queue_size
     uint32_t sid_size
-    uint64_t frame_sid  # the sid as a number, if it is `by_datagram`
     SharedLevel* backlog
     # Written by the owning worker alone, and read by the others atomically.
     void* filter  # the client's permissions, if it matches subjects that they forbid; else NULL
@@ -49,7 +48,6 @@ cdef struct Subscription:
     # The owning worker's.
     void* connection  # NULL once the subscription has ended
     uint64_t delivered
-    uint64_t numbered  # counts the messages that came by TCP and left in frames
     uint64_t arrived  # of the messages that were claimed for it
     # Atomic: the messages promised to this queue member, and CLAIMS_CLOSED once it takes no more.
     # Any subscription whose limit the kernel shares has CLAIMS_SHARED, and userspace's part.
@@ -60,7 +58,12 @@ cdef struct Subscription:
     Subscription* next
     uint64_t serial
     Entry entry  # in the kernel's table
-    # The sid, a space, the subject and the queue follow.
+    # The sid, a space, the subject and the queue follow, and then any Framing.
+
+
+cdef struct Framing:  # Only a subscription that is `by_datagram` has room for this.
+    uint64_t sid  # as a number
+    uint64_t numbered  # counts the messages that came by TCP and left in frames
 
 
 cdef inline Span sid_of(const Subscription* subscription) noexcept nogil:
@@ -75,10 +78,17 @@ cdef inline Span queue_of(const Subscription* subscription) noexcept nogil:
     return span(subject_of(subscription).at + subscription.subject_size, subscription.queue_size)
 
 
-cdef inline Subscription* subscription_new(Span subject, Span queue, Span sid) noexcept nogil:
-    cdef Subscription* made = <Subscription*>allocate(
-        sizeof(Subscription) + max(sid.size + 1 + subject.size + queue.size, <size_t>PADDED_SID)
-    )
+cdef inline Framing* framing_of(const Subscription* subscription) noexcept nogil:
+    return <Framing*>((<size_t>queue_of(subscription).at + subscription.queue_size + 7) & ~7)
+
+
+cdef inline Subscription* subscription_new(
+    Span subject, Span queue, Span sid, bint by_datagram
+) noexcept nogil:
+    cdef size_t size = sid.size + 1 + subject.size + queue.size
+    size = size + 7 + sizeof(Framing) if by_datagram else max(size, <size_t>PADDED_SID)
+    cdef Subscription* made = <Subscription*>allocate(sizeof(Subscription) + size)
+    made.by_datagram = by_datagram
     made.references = 1
     made.sid_size = sid.size
     made.subject_size = subject.size

@@ -17,7 +17,9 @@ from subduct.core.sublist.match cimport Match
 from subduct.core.sublist.sublist cimport (
     SublistView, sublist_match, view_close, view_open, view_sweep
 )
-from subduct.core.sublist.subscription cimport Subscription, subscription_new, subscription_release
+from subduct.core.sublist.subscription cimport (
+    Subscription, framing_of, subscription_new, subscription_release
+)
 
 
 def parse_first_fast(bytes data, bytes beyond=b"", *, vectors=True, headers=True, route=False):
@@ -92,8 +94,10 @@ cdef class SublistProbe:
     ):
         if not is_valid_subject(span_of(subject), True):
             raise ValueError(f"invalid subject {subject!r}")
-        cdef Subscription* made = subscription_new(span_of(subject), span_of(queue), span_of(b""))
-        made.client, made.offloadable, made.frame_sid = client, sid is not None, sid or 0
+        cdef Subscription* made = subscription_new(
+            span_of(subject), span_of(queue), span_of(b""), True
+        )
+        made.client, made.offloadable, framing_of(made).sid = client, sid is not None, sid or 0
         made.features, made.since_ns, made.needs_checks = features, since_ns, needs_checks
         if limit:
             router_set_limit(self.router.state, made, limit)

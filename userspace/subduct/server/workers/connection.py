@@ -30,6 +30,7 @@ CLOSE_REASONS = {
     Reason.CONTROL_PLANE: "Server Shutdown",
     Reason.NOT_LOGGED_IN: "Authentication Failure",
     Reason.STALE: "Stale Connection",
+    Reason.BAD_RECORD: "Read Error",
 }
 CLOSE_WARNINGS = {
     Reason.PROTOCOL_VIOLATION: "Protocol violation",
@@ -37,6 +38,7 @@ CLOSE_WARNINGS = {
     Reason.PAYLOAD_TOO_LARGE: "Maximum payload exceeded",
     Reason.NOT_LOGGED_IN: "authentication error - it did not begin with CONNECT",
     Reason.STALE: "Stale Connection",
+    Reason.BAD_RECORD: "TLS error - a bad record, or a fatal alert",
 }
 MAX_SUBJECTS_LOGGED = 5
 
