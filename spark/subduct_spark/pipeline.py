@@ -9,6 +9,11 @@ from pyspark.sql import functions as f
 from subduct_spark import transforms as t
 from subduct_spark.errors import AnalysisError
 from subduct_spark.read import Tables
+from subduct_spark.runtime.execution import checkpoint, interpreted
+from subduct_spark.store.schema import HISTOGRAM_TABLES
+from subduct_spark.transforms import selection
+from subduct_spark.transforms.latency import by_second, with_real_samples
+from subduct_spark.transforms.summary import with_run_percentiles
 
 
 class Analysis(NamedTuple):
@@ -32,25 +37,35 @@ class Analysis(NamedTuple):
 
 def analyse(tables: Tables, baseline: str | None = None) -> Analysis:
     """`baseline` names a variant to which every other gets a ratio, besides the usual ones."""
-    labelled = _checkpoint(t.label_runs(tables.runs.coalesce(1)))
-    measured = t.measured_runs(labelled)
-    if baseline is not None:
-        _check_baseline(measured, baseline)
-    histograms = t.both_histograms(tables.latency, tables.corrected)
-    # Planning takes most of a small store's time, and one plan keeps only one core busy.
-    with ThreadPoolExecutor(1) as pool:
-        apart = tables.flows, tables.flow_latency, tables.programs
-        separate = pool.submit(lambda: _checkpoint(t.separate_figures(*apart, measured)))
+    spark = tables.runs.sparkSession
+    with interpreted(spark):
+        labelled = checkpoint(t.label_runs(tables.runs.coalesce(1)))
+        measured = t.measured_runs(labelled)
+        if baseline is not None:
+            _check_baseline(measured, baseline)
+    found = _all_percentiles(tables, labelled)
+
+    def percentiles_of(key: str, where: str) -> DataFrame:
+        return found.where(where).selectExpr(
+            "*", f"id AS {key}", "table = 'corrected' AS corrected"
+        )
+
+    whole = "table IN ('latency', 'corrected')"
+    # One query keeps only one core busy, so independent ones run side by side.
+    with interpreted(spark), ThreadPoolExecutor(1) as pool:
+        apart = tables.flows, found.where("table = 'flow_latency'"), tables.programs
+        separate = pool.submit(lambda: checkpoint(t.separate_figures(*apart, measured)))
 
         def completed(figures: DataFrame, key: str) -> DataFrame:
             own = f.broadcast(separate.result().withColumnRenamed("id", key))
-            return _checkpoint(figures.join(own, key, "left"))
+            return checkpoint(figures.join(own, key, "left"))
 
-        runs = pool.submit(lambda: completed(t.run_figures(labelled, histograms), "run_id"))
-        percentiles = _checkpoint(t.case_percentiles(histograms, measured))
+        of_runs = percentiles_of("run_id", f"{whole} AND NOT is_case")
+        runs = pool.submit(lambda: completed(with_run_percentiles(labelled, of_runs), "run_id"))
+        percentiles = with_real_samples(percentiles_of("case_id", f"{whole} AND is_case"))
         cases = completed(t.summary(measured, percentiles), "case_id")
-        estimates = _checkpoint(t.estimates(cases, runs.result()))
-    ratios = _checkpoint(t.ratios(estimates, baseline))
+        estimates = checkpoint(t.estimates(cases, runs.result()))
+        ratios = checkpoint(t.ratios(estimates, baseline))
     return Analysis(
         labelled=labelled,
         benches=t.benches(labelled),
@@ -59,7 +74,7 @@ def analyse(tables: Tables, baseline: str | None = None) -> Analysis:
         set_apart=t.set_apart_runs(labelled),
         cases=cases,
         percentiles=t.with_labels(percentiles, cases),
-        timeline=t.with_labels(t.latency_over_time(tables.seconds, measured), cases),
+        timeline=t.with_labels(by_second(percentiles_of("case_id", "table = 'seconds'")), cases),
         syscalls=t.with_labels(t.syscalls_by_name(tables.syscalls, measured), cases),
         fallbacks=t.with_labels(t.fallbacks_by_reason(tables.counters, measured), cases),
         estimates=estimates,
@@ -69,18 +84,22 @@ def analyse(tables: Tables, baseline: str | None = None) -> Analysis:
     )
 
 
+def _all_percentiles(tables: Tables, labelled: DataFrame) -> DataFrame:
+    """These are the only queries of the analysis that grow with the histograms."""
+    histograms = {name: getattr(tables, name) for name in HISTOGRAM_TABLES}
+    pooled = selection.pooled_bins(tables.bins, labelled)
+    located = checkpoint(selection.locate_percentiles(pooled))
+    return checkpoint(selection.select_percentiles(histograms, pooled, located))
+
+
 def compare(
     new: Analysis, old: Analysis, tolerance: float = 0, across_machines: bool = False
 ) -> DataFrame:
     """Compares the analyses of two stores, and returns the table `changes`."""
     new_side, old_side = (t.latest(side.estimates, side.labelled) for side in (new, old))
-    pairs = _checkpoint(t.pair_up(new_side, old_side, across_machines))
-    return t.changes(pairs, pairs.where("verdict IS NULL").count(), tolerance)
-
-
-def _checkpoint(frame: DataFrame) -> DataFrame:
-    """A checkpoint, unlike a cache, also cuts the plan. In one partition, it needs no shuffle."""
-    return frame.localCheckpoint().coalesce(1)
+    with interpreted(new.cases.sparkSession):
+        pairs = checkpoint(t.pair_up(new_side, old_side, across_machines))
+        return t.changes(pairs, pairs.where("verdict IS NULL").count(), tolerance)
 
 
 def _check_baseline(measured: DataFrame, baseline: str) -> None:

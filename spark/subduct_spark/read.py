@@ -1,21 +1,23 @@
 """Validates a result store, and reads its tables as DataFrames."""
 
 import re
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as f
 
 from subduct_spark.errors import AnalysisError
 from subduct_spark.runtime.filesystem import HadoopPath, display_path
 from subduct_spark.runtime.spark_errors import SPARK_ERRORS
 from subduct_spark.store import validation
-from subduct_spark.store.schema import TABLES
+from subduct_spark.store.schema import BIN, HISTOGRAM_TABLES, TABLES
 
 _DETAIL_TABLES = [table for table in TABLES if table != "runs"]
+_OTHER_TABLES = [table for table in _DETAIL_TABLES if table not in HISTOGRAM_TABLES]
 
 
 class Tables(NamedTuple):
@@ -32,6 +34,8 @@ class Tables(NamedTuple):
     programs: DataFrame
     notices: list[str]
     """Which files were left out, or counted once, and why."""
+    bins: DataFrame
+    """The histogram tables, summed by `run_id`, `table`, `second`, `flow` and `bin`."""
 
 
 def read_store(spark: SparkSession, path: str | PathLike[str]) -> Tables:
@@ -44,22 +48,37 @@ def read_store(spark: SparkSession, path: str | PathLike[str]) -> Tables:
     runs = _scan(store, ["runs"])
     try:
         with ThreadPoolExecutor() as pool:
-            rows = pool.submit(lambda: validation.row_stats(_scan(store, _DETAIL_TABLES)).collect())
+            binned = pool.submit(_bin_histograms, store)
+            others = pool.submit(
+                lambda: validation.row_stats(_scan(store, _OTHER_TABLES)).collect()
+            )
             scans = pool.submit(lambda: {table: _scan(store, [table]) for table in _DETAIL_TABLES})
             runs = runs.localCheckpoint()
-            stats = validation.run_stats(runs).collect(), rows.result()
+            run_stats = validation.run_stats(runs).collect()
+            (bins, histogram_stats), other_stats = binned.result(), others.result()
     except SPARK_ERRORS as error:
         _raise_for_unreadable_file(str(error))
         raise
-    validated = validation.validate(store, *stats)
+    validated = validation.validate(store, run_stats, histogram_stats + other_stats)
     frames = {
         table: _without(frame, [part for part in validated.duplicates if part.table == table])
         for table, frame in (scans.result() | {"runs": runs}).items()
     }
-    return Tables(**frames, notices=validated.notices)
+    bins = bins.selectExpr(
+        *("file", "run_id", "split_part(file, '/', -2) AS table"),
+        *("second", "flow", "bin", "total AS count"),
+    )
+    return Tables(**frames, notices=validated.notices, bins=_without(bins, validated.duplicates))
 
 
-def _scan(store: validation.StoreListing, tables: list[str]) -> DataFrame:
+def _bin_histograms(store: validation.StoreListing) -> tuple[DataFrame, list[Row]]:
+    """One pass over the largest tables gives their bins, and the statistics that validate them."""
+    rows = _scan(store, HISTOGRAM_TABLES)
+    bins = validation.row_stats(rows, "second", "flow", f"{BIN} AS bin").localCheckpoint()
+    return bins, validation.merge_stats(bins).collect()
+
+
+def _scan(store: validation.StoreListing, tables: Sequence[str]) -> DataFrame:
     """Reads the tables into one frame, with each row's `file` and nulls for missing columns."""
     columns = {name: type_ for table in tables for name, type_ in TABLES[table].items()}
     return (

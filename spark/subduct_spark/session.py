@@ -11,12 +11,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from pyspark import SparkConf, SparkContext
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from subduct_spark.errors import AnalysisError
+from subduct_spark.runtime import class_cache
 from subduct_spark.runtime.prerequisites import check_java
 from subduct_spark.runtime.signals import handlers_restored, signals_deferred
 from subduct_spark.runtime.spark_errors import SPARK_ERRORS, describe_error
@@ -40,21 +42,31 @@ _SQL_SETTINGS = {
     "spark.sql.codegen.useIdInClassName": "false",
     "spark.sql.constraintPropagation.enabled": "false",
     "spark.sql.ui.explainMode": "simple",
+    "spark.sql.codegen.aggregate.map.twolevel.enabled": "false",
+    # A broadcast waits for a whole pass over the histograms, however many there are.
+    "spark.sql.broadcastTimeout": "-1",
 }
 # Whatever the cluster's own settings say, a file that cannot be read must be an error.
 _IGNORE_FILE_SETTINGS = ("spark.sql.files.ignoreCorruptFiles", "spark.sql.files.ignoreMissingFiles")
+_ARCHIVE = "classes.jsa"
 
 _resources = ExitStack()
 
 
-def start_spark(master: str | None = None) -> SparkSession:
+def start_spark(master: str | None = None, *, record_classes: bool = False) -> SparkSession:
     """Starts a session. The default `master` is spark-submit's, or else `local[*]`.
 
-    Returns the running session if there is one, so a notebook cell can be run again.
+    Returns the running session if there is one, so a notebook cell can be run again. With
+    `record_classes`, end the session with `stop_and_cache_classes`.
     """
     if running := SparkSession.getActiveSession():
         return running
-    spark = _join_submitted(master) if _is_submitted() else _start_new(master or "local[*]")
+    if _is_submitted():
+        if record_classes:
+            raise AnalysisError("spark-submit has started the JVM, so leave out --cache-classes")
+        spark = _join_submitted(master)
+    else:
+        spark = _start_new(master or "local[*]", record_classes)
     configured = spark.sparkContext.getConf()
     for key, value in _sql_settings(spark.sparkContext).items():
         spark.conf.set(key, configured.get(key, value))
@@ -75,13 +87,18 @@ def _join_submitted(master: str | None) -> SparkSession:
         return SparkSession.builder.appName("subduct analyze").getOrCreate()
 
 
-def _start_new(master: str) -> SparkSession:
-    check_java()
+def _start_new(master: str, record_classes: bool) -> SparkSession:
+    java = check_java()
     _check_reachable(master)
     kill_spark()
     with signals_deferred():
         scratch = Path(_resources.enter_context(tempfile.TemporaryDirectory(prefix="subduct-")))
-    conf = SparkConf(loadDefaults=False).setAll(list(_settings(master, scratch).items()))
+    options = [f"-Djava.io.tmpdir={scratch}"]
+    if record_classes:
+        options.append(f"-XX:ArchiveClassesAtExit={scratch / _ARCHIVE}")
+    elif archive := class_cache.cached_archive(java):
+        options.append(f"-XX:SharedArchiveFile={archive}")
+    conf = SparkConf(loadDefaults=False).setAll(list(_settings(master, scratch, options).items()))
     log = scratch / "spark.log"
     try:
         with _environment(_environment_variables(master, scratch)), handlers_restored():
@@ -101,14 +118,35 @@ def stop_spark() -> None:
         if context := SparkContext._active_spark_context:
             with suppress(*SPARK_ERRORS):
                 (SparkSession.getActiveSession() or context).stop()
-        if (gateway := SparkContext._gateway) and not _is_submitted():
-            # Py4J frees Java objects from a thread, which logs a traceback if it meets a dead JVM.
-            gateway._gateway_client.is_connected = False
-            with signals_deferred(), suppress(subprocess.TimeoutExpired):
-                gateway.proc.stdin.close()
-                gateway.proc.wait(timeout=2)
+        if SparkContext._gateway and not _is_submitted():
+            _disconnect()
     finally:
         kill_spark()
+
+
+def stop_and_cache_classes(spark: SparkSession) -> None:
+    """Ends a session of `record_classes`. Later ones load its classes from the user's cache."""
+    jvm: Any = spark.sparkContext._jvm
+    archive = Path(jvm.System.getProperty("java.io.tmpdir"), _ARCHIVE)
+    spark.stop()
+    process = _disconnect()
+    # The JVM exits when its input ends, and writes the archive as it does.
+    process.communicate()
+    if process.returncode or not archive.exists():
+        raise AnalysisError(
+            "Java made no archive of Spark's classes; that takes 200 MB in TMPDIR, "
+            "and no SPARK_CONF_DIR or HADOOP_CONF_DIR"
+        )
+    with signals_deferred():
+        class_cache.store_archive(archive, check_java())
+
+
+def _disconnect() -> subprocess.Popen[bytes]:
+    """Py4J frees Java objects from a thread, which logs a traceback if it meets a dead JVM."""
+    gateway: Any = SparkContext._gateway
+    gateway._gateway_client.is_connected = False
+    process: subprocess.Popen[bytes] = gateway.proc
+    return process
 
 
 def kill_spark() -> None:
@@ -146,13 +184,14 @@ def _check_reachable(master: str) -> None:
             ) from error
 
 
-def _settings(master: str, scratch: Path) -> dict[str, str]:
+def _settings(master: str, scratch: Path, jvm_options: list[str]) -> dict[str, str]:
+    quoted = ('"' + re.sub(r'(["\\])', r"\\\1", option) + '"' for option in jvm_options)
     settings = {
         "spark.master": master,
         "spark.app.name": "subduct analyze",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
-        "spark.driver.extraJavaOptions": f'{_JVM_OPTIONS} "-Djava.io.tmpdir={scratch}"',
+        "spark.driver.extraJavaOptions": " ".join([_JVM_OPTIONS, *quoted]),
         "spark.sql.warehouse.dir": str(scratch / "warehouse"),
         "spark.sql.catalogImplementation": "in-memory",
         # Each of these costs a short job more time than it saves.

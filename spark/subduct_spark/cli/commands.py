@@ -36,7 +36,7 @@ def analyze(argv: list[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         require_packages(*_PACKAGES)
-        with _spark_session(arguments.master) as spark:
+        with _spark_session(arguments.master, arguments.cache_classes) as spark:
             results = _run_job(spark, arguments)
         return exit_status(results, arguments.fail_on_regression)
     except AnalysisError as error:
@@ -60,6 +60,11 @@ def _parse_analyze(argv: list[str]) -> argparse.Namespace:
     )
     add("--csv", action="store_true", help="write the tables as CSV too")
     add("--baseline", metavar="VARIANT", help="also give every variant's ratio to this one")
+    add(
+        "--cache-classes",
+        action="store_true",
+        help="take longer this once, so that every later analysis starts sooner",
+    )
     add = parser.add_argument_group("comparing two stores").add_argument
     add("--against", metavar="OLD", type=_path, help="name the changes since this store")
     add(
@@ -91,7 +96,7 @@ def _percentage(text: str) -> float:
 
 
 @contextmanager
-def _spark_session(master: str | None) -> Iterator["SparkSession"]:
+def _spark_session(master: str | None, cache_classes: bool) -> Iterator["SparkSession"]:
     from pyspark.sql import SparkSession
 
     from subduct_spark import session
@@ -109,8 +114,11 @@ def _spark_session(master: str | None) -> Iterator["SparkSession"]:
             with ThreadPoolExecutor(1) as pool:
                 # The job's imports are slow, so they load while the JVM starts.
                 pool.submit(import_module, "subduct_spark.cli.job")
-                spark = session.start_spark(master)
+                spark = session.start_spark(master, record_classes=cache_classes)
             yield spark
+            if cache_classes:
+                _progress("Caching Spark's classes")
+                session.stop_and_cache_classes(spark)
         except SPARK_ERRORS as error:
             raise AnalysisError(
                 f"Spark failed: {describe_error(error)}; "

@@ -14,6 +14,7 @@ from subduct_spark.model import results
 from subduct_spark.model.modes import display_order
 from subduct_spark.model.results import Bench, Case, ExcludedRun, Load, Point, Ratio, Second, Skip
 from subduct_spark.pipeline import Analysis
+from subduct_spark.runtime.execution import interpreted
 from subduct_spark.store.schema import Workload
 from subduct_spark.transforms.runs import LABELS, LOAD
 
@@ -26,7 +27,7 @@ _Row = dict[str, Any]
 
 def collect_tables(analysis: Analysis) -> dict[str, pa.Table]:
     frames = {name: frame for name, frame in analysis._asdict().items() if name != "labelled"}
-    with ThreadPoolExecutor(3) as pool:
+    with interpreted(analysis.cases.sparkSession), ThreadPoolExecutor(3) as pool:
         return dict(zip(frames, pool.map(collect_table, frames.values()), strict=True))
 
 

@@ -1,5 +1,6 @@
 """Reads and writes files through Hadoop's API, so that any path that Spark can read will do."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -77,6 +78,13 @@ class HadoopPath:
             return bytes(self._hadoop.io.IOUtils.readFullyToByteArray(stream))
 
     def write(self, content: bytes) -> None:
+        if self.uri.startswith("file:"):
+            # Without its native library, Hadoop starts a process to set each local file's mode.
+            try:
+                Path(os.fsdecode(str(self).encode())).write_bytes(content)
+            except OSError as error:
+                raise AnalysisError(f"cannot write {self}: {error.strerror}") from error
+            return
         with self._as_analysis_error("write"), closing(self._filesystem.create(self._path)) as file:
             file.write(content)
 

@@ -20,8 +20,8 @@ def require_packages(*names: str) -> None:
         )
 
 
-def check_java() -> None:
-    """Checks the Java that Spark's launcher will pick."""
+def check_java() -> str:
+    """Checks the Java that Spark's launcher will pick, and returns its path."""
     if home := os.environ.get("JAVA_HOME"):
         java = shutil.which(Path(home, "bin", "java"))
         cure = f"point JAVA_HOME at Java {_MIN_JAVA} or later, or unset it"
@@ -38,6 +38,7 @@ def check_java() -> None:
         raise AnalysisError(
             f"{java} is Java {version}, and Spark needs {_MIN_JAVA} or later; {cure}"
         )
+    return java
 
 
 def _major_version(java: str) -> int | None:

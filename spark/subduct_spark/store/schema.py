@@ -175,6 +175,9 @@ TABLES: dict[str, dict[str, str]] = {
         "received": "bigint",
     },
 }
+HISTOGRAM_TABLES = ("latency", "corrected", "seconds", "flow_latency")
+# SQL for a bucket's bin, which is an eighth of an octave. Any function that never falls would do.
+BIN = "int(log2(value_ns + 1D) * 8)"
 # What `subduct analyze` writes. A user may put these into the store's own folder.
 REPORT_PAGE, REPORT_FIGURES, REPORT_TABLES = "report.html", "report-figures", "report-tables"
 KNOWN_ENTRIES = {*TABLES, "store.json", "hdr", REPORT_PAGE, REPORT_FIGURES, REPORT_TABLES}

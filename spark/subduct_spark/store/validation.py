@@ -129,19 +129,29 @@ def run_stats(runs: DataFrame) -> DataFrame:
     return runs.select("file", *required, digest.alias("digest"))
 
 
-def row_stats(rows: DataFrame) -> DataFrame:
-    """For each file and run: the number of rows, their digest, and each column's non-null count.
-
-    `rows` has `file`, and the columns of all the tables but `runs` side by side.
+def row_stats(rows: DataFrame, *keys: str) -> DataFrame:
+    """For each file, run and value of these SQL `keys`: the number of rows, their digest, and each
+    column's count of non-nulls. `rows` has `file`, and the columns of several tables side by side.
     """
-    columns = [f"`{name}`" for name in rows.columns if name not in ("file", "run_id")]
-    return rows.groupBy("file", "run_id").agg(
+    names = [name for name in rows.columns if name not in ("file", "run_id")]
+    received = "sum(received)" if "received" in names else "bigint(NULL)"
+    return rows.groupBy("file", "run_id", *map(f.expr, keys)).agg(
         f.expr("count(*) AS rows"),
         f.expr("sum(count) AS total"),
-        f.expr("sum(received) AS total_received"),
+        f.expr(f"{received} AS total_received"),
         f.expr("least(min(count), min(value_ns)) AS lowest"),
-        f.expr(f"bit_xor(xxhash64({', '.join(columns)})) AS digest"),
-        *(f.expr(f"count({name}) AS {name}") for name in columns),
+        f.expr(f"bit_xor(xxhash64({', '.join(f'`{name}`' for name in names)})) AS digest"),
+        *(f.expr(f"count(`{name}`) AS with_{name}") for name in names),
+    )
+
+
+def merge_stats(stats: DataFrame) -> DataFrame:
+    """Turns the `row_stats` of further keys into those of each file and run."""
+    sums = [name for name in stats.columns if name.startswith(("rows", "total", "with_"))]
+    return stats.groupBy("file", "run_id").agg(
+        f.expr("min(lowest) AS lowest"),
+        f.expr("bit_xor(digest) AS digest"),
+        *(f.expr(f"sum({name}) AS {name}") for name in sums),
     )
 
 
@@ -193,7 +203,7 @@ def _check_rows(part: RunPart) -> None:
         raise _missing_value(part, "run_id")
     unchecked = ("run_id", *_NULLABLE.get(part.table, ()))
     for column in TABLES[part.table]:
-        if column not in unchecked and part.stats[column] < part.stats.rows:
+        if column not in unchecked and part.stats[f"with_{column}"] < part.stats.rows:
             raise _missing_value(part, column)
     if "value_ns" in TABLES[part.table] and part.stats.lowest < 0:
         raise AnalysisError(f"{part.path} has a negative latency or count; {REPLACE_HINT}")

@@ -4,7 +4,6 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 
 from subduct_spark.store.schema import FLOWS
-from subduct_spark.transforms.latency import percentiles
 from subduct_spark.transforms.summary import DELIVERED_OR_SENT
 
 _FLOW_FIGURES = {
@@ -15,20 +14,15 @@ _FLOW_FIGURES = {
 
 
 def separate_figures(
-    flows: DataFrame, flow_latency: DataFrame, programs: DataFrame, measured: DataFrame
+    flows: DataFrame, flow_percentiles: DataFrame, programs: DataFrame, measured: DataFrame
 ) -> DataFrame:
     """A row for each run and each case with any of these figures. `id` is its run_id or case_id.
 
-    A flow's columns start with its name, as in `bystander_p99_ns` and `connect_loss`.
-    `bpf_ns_per_run` and `bpf_ns_per_delivery` cover all the programs.
+    `flow_percentiles` is from `select_percentiles`. A flow's columns start with its name, as in
+    `bystander_p99_ns` and `connect_loss`. `bpf_ns_per_run` and `bpf_ns_per_delivery`
+    cover all the programs.
     """
     ids = f.broadcast(measured.selectExpr("run_id", "explode(array(run_id, case_id)) AS id"))
-    histograms = (
-        flow_latency.join(ids, "run_id")
-        .repartition("id")
-        .groupBy("id", "flow", "value_ns")
-        .agg(f.sum("count").alias("count"))
-    )
     passes = (
         _passes(programs, measured)
         .groupBy("run_id")
@@ -41,7 +35,7 @@ def separate_figures(
     rows = (
         flows.unionByName(passes, allowMissingColumns=True)
         .join(ids, "run_id")
-        .unionByName(percentiles(histograms, [50, 99]), allowMissingColumns=True)
+        .unionByName(flow_percentiles, allowMissingColumns=True)
     )
     figures = {
         "bpf_ns_per_run": "try_divide(sum(run_time_ns), sum(run_count))",

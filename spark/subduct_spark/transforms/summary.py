@@ -9,6 +9,7 @@ from subduct_spark.transforms.runs import CASE, LABELS, OWN_BPF
 NOTABLE_STEAL_SHARE = 0.05
 
 _HEADLINE = {"p50": 50.0, "p99": 99.0, "p999": 99.9, "max": 100.0}
+_PER_RUN_LATENCY = {"p50": 50.0, "p99": 99.0}
 _COUNTS = ("sent", "received", "lost", "duplicated", "reordered", "syscalls", "kernel_deliveries")
 # Null unless flat out: at a fixed rate, the generator's spinning is nearly all of the CPU time.
 _WORK_NS = "if(machine_cpu_ns > generator_idle_ns, machine_cpu_ns - generator_idle_ns, NULL)"
@@ -154,17 +155,19 @@ def run_figures(labelled: DataFrame, histograms: DataFrame) -> DataFrame:
 
     `histograms` is from `both_histograms`.
     """
-    wanted = {name: _HEADLINE[name] for name in ("p50", "p99")}
-    latencies = percentiles(histograms.repartition("run_id"), list(wanted.values()))
+    return with_run_percentiles(labelled, percentiles(histograms, list(_PER_RUN_LATENCY.values())))
+
+
+def with_run_percentiles(labelled: DataFrame, found: DataFrame) -> DataFrame:
+    """`run_figures`, from the percentiles of each run."""
+    latencies = found.groupBy("run_id").agg(*_percentile_columns(_PER_RUN_LATENCY))
     return labelled.selectExpr(
         *("run_id", *LABELS, "repeat", "set_apart", "error", "generator_bound"),
         *(
             f"try_divide({dividend}, {divisor}) AS {name}"
             for name, (dividend, divisor) in _PER_RUN.items()
         ),
-    ).join(
-        f.broadcast(latencies.groupBy("run_id").agg(*_percentile_columns(wanted))), "run_id", "left"
-    )
+    ).join(f.broadcast(latencies), "run_id", "left")
 
 
 def _percentile_columns(wanted: dict[str, float]) -> list[Column]:
