@@ -20,7 +20,7 @@ TEST_PACKAGES := $(PEER_PACKAGES) nftables openssh-server openssh-client linux-p
 SERVICES := nats-server:nats-server redis-server:redis-server activemq:activemq \
 	rabbitmq-server:rabbitmq-server erlang-base:epmd.socket erlang-base:epmd openssh-server:ssh
 CYTHON := $(shell find kernel userspace experiments -name '*.pyx' -o -name '*.pxd')
-HEADERS := bpf/frame.h bpf/fence.h bpf/table.h $(shell find userspace experiments -name '*.h')
+HEADERS := bpf/frame.h bpf/fence.h bpf/table.h bpf/stream.h $(shell find userspace experiments -name '*.h')
 
 QUICK_TESTS := $(addprefix tests/, core config bpf fuzz lint docs/test_links.py \
 	kernel/table kernel/test_layout.py \

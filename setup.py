@@ -19,6 +19,7 @@ FOLDERS = {
 }
 DATA_FOLDERS = {
     "subduct_kernel.bpf": "bpf",
+    "subduct_kernel.bpf.cut_through": "bpf/cut_through",
     "subduct_experiments.plans": "experiments/plans",
     "subduct_experiments.plans.published": "experiments/plans/published",
 }
@@ -30,7 +31,10 @@ DIRECTIVES = {
     "initializedcheck": False,
     "auto_pickle": False,
 }
-HEADERS = ["bpf/frame.h", "bpf/fence.h", "bpf/table.h", *map(str, Path("userspace").rglob("*.h"))]
+HEADERS = [
+    *(f"bpf/{name}.h" for name in ("frame", "fence", "table", "stream")),
+    *map(str, Path("userspace").rglob("*.h")),
+]
 COMPILER_FLAGS = [
     *("-O2", "-g0", "-fno-strict-aliasing"),
     # By default gcc leaves the cache lookup out of line, in the loop that every message passes.

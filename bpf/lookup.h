@@ -104,13 +104,18 @@ static __always_inline bool begins_with(__u8 *text, const char word[4])
 }
 
 /* nats-server keeps some reply subjects for itself, and the core refuses those. */
+static __always_inline bool is_reserved_reply(__u8 *reply)
+{
+	return begins_with(reply, "_R_.") | begins_with(reply, "_GR_") | begins_with(reply, "$JS.");
+}
+
 static __always_inline bool reply_may_be_reserved(struct frame_header *frame, void *end)
 {
 	__u8 *reply = (__u8 *)(frame + 1) + READ_ONCE(frame->subject_len);
 
 	if (READ_ONCE(frame->reply_len) < 4 || (void *)(reply + 4) > end)
 		return false;
-	return begins_with(reply, "_R_.") | begins_with(reply, "_GR_") | begins_with(reply, "$JS.");
+	return is_reserved_reply(reply);
 }
 
 static __always_inline bool is_system_subject(struct walk *walk)
@@ -179,7 +184,7 @@ static __always_inline enum fallback read_frame(struct packet *packet, struct in
 		return FALLBACK_MALFORMED;
 	if (READ_ONCE(frame->kind) == FRAME_ACK)
 		return decide_ack(packet, decision);
-	if ((reason = read_subject(frame, packet->end, walk)))
+	if ((reason = read_subject((__u8 *)(frame + 1), &frame->subject_len, packet->end, walk)))
 		return reason;
 	if (is_system_subject(walk) || reply_may_be_reserved(frame, packet->end))
 		return FALLBACK_PUBLISH_RIGHTS;
@@ -193,6 +198,22 @@ static __always_inline enum fallback read_frame(struct packet *packet, struct in
 	return FALLBACK_NONE;
 }
 
+/* Comes before the session is read, whose role is in the table. */
+static __always_inline void begin_decision(struct table_head *head, struct decision *decision)
+{
+	struct match *match = &decision->match;
+
+	__builtin_memset(&match->since, 0, sizeof(*decision) - sizeof(match->lists));
+	begin_reading(head, match);
+}
+
+static __always_inline bool may_publish(struct decision *decision)
+{
+	__u32 *counts = decision->match.counts;
+
+	return !decision->role || (counts[KIND_ALLOW] && !counts[KIND_DENY]);
+}
+
 static __always_inline enum fallback decide(struct packet *packet, struct ingress *ingress,
 					    struct settings *config, struct table_head *head,
 					    struct decision *decision)
@@ -204,15 +225,14 @@ static __always_inline enum fallback decide(struct packet *packet, struct ingres
 
 	if (!walk)
 		return FALLBACK_MALFORMED;
-	__builtin_memset(&match->since, 0, sizeof(*decision) - sizeof(match->lists));
-	begin_reading(head, match); /* before the session, whose role is in the table */
+	begin_decision(head, decision);
 	if ((reason = read_frame(packet, ingress, walk, decision)) || READ_ONCE(decision->is_ack))
 		return reason;
 	if (READ_ONCE(head->missing))
 		return config->table_full ? FALLBACK_TABLE_FULL : FALLBACK_PENDING_CHANGE;
-	if ((reason = find_patterns(head, walk, decision->role, match)))
+	if ((reason = find_patterns(head, walk, decision->role, match, false)))
 		return reason;
-	if (decision->role && (!match->counts[KIND_ALLOW] || match->counts[KIND_DENY]))
+	if (!may_publish(decision))
 		return FALLBACK_PUBLISH_RIGHTS;
 	if (match->counts[KIND_STREAM_MEMBER])
 		return FALLBACK_STREAM_MEMBER;

@@ -52,7 +52,7 @@ struct path {
 	__u8 macs[12]; /* destination, then source */
 } __attribute__((aligned(8)));
 
-/* A datagram client. The key is its id, which is the publisher in its frames. */
+/* A datagram client, or a TCP client for cut-through. The key is its id, as in its frames. */
 struct session {
 	__u64 client;       /* first, so that it changes first if the map reuses the memory */
 	struct path path;
@@ -61,6 +61,7 @@ struct session {
 	__u32 token;        /* which an ack for it must show */
 	__u32 role;         /* the root of its publish rules in the table; 0 if it has none */
 	__u32 counter_slot; /* an index into `session_counters` */
+	__u32 stream;       /* a TCP client's index into `streams`; else 0 */
 	__u16 max_frame;    /* that it can be sent; 0 while its neighbour is unresolved */
 	__u8 is_ipv6;
 	__u8 echo;

@@ -36,6 +36,7 @@ struct match {
 	__u64 is_stale;          /* Something that was read has changed since. */
 	__u64 barrier;
 	__u32 counts[NUM_KINDS]; /* of all the patterns */
+	__u32 early_count;
 	__u32 list_count;
 };
 
@@ -88,10 +89,9 @@ static __always_inline void add_to_labels(struct walk *walk, __u8 byte)
 	WRITE_ONCE(walk->label_bytes, (at | is_dot * (LABEL_BYTES - 1)) + 1);
 }
 
-static __always_inline enum fallback read_subject(struct frame_header *frame, void *end,
+static __always_inline enum fallback read_subject(__u8 *subject, __u8 *size, void *end,
 						  struct walk *walk)
 {
-	__u8 *subject = (__u8 *)(frame + 1);
 	__u64 previous = '.';
 
 	walk->ends_token[0] = true;
@@ -100,7 +100,7 @@ static __always_inline enum fallback read_subject(struct frame_header *frame, vo
 #pragma nounroll
 	for (__u64 at = 0; at < MAX_SUBJECT_BYTES; at++) {
 		barrier_var(at);
-		if (at == READ_ONCE(frame->subject_len))
+		if (at == READ_ONCE(*size))
 			break;
 		if ((void *)(subject + at + 1) > end || subject[at] <= ' ')
 			return FALLBACK_MALFORMED;
@@ -125,10 +125,13 @@ static __always_inline void push(struct walk *walk, __u32 node, __u32 parent, __
 	WRITE_ONCE(walk->depth, depth + is_not_zero(node));
 }
 
-static __always_inline void add_pattern(struct match *match, struct node *node)
+static __always_inline void add_pattern(struct match *match, struct node *node, bool is_early)
 {
-	__u32 first = node->receivers, count = READ_ONCE(match->list_count);
+	__u32 first = is_early ? node->early_receivers : node->receivers;
+	__u32 count = READ_ONCE(match->list_count);
 
+	if (is_early)
+		match->early_count += node->early_count;
 #pragma unroll
 	for (int kind = 0; kind < NUM_KINDS; kind++)
 		match->counts[kind] += node->counts[kind];
@@ -141,7 +144,7 @@ static __always_inline void add_pattern(struct match *match, struct node *node)
  * skips to the end of its token. One that fits ends a pattern, or has its children tried.
  */
 static __always_inline void visit(struct table_head *head, struct walk *walk, struct match *match,
-				  struct branch branch, struct node *node)
+				  struct branch branch, struct node *node, bool is_early)
 {
 	__u32 last = READ_ONCE(walk->label_bytes) / LABEL_BYTES - 1, next = branch.label + 1;
 	struct label *label = &walk->labels[branch.label % MAX_LABELS];
@@ -158,7 +161,7 @@ static __always_inline void visit(struct table_head *head, struct walk *walk, st
 		return push(walk, branch.node, 0, next);
 	}
 	if (branch.label == last)
-		return add_pattern(match, node);
+		return add_pattern(match, node, is_early);
 
 	__u32 bucket = bucket_of(head->seed, branch.node, &walk->labels[next % MAX_LABELS]);
 
@@ -168,9 +171,12 @@ static __always_inline void visit(struct table_head *head, struct walk *walk, st
 	check_fence(head, match, bucket);
 }
 
-/* One walk finds the subscriptions and the publisher's rules, which have roots of their own. */
+/*
+ * One walk finds the subscriptions and the publisher's rules, which have roots of their own.
+ * `is_early` takes the receivers of cut-through in place of those of frames.
+ */
 static __always_inline enum fallback find_patterns(struct table_head *head, struct walk *walk,
-						   __u32 role, struct match *match)
+						   __u32 role, struct match *match, bool is_early)
 {
 	WRITE_ONCE(walk->depth, 0);
 	push(walk, role, 0, 0);
@@ -191,7 +197,7 @@ static __always_inline enum fallback find_patterns(struct table_head *head, stru
 
 		struct branch branch = *top;
 
-		visit(head, walk, match, branch, node);
+		visit(head, walk, match, branch, node, is_early);
 		check_fence(head, match, branch.node);
 	}
 	if (READ_ONCE(match->is_stale))

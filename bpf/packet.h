@@ -6,11 +6,13 @@
 #include <linux/if_ether.h>
 #include <linux/ip.h>
 #include <linux/ipv6.h>
+#include <linux/pkt_cls.h>
 #include <linux/udp.h>
 
 #include "frame.h"
 #include "maps.h"
 
+#define TC_NEXT TC_ACT_UNSPEC /* passes the packet on to other TC programs, and then up */
 #define PROTOCOL_UDP 17
 #define IP_MORE_FRAGMENTS 0x2000
 #define IP_FRAGMENT_OFFSET 0x1fff

@@ -31,7 +31,7 @@
  */
 enum root { ROOT_SUBSCRIPTIONS = 1, ROOT_QUEUES, ROOT_ROLES, ROOT_NO_PERMISSIONS, FIRST_NODE };
 
-/* What a pattern stands for. Only the first two have receivers. Userspace serves the next two. */
+/* What a pattern stands for. The first two are for frames. The next two go by a byte stream. */
 enum kind {
 	KIND_PLAIN,
 	KIND_MEMBER,
@@ -56,6 +56,9 @@ struct node {
 	__u32 receivers;    /* the first of a list */
 	__u32 references;   /* from its children, and from entries */
 	__u32 counts[NUM_KINDS];
+	/* Those of its stream subscriptions that cut-through can serve have a list of their own. */
+	__u32 early_receivers;
+	__u32 early_count;
 };
 
 /* A subscription that the kernel can serve. */
@@ -69,13 +72,14 @@ struct receiver {
 	__u64 taken;
 	__s64 allowance; /* its UNSUB count, less what userspace has delivered */
 	__u64 bytes;
-	__u64 sid;
+	__u64 sid;      /* a number, or for cut-through the text */
 	__u64 since_ns; /* when it was made. It gets no repair of an older frame */
 	__u32 client;
 	__u32 queue;       /* the node for its group's name, or 0 */
 	__u32 round_robin; /* the messages for its group, in frames that found this member first */
 	__u8 features;
-	__u8 needs_checks; /* Userspace must apply its permissions to each message. */
+	__u8 needs_checks; /* Userspace must look at each message. */
+	__u8 sid_size;     /* of the text */
 };
 
 struct table_head {

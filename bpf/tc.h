@@ -7,11 +7,8 @@
 #ifndef SUBDUCT_TC_H
 #define SUBDUCT_TC_H
 
-#include <linux/pkt_cls.h>
-
 #include "rewrite.h"
 
-#define TC_NEXT TC_ACT_UNSPEC /* passes the packet on to other TC programs, and then up */
 /*
  * A packet may make 33 tail calls: one from the stub, 8 to list, 8 to plan, and 16 to send or to
  * cancel. Listing has two steps for each receiver, since a collision of queue groups takes one.

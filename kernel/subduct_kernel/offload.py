@@ -6,11 +6,14 @@ fence, which makes their frames fall back meanwhile.
 """
 
 import socket
+import time
 from collections.abc import Mapping
 from typing import Any
 
 from pyroute2 import IPRoute
 
+from subduct_kernel.cut_through.explain import explain_pub
+from subduct_kernel.cut_through.streams import Streams
 from subduct_kernel.layout import HOOKS_OF, Fallback
 from subduct_kernel.loader.attachments import Attachments, AttachOptions
 from subduct_kernel.loader.neighbours import Neighbours
@@ -22,6 +25,7 @@ from subduct_kernel.table.lookup import find
 from subduct_kernel.table.sessions import Sessions
 
 RETRY_INTERVAL_S = 0.25
+CATCH_UP_TIMEOUT_S = 0.1
 
 
 class Offload:
@@ -42,6 +46,13 @@ class Offload:
         self._netlink = IPRoute()
         self.attachments = Attachments(programs, self._netlink, options)
         self._neighbours: Neighbours | None = None
+        self.streams: Streams | None = None
+        self.cuts_through = False
+        self.is_catching_up = False
+        """Cut-through is off, but its programs stay for a client that is ahead of its socket."""
+
+    def use_streams(self, streams: Streams) -> None:
+        self.streams, self.attachments.attachers["cut_through"] = streams, streams.programs.attach
 
     @property
     def fds(self) -> list[int]:
@@ -54,9 +65,12 @@ class Offload:
         has_failed = self.attachments.needs_retry or (
             self._neighbours and self._neighbours.has_failed
         )
-        return RETRY_INTERVAL_S if has_failed else self._writer.timeout_s
+        timeouts_s = self._writer.timeout_s, self.streams.timeout_s if self.streams else None
+        if has_failed or self.is_catching_up:
+            return RETRY_INTERVAL_S
+        return min((each for each in timeouts_s if each is not None), default=None)
 
-    def set_mode(self, mode: str, *, detach: bool = False) -> None:
+    def set_mode(self, mode: str, *, detach: bool = False, cut_through: bool = False) -> None:
         """If a hook cannot be attached, nothing changes.
 
         A native XDP program that the mode does not need stays, idle, unless ``detach`` is set.
@@ -64,18 +78,35 @@ class Offload:
         kinds = HOOKS_OF[mode]
         if kinds and not self._neighbours:  # Listen before attaching, so as to miss no event.
             self._neighbours = Neighbours(self._netlink, self._options.interfaces, self._path_mtus)
-        self.attachments.add(kinds)
+        self.attachments.add(kinds + ("cut_through",) * cut_through)
+        self._mode = mode
+        self._switch_cut_through(cut_through)
         self.programs.configure(
             xdp_is_idle="xdp" not in kinds,
             xdp_forwards=mode in ("xdp", "full"),
             tc_follows="tc" in kinds,
         )
         self.attachments.detach_unused(keep_native=not detach)
-        self._mode = mode
         if self._neighbours and not (kinds or self.attachments):
             self._neighbours.close()
             self._neighbours = None
         self._sessions.network_changed()
+
+    def _switch_cut_through(self, is_on: bool) -> None:
+        if not self.streams:
+            return
+        self.streams.serve(is_on)
+        self.is_catching_up = not is_on and (self.cuts_through or self.is_catching_up)
+        self.cuts_through = is_on
+        deadline = time.monotonic() + CATCH_UP_TIMEOUT_S
+        while self._review_catching_up() and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    def _review_catching_up(self) -> bool:
+        if self.is_catching_up and self.streams:
+            self.is_catching_up = self.streams.is_ahead()
+            self.attachments.want(HOOKS_OF[self._mode] + ("cut_through",) * self.is_catching_up)
+        return self.is_catching_up
 
     def commit(self, raised: Mapping[int, int]) -> None:
         """Writes what has changed, and then lowers the fence in the zones that were raised."""
@@ -89,6 +120,10 @@ class Offload:
         find_hop = neighbours.find_hop if neighbours and self._mode != "off" else lambda _: None
         self._writer.write(self._sessions.take_changes(find_hop))
         self.programs.lower_fence(raised)
+        if self.streams:
+            self.streams.sweep()
+        if self.is_catching_up and not self._review_catching_up():
+            self.attachments.detach_unused()
 
     def explain(self, subject: bytes, max_fanout: int) -> Explanation:
         if reason := fallback_before_lookup(subject):
@@ -97,11 +132,22 @@ class Offload:
             return fall_back(Fallback.TABLE_FULL)
         return explain(self._mode, find(self._table, subject), self._sessions, max_fanout)
 
+    def explain_pub(self, subject: bytes) -> Explanation:
+        return explain_pub(subject, self._table, self._sessions)
+
     def status(self) -> dict[str, Any]:
         counters = self.programs.counters()
+        early = self.streams.programs.counters() if self.streams else {}
+        for name in "deliveries", "messages_in", "bytes_in", "bytes_out":
+            counters[name] += early.get(name, 0)
+        if self.streams:
+            counters["cut_through"] = early | {"connections": self.streams.count}
+        is_current = self._mode == "off" or self.programs.fence_is_down
         return {
+            "cut_through": self.cuts_through,
             "kernel_deliveries": counters.pop("deliveries"),
-            "settled": self._mode == "off" or self.programs.fence_is_down,
+            "cut_through_deliveries": early.get("deliveries", 0),
+            "settled": is_current and not self.is_catching_up,
             "interfaces": self.attachments.status(),
             "table": self._table.sizes | {"hot_entries": 0, "sessions": len(self._writer)},
             "kernel": counters,

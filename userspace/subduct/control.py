@@ -111,9 +111,15 @@ class Control:
     def status(self) -> dict[str, Any]:
         return self._ask({"command": "status"})
 
-    def set_offload(self, mode: str, *, detach: bool = False) -> dict[str, Any]:
-        """Returns the status once the mode runs. If it cannot, the old mode stays."""
-        return self._ask({"command": "offload", "mode": mode, "detach": detach})
+    def set_offload(
+        self, mode: str, *, detach: bool = False, cut_through: bool | None = None
+    ) -> dict[str, Any]:
+        """Returns the status once the mode runs. If it cannot, the old mode stays.
+
+        Once cut-through has been asked for, it runs in each mode that has TC, until it is False.
+        """
+        options = {"detach": detach, "cut_through": cut_through}
+        return self._ask({"command": "offload", "mode": mode} | options)
 
     def explain(self, subject: str) -> dict[str, Any]:
         """Which path a frame on this subject takes now, and why."""

@@ -18,6 +18,7 @@ from subduct.core.tuning import Tuning
 from subduct.frame import new_secret
 from subduct.server.net.listeners import UDP_BUFFER_BYTES
 from subduct.trusted_paths import trusted
+from subduct_kernel.cut_through.programs import NEEDS_TCX, CutThroughPrograms
 from subduct_kernel.errors import KernelError
 from subduct_kernel.layout import Capacity
 from subduct_kernel.loader.cache import cache_folder
@@ -109,6 +110,16 @@ def _programs() -> Iterator[Finding]:
         yield Finding("TC hook", "ok", "TCX" if tcx else "clsact, since TCX needs Linux 6.6")
     except KernelError as error:
         yield Finding("programs", "missing", str(error))
+    else:
+        yield _cut_through(programs) if tcx else Finding("cut-through", "warning", NEEDS_TCX)
+
+
+def _cut_through(programs: Programs) -> Finding:
+    try:
+        CutThroughPrograms(programs, 1)
+    except KernelError as error:
+        return Finding("cut-through", "warning", str(error))
+    return Finding("cut-through", "ok", "its programs compile, and pass the verifier")
 
 
 def _interface(netlink: IPRoute, name: str) -> Finding:

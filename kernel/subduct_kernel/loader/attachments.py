@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pyroute2 import IPRoute
@@ -14,7 +15,7 @@ from subduct_kernel.loader.programs import Programs
 
 log = logging.getLogger("subduct.kernel")
 
-KINDS = "xdp", "tc"
+KINDS = "xdp", "tc", "cut_through"
 
 HookKey = tuple[str, str]  # a device's name, and one of KINDS
 
@@ -29,8 +30,12 @@ class AttachOptions(NamedTuple):
 
 class Attachments:
     def __init__(self, programs: Programs, netlink: IPRoute, options: AttachOptions) -> None:
-        self._programs, self._netlink, self._options = programs, netlink, options
+        self._netlink, self._options = netlink, options
         self._hooks: dict[HookKey, Hook] = {}
+        self.attachers: dict[str, Callable[[Interface], Hook]] = {
+            "xdp": lambda device: attach_xdp(programs, device, options.xdp),
+            "tc": lambda device: attach_tc(programs, netlink, device, options.tc),
+        }
         self._kinds: tuple[str, ...] = ()
         self._devices: dict[str, Interface] = {}  # Where each named interface has its programs.
         self.needs_retry = False  # The last `reconcile` failed, as a rule for lack of descriptors.
@@ -51,6 +56,10 @@ class Attachments:
                         undo.callback(self._detach, (device.name, kind))
                 undo.pop_all()
             self._devices = devices
+        self.want(kinds)
+
+    def want(self, kinds: tuple[str, ...]) -> None:
+        """Says which kinds ``reconcile`` and ``detach_unused`` are to keep."""
         self._kinds = kinds
 
     def detach_unused(self, *, keep_native: bool = True) -> None:
@@ -96,11 +105,7 @@ class Attachments:
                         log.warning("Offload has stopped on %s: %s", name, error)
 
     def _attach(self, device: Interface, kind: str) -> None:
-        if kind == "xdp":
-            hook = attach_xdp(self._programs, device, self._options.xdp)
-        else:
-            hook = attach_tc(self._programs, self._netlink, device, self._options.tc)
-        self._hooks[device.name, kind] = hook
+        self._hooks[device.name, kind] = self.attachers[kind](device)
 
     def _detach(self, key: HookKey) -> None:
         self._hooks.pop(key).detach()
@@ -112,7 +117,8 @@ class Attachments:
     def _describe(self, name: str, kind: str) -> str:
         device, hook = self._devices[name].name, self._hooks_of(name)[kind]
         where = name if device == name else f"{device}, which {name} is a port of,"
-        text = f"{kind.upper()} on {where} is {hook.method}"
+        label = "cut-through" if kind == "cut_through" else kind.upper()
+        text = f"{label} on {where} is {hook.method}"
         if kind not in self._kinds:
             return f"{text}, and passes everything"
         return f"{text}, since {hook.why_generic}" if hook.why_generic else text
@@ -127,7 +133,7 @@ class Attachments:
 
     def _status(self, name: str) -> dict[str, Any]:
         hooks = self._hooks_of(name)
-        status: dict[str, Any] = {"name": name} | dict.fromkeys(KINDS)
+        status: dict[str, Any] = {"name": name} | dict.fromkeys(("xdp", "tc"))
         status |= {kind: hook.method for kind, hook in hooks.items()}
         if hooks and self._devices[name].name != name:
             status["master"] = self._devices[name].name

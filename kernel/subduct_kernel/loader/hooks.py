@@ -18,7 +18,7 @@ from subduct_kernel.loader.interfaces import Interface, why_not_native_xdp
 from subduct_kernel.loader.libbpf import libbpf
 from subduct_kernel.loader.programs import Programs
 
-ATTACH_XDP, ATTACH_TCX_INGRESS = 37, 46
+ATTACH_XDP, ATTACH_TCX_INGRESS, ATTACH_TCX_EGRESS = 37, 46, 47
 XDP_FLAGS = {"generic": 2, "native": 4}
 CLSACT_INGRESS, ETH_P_ALL = 0xFFFFFFF2, 3
 BPF_F_BEFORE = 1 << 3
@@ -34,6 +34,7 @@ class Hook(NamedTuple):
     detach: Callable[[], None]
     is_working: Callable[[], bool]
     why_generic: str | None = None  # why XDP is not native, if that was tried
+    link: int = -1  # its descriptor, if it is one BPF link
 
 
 class _LinkOptions(ctypes.Structure):
@@ -54,7 +55,7 @@ def create_link(
         attached = f"ifindex:\t{device.ifindex}\n" in fdinfo
         return attached and not (method == "native" and why_not_native_xdp(device))
 
-    return Hook(method, lambda: os.close(link), is_working)
+    return Hook(method, lambda: os.close(link), is_working, link=link)
 
 
 def has_tcx(programs: Programs) -> bool:

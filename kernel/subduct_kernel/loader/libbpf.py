@@ -13,6 +13,7 @@ from subduct_kernel.errors import KernelError
 PROGRAM_TYPE_TC, PROGRAM_TYPE_XDP = 3, 6
 BPF_F_XDP_HAS_FRAGS = 1 << 5
 INSTRUCTION_BYTES = 8
+SK_BUFF_IFINDEX_AT = 40
 MAX_LOG_LINES = 60
 VERIFIER_LOG_BYTES = 16 << 20
 
@@ -68,7 +69,7 @@ class _MapOptions(ctypes.Structure):
 
 
 class Map:
-    """Its keys are 32-bit numbers, and its values are ctypes objects."""
+    """Its keys are 32-bit numbers or a struct's bytes, and its values are ctypes objects."""
 
     def __init__(self, name: str, spec: MapSpec, inner: "Map | None" = None) -> None:
         self.spec, self.fd = spec, -1
@@ -87,20 +88,25 @@ class Map:
         _checked(libbpf().bpf_map_lookup_elem(self.fd, _key(key), ctypes.byref(value)))
         return value
 
-    def write(self, key: int, value: Any) -> None:
+    def write(self, key: int | bytes, value: Any) -> None:
         flags = ctypes.c_uint64(0)
         _checked(libbpf().bpf_map_update_elem(self.fd, _key(key), ctypes.byref(value), flags))
 
-    def delete(self, key: int) -> None:
+    def delete(self, key: int | bytes) -> None:
         """The key need not be there."""
         libbpf().bpf_map_delete_elem(self.fd, _key(key))
+
+    def mmap_ring(self) -> tuple[mmap.mmap, mmap.mmap]:
+        """A ring buffer's page for its consumer; its producer's page, with the records behind."""
+        page, size = mmap.PAGESIZE, mmap.PAGESIZE + self.spec.max_entries
+        return mmap.mmap(self.fd, page), mmap.mmap(self.fd, size, prot=mmap.PROT_READ, offset=page)
 
     def mmap(self) -> mmap.mmap:
         return mmap.mmap(self.fd, self.spec.max_entries * self.spec.value_size)
 
 
-def _key(number: int) -> Any:
-    return ctypes.byref(ctypes.c_uint32(number))
+def _key(key: int | bytes) -> Any:
+    return key if isinstance(key, bytes) else ctypes.byref(ctypes.c_uint32(key))
 
 
 def count_cpus() -> int:
@@ -161,3 +167,29 @@ def load_program(name: str, code: bytes, program_type: int, flags: int = 0) -> i
             text = log[: log.find(b"\0")].decode(errors="replace")
             raise verifier_error(name, os.strerror(-loaded), text)
     return loaded
+
+
+class _RunOptions(ctypes.Structure):
+    """The start of libbpf's ``bpf_test_run_opts``."""
+
+    _fields_ = (
+        ("size", ctypes.c_size_t),
+        ("packet", ctypes.c_char_p),
+        ("packet_out", ctypes.c_void_p),
+        ("packet_bytes", ctypes.c_uint32),
+        ("packet_out_bytes", ctypes.c_uint32),
+        ("context", ctypes.c_char_p),
+        ("context_out", ctypes.c_void_p),
+        ("context_bytes", ctypes.c_uint32),
+        ("context_out_bytes", ctypes.c_uint32),
+        ("result", ctypes.c_uint64),
+    )
+
+
+def run_program(program: int, ifindex: int = 0) -> int:
+    """Runs a TC program once, as if an empty packet had come by that device. Returns its result."""
+    packet, context = bytes(64), bytes(SK_BUFF_IFINDEX_AT) + bytes(ctypes.c_uint32(ifindex))
+    options = _RunOptions(ctypes.sizeof(_RunOptions), packet, None, len(packet))
+    options.context, options.context_bytes = context, len(context)
+    _checked(libbpf().bpf_prog_test_run_opts(program, ctypes.byref(options)))
+    return int(options.result) & 0xFFFFFFFF

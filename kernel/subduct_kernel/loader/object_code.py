@@ -47,10 +47,12 @@ def c_type_of(layout: Layout) -> Any:
     return type("Struct", (ctypes.Structure,), {"_fields_": fields})
 
 
-def create_maps(code: ObjectCode) -> dict[str, Map]:
-    maps: dict[str, Map] = {}
+def create_maps(code: ObjectCode, shared: Mapping[str, Map] | None = None) -> dict[str, Map]:
+    """A map of another compilation that has the same name is used in place of a new one."""
+    maps = dict(shared or {})
     for name, each in sorted(code["maps"].items(), key=lambda item: bool(item[1]["inner"])):
-        maps[name] = Map(name, MapSpec(*each["spec"]), maps.get(each["inner"] or ""))
+        if name not in maps:
+            maps[name] = Map(name, MapSpec(*each["spec"]), maps.get(each["inner"] or ""))
     return maps
 
 

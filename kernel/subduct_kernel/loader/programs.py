@@ -5,7 +5,7 @@ import functools
 import socket
 import struct
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from subduct_kernel.errors import KernelError
 from subduct_kernel.layout import TC_DECIDE, TC_FAN_OUT, TC_LIST, TC_PLAN, Fallback, c_macros
@@ -18,39 +18,49 @@ from subduct_kernel.loader.libbpf import (
     count_cpus,
 )
 from subduct_kernel.loader.object_code import ObjectCode, c_type_of, create_maps, load_function
-from subduct_kernel.loader.source import Source
+from subduct_kernel.loader.source import MAIN_FILE, Source
 from subduct_kernel.loader.toolchain import require_privilege
 
 TAIL_CALLS = {TC_LIST: "subduct_list", TC_PLAN: "subduct_plan", TC_FAN_OUT: "subduct_fan_out"}
+
+
+class Needs(NamedTuple):
+    """What the loader needs from one compilation."""
+
+    main_file: str
+    functions: dict[str, int]  # with their program types
+    maps: dict[str, str]  # each with the fields of its value that the loader reads or writes
+
+    def missing_from(self, code: ObjectCode) -> Iterator[str]:
+        yield from (
+            f"the function {each}" for each in self.functions if each not in code["functions"]
+        )
+        for name, fields in self.maps.items():
+            if name not in code["maps"]:
+                yield f"the map {name}"
+                continue
+            value = code["maps"][name]["value"]
+            present = value if isinstance(value, dict) else {}
+            lacking = (field for field in fields.split() if field not in present)
+            yield from (f"the field {field} in the map {name}" for field in lacking)
+
+
 FUNCTIONS = {"subduct_xdp": PROGRAM_TYPE_XDP} | dict.fromkeys(
     ("subduct_tc", *TAIL_CALLS.values(), "subduct_stub"), PROGRAM_TYPE_TC
 )
-# The maps that the loader uses, each with the fields of its value that the loader reads or writes.
 MAPS = {
     "settings": "served_high served_low port max_fanout xdp_is_idle xdp_forwards tc_follows "
     "table_full",
     "counters": "deliveries bytes_out messages_in bytes_in xdp_frames tc_frames split_frames "
     "no_interest failed_clones repairs acks receipts fallbacks",
-    "sessions": "client path secret_high secret_low token role counter_slot max_frame is_ipv6 "
-    "echo features",
+    "sessions": "client path secret_high secret_low token role counter_slot stream max_frame "
+    "is_ipv6 echo features",
     "session_counters": "messages bytes spent",
     **dict.fromkeys(("table_head", "nodes", "node_segment", "receivers", "receiver_segment"), ""),
     **dict.fromkeys(("fence", "native_interfaces", "spent_subscriptions", "tc_programs"), ""),
 }
 # The broker was compiled with these, and reads frames and writes the table by their layouts.
-SHARED_HEADERS = ("frame.h", "fence.h", "table.h")
-
-
-def _missing_parts(code: ObjectCode) -> Iterator[str]:
-    yield from (f"the function {name}" for name in FUNCTIONS if name not in code["functions"])
-    for name, fields in MAPS.items():
-        if name not in code["maps"]:
-            yield f"the map {name}"
-            continue
-        value = code["maps"][name]["value"]
-        present = value if isinstance(value, dict) else {}
-        lacking = (field for field in fields.split() if field not in present)
-        yield from (f"the field {field} in the map {name}" for field in lacking)
+SHARED_HEADERS = ("frame.h", "fence.h", "table.h", "stream.h")
 
 
 def _check_shared_headers(source: Source) -> None:
@@ -61,21 +71,6 @@ def _check_shared_headers(source: Source) -> None:
                 f"{source.folder / name} differs from the one that the broker was built with: "
                 "take it from a new `subduct copy-bpf`"
             )
-
-
-def _compile(max_fanout: int, source: Source | None, cache: Cache | None) -> ObjectCode:
-    """A user's source is checked in full, so that no faulty one is kept."""
-    if source:
-        _check_shared_headers(source)
-    require_privilege()
-    flags = [f"-D{name}={value}" for name, value in c_macros(max_fanout).items()]
-    compile_text = cache.compile if cache else compile_in_child
-    code = compile_text((source or Source.shipped()).text(), flags, FUNCTIONS if source else {})
-    if source and (missing := ", ".join(_missing_parts(code))):
-        raise KernelError(
-            f"the BPF source in {source.folder} lacks what the loader needs: {missing}"
-        )
-    return code
 
 
 def split_secret(secret: bytes) -> tuple[int, int]:
@@ -95,7 +90,11 @@ class Programs:
         source: Source | None = None,
         cache: Cache | None = None,
     ) -> None:
-        self._code = _compile(max_fanout, source, cache)
+        if source:
+            _check_shared_headers(source)
+        self.port, self._source, self._cache = port, source, cache
+        self._macros = c_macros(max_fanout)
+        self._code = self.compile(Needs(MAIN_FILE, FUNCTIONS, MAPS), {})
         try:
             self.maps = create_maps(self._code)
         except OSError as error:
@@ -109,6 +108,20 @@ class Programs:
         low, high = split_secret(served_mark)
         port = socket.htons(port)
         self.configure(port=port, max_fanout=max_fanout, served_low=low, served_high=high)
+
+    def compile(self, needs: Needs, macros: Mapping[str, int | str]) -> ObjectCode:
+        """A user's source is checked in full, so that no faulty one is kept."""
+        require_privilege()
+        source = self._source
+        flags = [f"-D{name}={value}" for name, value in {**self._macros, **macros}.items()]
+        compile_text = self._cache.compile if self._cache else compile_in_child
+        text = (source or Source.shipped()).text(needs.main_file)
+        code = compile_text(text, flags, needs.functions if source else {})
+        if source and (missing := ", ".join(needs.missing_from(code))):
+            raise KernelError(
+                f"the BPF source in {source.folder} lacks what the loader needs: {missing}"
+            )
+        return code
 
     @functools.cached_property
     def xdp(self) -> int:

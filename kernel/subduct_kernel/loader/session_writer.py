@@ -87,6 +87,7 @@ class SessionWriter:
             client=client,
             role=role,
             counter_slot=peer.counter_slot,
+            stream=peer.stream,
             max_frame=session.max_frame,
             is_ipv6=peer.address.version == 6,
             echo=peer.echo,

@@ -56,12 +56,16 @@ class Source:
         content = dict(self.files)[name].removeprefix(codecs.BOM_UTF8)
         return [line.rstrip().decode(errors="replace") for line in content.splitlines()]
 
-    def text(self) -> str:
+    def text(self, main: str = MAIN_FILE) -> str:
         """Pastes the folder's headers in, since bcc rewrites map calls only in the main file.
 
         Marks tell the compiler, and through it the verifier, where each line came from.
         """
-        return "\n".join(self._lines(MAIN_FILE, ())) + "\n"
+        if main not in dict(self.files):
+            raise KernelError(
+                f"there is no {self.folder / main}: take it from a new `subduct copy-bpf`"
+            )
+        return "\n".join(self._lines(main, ())) + "\n"
 
     def _lines(self, name: str, includers: tuple[str, ...]) -> Iterator[str]:
         files = dict(self.files)

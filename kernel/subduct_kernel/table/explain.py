@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from subduct_kernel.layout import HOOKS_OF, MAX_SUBJECT_BYTES, MAX_XDP_MEMBERS, Fallback
+from subduct_kernel.layout import HOOKS_OF, MAX_SUBJECT_BYTES, MAX_XDP_MEMBERS, Fallback, Reason
 from subduct_kernel.table.match import Match
 from subduct_kernel.table.sessions import Sessions
 
@@ -18,7 +18,7 @@ class Explanation(NamedTuple):
 OFF = Explanation("userspace", "offload is off")
 
 
-def fall_back(reason: Fallback) -> Explanation:
+def fall_back(reason: Reason) -> Explanation:
     return Explanation("userspace", reason.explanation, reason.name.lower())
 
 

@@ -55,8 +55,6 @@ cdef int visit(TableState* table, uint32_t index, list tokens, tuple pattern, ma
 
 
 cdef add_pattern(TableState* table, Node* node, bytes pattern, match):
-    cdef uint32_t index = node.receivers
-    cdef Receiver* each
     if has_subscriptions(node):
         match.patterns.append(pattern)
     match.plain += node.counts[<int>KIND_PLAIN]
@@ -65,9 +63,15 @@ cdef add_pattern(TableState* table, Node* node, bytes pattern, match):
     match.stream_members += node.counts[<int>KIND_STREAM_MEMBER]
     match.allows += node.counts[<int>KIND_ALLOW]
     match.denies += node.counts[<int>KIND_DENY]
-    while index and len(match.receivers) < MAX_FANOUT:
+    match.early_count += node.early_count
+    list_receivers(table, node.receivers, match.receivers)
+    list_receivers(table, node.early_receivers, match.early_receivers)
+
+
+cdef list_receivers(TableState* table, uint32_t index, list into):
+    cdef Receiver* each
+    while index and len(into) < MAX_FANOUT:
         each = receiver_at(table, index)
         if <int64_t>(each.taken >> RESERVED_BITS) < each.allowance:
-            listed = Listed(each.client, each.sid, each.queue, each.needs_checks != 0)
-            match.receivers.append(listed)
+            into.append(Listed(each.client, each.sid, each.queue, each.needs_checks != 0))
         index = each.next

@@ -19,6 +19,8 @@ class Match:
 
     patterns: list[bytes] = field(default_factory=list)
     receivers: list[Listed] = field(default_factory=list)
+    early_receivers: list[Listed] = field(default_factory=list)  # those of cut-through
+    early_count: int = 0
     plain: int = 0
     members: int = 0
     streams: int = 0

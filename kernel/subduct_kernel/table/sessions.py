@@ -1,4 +1,4 @@
-"""Holds the datagram clients, and turns their changes into updates of the kernel's sessions."""
+"""Holds the clients that the kernel serves, and turns their changes into updates of its map."""
 
 from collections.abc import Callable
 from ipaddress import IPv4Address, IPv6Address
@@ -15,7 +15,7 @@ class PublishRules(NamedTuple):
 
 
 class Peer(NamedTuple):
-    """A datagram client that has proven its address."""
+    """A datagram client that has proven its address, or a TCP client for cut-through."""
 
     address: Address
     port: int
@@ -28,6 +28,7 @@ class Peer(NamedTuple):
     rules: PublishRules = PublishRules()
     features: int = 0  # as flags of a frame
     token: int = 0
+    stream: int = 0  # a TCP client's slot
 
 
 class Hop(NamedTuple):
@@ -60,6 +61,10 @@ class Sessions:
     def add_peer(self, client: int, peer: Peer) -> None:
         self._peers[client] = peer
         self._changed_clients.add(client)
+
+    def set_rules(self, client: int, rules: PublishRules) -> None:
+        if peer := self._peers.get(client):
+            self.add_peer(client, peer._replace(rules=rules))
 
     def remove_peer(self, client: int) -> None:
         self._peers.pop(client, None)

@@ -53,6 +53,8 @@ cdef extern from "table.h" nogil:
         uint32_t receivers
         uint32_t references
         uint32_t counts[6]
+        uint32_t early_receivers
+        uint32_t early_count
 
     struct Receiver "receiver":
         uint32_t next
@@ -67,6 +69,7 @@ cdef extern from "table.h" nogil:
         uint32_t round_robin
         uint8_t features
         uint8_t needs_checks
+        uint8_t sid_size
 
     struct Head "table_head":
         uint64_t seed
@@ -108,7 +111,7 @@ cdef struct Pattern:  # A valid subject that may have wildcards, and perhaps a q
 
 cdef struct Entry:  # A subscription or a rule that is in the table.
     uint32_t node  # 0 if the pattern is too long to match what the programs look up
-    uint32_t receiver  # 0 unless the kernel can serve it
+    uint32_t receiver  # 0 unless the kernel can serve it, by frames or by cut-through
     Kind kind
 
 

@@ -171,25 +171,34 @@ cdef void release_node(TableState* table, uint32_t index) noexcept nogil:
         index = node_at(table, index).parent
 
 
-cdef void link_receiver(TableState* table, Node* node, uint32_t index) noexcept nogil:
+cdef inline uint32_t* list_of(TableState* table, Entry entry) noexcept nogil:
+    cdef Node* node = node_at(table, entry.node)
+    return &node.receivers if entry.kind <= KIND_MEMBER else &node.early_receivers
+
+
+cdef void link_receiver(TableState* table, Entry entry, uint32_t index) noexcept nogil:
     cdef Receiver* added = receiver_at(table, index)
+    cdef uint32_t* head = list_of(table, entry)
     cdef Receiver* first
     added.next, added.previous = 0, index
-    if not node.receivers:
-        node.receivers = index
+    node_at(table, entry.node).early_count += entry.kind > KIND_MEMBER
+    if not head[0]:
+        head[0] = index
         table.receiver_lists += 1
         return
-    first = receiver_at(table, node.receivers)
+    first = receiver_at(table, head[0])
     added.previous, first.previous = first.previous, index
     raise_fence(table, added.previous)
     receiver_at(table, added.previous).next = index
 
 
-cdef void unlink_receiver(TableState* table, Node* node, uint32_t index) noexcept nogil:
-    cdef Receiver* removed = receiver_at(table, index)
-    receiver_at(table, removed.next if removed.next else node.receivers).previous = removed.previous
-    if node.receivers == index:
-        node.receivers = removed.next
+cdef void unlink_receiver(TableState* table, Entry entry) noexcept nogil:
+    cdef Receiver* removed = receiver_at(table, entry.receiver)
+    cdef uint32_t* head = list_of(table, entry)
+    node_at(table, entry.node).early_count -= entry.kind > KIND_MEMBER
+    receiver_at(table, removed.next if removed.next else head[0]).previous = removed.previous
+    if head[0] == entry.receiver:
+        head[0] = removed.next
         table.receiver_lists -= not removed.next
     else:
         raise_fence(table, removed.previous)
@@ -211,6 +220,7 @@ cdef void fill_receiver(
     receiver.client, receiver.sid, receiver.features = given.client, given.sid, given.features
     receiver.allowance, receiver.since_ns = given.allowance, given.since_ns
     receiver.needs_checks, receiver.bytes, receiver.queue = given.needs_checks, 0, 0
+    receiver.sid_size = given.sid_size
     if pattern.queue_size:
         receiver.queue = token_node(table, ROOT_QUEUES, pattern.queue, pattern.queue_size)
         node_at(table, receiver.queue).references += 1
@@ -223,7 +233,7 @@ cdef bint table_insert(
 ) noexcept nogil:
     """Fills in an entry that has only its kind. Returns False if there is no room.
 
-    `given` describes its receiver, if that kind has one.
+    `given` describes its receiver, or is NULL if it has none.
     """
     if pattern.subject_size > MAX_SUBJECT_BYTES:
         return True
@@ -231,7 +241,7 @@ cdef bint table_insert(
     cdef uint32_t receiver = 0
     pthread_mutex_lock(&table.mutex)
     cdef bint has_room = room_in(&table.nodes) >= max_nodes
-    if has_room and entry.kind <= KIND_MEMBER:
+    if has_room and given != NULL:
         receiver = take_receiver(table)
         has_room = receiver != 0
     if has_room:
@@ -242,7 +252,7 @@ cdef bint table_insert(
         count_entry(table, entry[0], 1)
     if receiver:
         fill_receiver(table, receiver_at(table, receiver), given, pattern)
-        link_receiver(table, node_at(table, entry.node), receiver)
+        link_receiver(table, entry[0], receiver)
         write_barrier()
         entry.receiver = receiver
     end_change(table)
@@ -255,10 +265,10 @@ cdef void table_remove(TableState* table, Entry entry) noexcept nogil:
     pthread_mutex_lock(&table.mutex)
     count_entry(table, entry, -1)
     if entry.receiver:
-        unlink_receiver(table, node_at(table, entry.node), entry.receiver)
+        unlink_receiver(table, entry)
         free_slot(table, &table.receivers, entry.receiver)
-    if entry.kind == KIND_MEMBER:
-        release_node(table, receiver_at(table, entry.receiver).queue)
+        if entry.kind in (KIND_MEMBER, KIND_STREAM_MEMBER):
+            release_node(table, receiver_at(table, entry.receiver).queue)
     release_node(table, entry.node)
     end_change(table)
 

@@ -36,12 +36,14 @@ def _format_interface(interface: dict[str, Any]) -> str:
     hooks = {hook: f"{hook.upper()} {how}" for hook in ("xdp", "tc") if (how := interface[hook])}
     if interface.get("xdp_idle"):
         hooks["xdp"] += " (idle: it passes everything)"
+    if "cut_through" in interface:
+        hooks["cut_through"] = "cut-through"
     master = f", through its master {interface['master']}" if "master" in interface else ""
     return f"{interface['name']}{master}: {', '.join(hooks.values()) or 'nothing attached'}"
 
 
 def _status_rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    yield "mode", status["mode"]
+    yield "mode", status["mode"] + ", with cut-through" * status["cut_through"]
     for interface in status["interfaces"]:
         yield "interface", _format_interface(interface)
         if why := interface.get("why_generic"):
@@ -57,6 +59,9 @@ def _status_rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "kernel served", _format_counts(kernel)
         yield "kernel drops", _format_counts(kernel["drops"])
         yield "kernel fallbacks", _format_counts(kernel["fallbacks"])
+        if early := kernel.get("cut_through"):
+            yield "cut through", _format_counts(early)
+            yield "not cut through", _format_counts(early["fallbacks"])
     yield f"userspace ({status['io']})", _format_counts(status["userspace"])
     yield "messages per call", _format_batching(status["userspace"])
     yield "userspace drops", _format_counts(status["userspace"]["drops"])
@@ -74,6 +79,11 @@ def offload(argv: list[str]) -> int:
         action="store_true",
         help="detach a native XDP program that the mode does not need, which may reset the NIC",
     )
+    parser.add_argument(
+        "--cut-through",
+        action=argparse.BooleanOptionalAction,
+        help="deliver between TCP clients in the kernel, in modes tc and full (default: as before)",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
         "--control", metavar="PATH", help="the daemon's control socket (default: the only one)"
@@ -83,13 +93,17 @@ def offload(argv: list[str]) -> int:
         parser.error("explain takes a subject, and no other action does")
     if flags.detach and flags.action not in MODES:
         parser.error("--detach goes with a mode, as in `subduct offload off --detach`")
+    if flags.cut_through is not None and flags.action not in MODES:
+        parser.error("--cut-through goes with a mode, as in `subduct offload tc --cut-through`")
     control = Control(flags.control)
     if flags.action == "explain":
         result = control.explain(flags.subject)
     elif flags.action == "status":
         result = control.status()
     else:
-        result = control.set_offload(flags.action, detach=flags.detach)
+        result = control.set_offload(
+            flags.action, detach=flags.detach, cut_through=flags.cut_through
+        )
     if flags.json:
         print(json.dumps(result, indent=2))
         return 0

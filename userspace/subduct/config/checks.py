@@ -9,6 +9,7 @@ from subduct.errors import SubductError
 from subduct.hosts import is_wildcard
 from subduct.trusted_paths import trusted
 from subduct_kernel.errors import KernelError
+from subduct_kernel.layout import HOOKS_OF
 
 NOT_RELOADABLE: dict[str, Callable[[Settings], object]] = {
     "host": lambda s: s.host,
@@ -47,6 +48,10 @@ def check_start(settings: Settings) -> None:
     """Refuses settings that are each valid, but that cannot go together. `-t` calls this too."""
     if settings.offload != "off" and not settings.interfaces:
         raise SubductError("offload needs an interface: serve with --iface IF")
+    if settings.cut_through and "tc" not in HOOKS_OF[settings.offload]:
+        raise SubductError("--cut-through needs --offload tc or full")
+    if settings.cut_through and settings.tc == "clsact":
+        raise SubductError("cut-through attaches by TCX: serve without --tc clsact")
     if settings.bpf_source:
         from subduct_kernel.loader.source import Source  # Most daemons never need it.
 

@@ -144,7 +144,8 @@ GROUPS = {
     ),
     "kernel offload (needs root)": (
         Flag("offload", "subduct.offload", "|".join(MODES), "mode at start (off)"),
-        Flag("iface", "subduct.interfaces", "IF", "where datagram clients are", repeats=True),
+        Flag("iface", "subduct.interfaces", "IF", "where the clients are", repeats=True),
+        Flag("cut-through", "subduct.cut_through", "", "deliver between TCP clients in the kernel"),
         Flag("xdp", "subduct.xdp", "|".join(XDP_MODES), "auto takes native where it works"),
         Flag("tc", "subduct.tc", "|".join(TC_MODES), "auto takes TCX where the kernel has it"),
         Flag(

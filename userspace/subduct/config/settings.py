@@ -155,6 +155,7 @@ class Settings:
     busy_poll: bool = False
     tuning: Tuning = field(default_factory=Tuning)
     offload: str = "off"
+    cut_through: bool = False
     interfaces: tuple[str, ...] = ()
     xdp: str = "auto"
     tc: str = "auto"

@@ -28,7 +28,8 @@ def bootstrap(settings: Settings, opened: contextlib.ExitStack) -> Resources:
     if settings.run_as:
         from subduct.server import privilege
 
-        if offloads := bool(settings.interfaces) and settings.offers_datagrams:
+        has_use = settings.offers_datagrams or settings.cut_through
+        if offloads := bool(settings.interfaces) and has_use:
             offloader.preload()
         privilege.become(find_user(settings.run_as), offloads=offloads)
     return Resources(listeners, contexts, router, offloader)

@@ -14,6 +14,7 @@ from subduct.server.base.threads import OnFailure
 from subduct.server.bootstrap import Resources
 from subduct.server.clients.client import Clients
 from subduct.server.datagram.sessions import Sessions
+from subduct.server.datagram.streams import Streams
 from subduct.server.net.listeners import port_of
 from subduct.server.net.tls_contexts import CurrentTls, TlsContexts
 from subduct.server.workers.dispatcher import EventDispatcher
@@ -30,8 +31,10 @@ class Broker:
         pool.configure(settings)
         self.dispatcher = EventDispatcher(self.router, pool, self.offloader.lower_fence)
         self._sessions = Sessions(server, pool, client_port.udp[0], self.offloader)
+        self._streams = Streams(pool, self.offloader)
         passwords = PasswordChecker(on_failure)
-        self.clients = Clients(server, self.dispatcher, self._sessions, passwords)
+        self.clients = Clients(server, self.dispatcher, self._sessions, self._streams, passwords)
+        self._switching = asyncio.Lock()
         self.cluster = None
         if listeners.cluster:
             from subduct.server.cluster.membership import Membership  # Most daemons never need it.
@@ -39,14 +42,25 @@ class Broker:
             port, send_info = port_of(listeners.cluster), self.clients.send_info
             self.cluster = Membership(server, port, self.dispatcher, self.tls, passwords, send_info)
 
+    async def switch_offload(
+        self, mode: str, *, detach: bool = False, cut_through: bool | None = None
+    ) -> None:
+        """With None, cut-through stays as it was last asked for."""
+        async with self._switching:
+            is_on = await asyncio.wrap_future(self.offloader.switch(mode, detach, cut_through))
+            if is_on and self.clients.total:
+                await self.dispatcher.sync_workers()  # From now on, each counts its handoffs.
+            self.clients.use_cut_through(is_on)
+
     async def reload(self, settings: Settings) -> None:
         """Every step that can fail comes first, so a failure leaves the old settings in force."""
         old = self.server.settings
         check_reload(old, settings)
         contexts, handler = TlsContexts.of(settings), open_log(settings.logging)
-        if settings.offload != old.offload:
+        cut_through = None if settings.cut_through == old.cut_through else settings.cut_through
+        if settings.offload != old.offload or cut_through is not None:
             try:
-                await asyncio.wrap_future(self.offloader.switch(settings.offload))
+                await self.switch_offload(settings.offload, cut_through=cut_through)
             except SubductError:
                 handler.close()
                 raise
@@ -67,6 +81,7 @@ class Broker:
     async def status(self) -> dict[str, Any]:
         self.dispatcher.dispatch()
         kernel = await asyncio.wrap_future(self.offloader.status())
+        kernel["settled"] &= not self._streams.pending
         settings = self.server.settings
         drops = self.pool.total(lambda worker: worker.drops) | {
             "failed_handshake": self._sessions.failed_handshakes,

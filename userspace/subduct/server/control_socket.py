@@ -63,12 +63,13 @@ async def _run_command(broker: Broker, request: dict[str, Any]) -> dict[str, Any
     match request:
         case {"command": "offload", "mode": str(mode)} if mode in MODES:
             detach = request.get("detach") is True
-            await asyncio.wrap_future(broker.offloader.switch(mode, detach=detach))
+            if not isinstance(cut_through := request.get("cut_through"), bool | None):
+                raise SubductError("cut_through must be true or false, or be left out")
+            await broker.switch_offload(mode, detach=detach, cut_through=cut_through)
         case {"command": "offload"}:
             raise SubductError(f"the offload mode must be one of {', '.join(MODES)}")
         case {"command": "explain", "subject": str(subject)}:
-            explanation = broker.offloader.explain(_frame_subject(subject))
-            return (await asyncio.wrap_future(explanation))._asdict()
+            return await asyncio.wrap_future(broker.offloader.explain(_frame_subject(subject)))
         case {"command": "kick", "client": int(client)}:
             if client not in broker.clients.by_id:
                 raise SubductError(f"no client has the cid {client}: `subduct top` lists them")

@@ -93,7 +93,10 @@ class Daemon:
         parts.callback(broker.pool.stop)
         broker.offloader.start(self._fail, broker.pool)
         parts.callback(broker.offloader.stop)
-        switched = asyncio.wrap_future(broker.offloader.switch(broker.server.settings.offload))
+        settings = broker.server.settings
+        switched = asyncio.create_task(
+            broker.switch_offload(settings.offload, cut_through=settings.cut_through)
+        )
         await asyncio.wait([switched, self._ended], return_when=asyncio.FIRST_COMPLETED)
         if not switched.cancel():
             switched.result()

@@ -19,7 +19,7 @@ from subduct_kernel.layout import MAX_FANOUT, MODES, Capacity
 KEYS = key_table(
     *("io", "workers", "busy_poll", "with", "without", "max_stall", "max_pending_total", "control"),
     *("offload", "interfaces interface iface", "xdp", "tc", "max_fanout", "bpf_source"),
-    *("unix_socket unix", "datagrams", "run_as"),
+    *("unix_socket unix", "datagrams", "run_as", "cut_through"),
     *("monitor_origins", "monitor_hosts", "monitor_jsonp"),
 )
 IO_ENGINES = ("auto", "uring", "epoll")
@@ -43,6 +43,7 @@ def read_subduct_block(top: Block, base: Settings) -> Settings:
         busy_poll=block.is_on("busy_poll"),
         tuning=_tuning(block, has_caches=not top.is_on("disable_sublist_cache")),
         offload=block.get("offload", values.choice(MODES), base.offload),
+        cut_through=block.is_on("cut_through"),
         interfaces=block.get("interfaces", _words, ()),
         xdp=block.get("xdp", values.choice(XDP_MODES), base.xdp),
         tc=block.get("tc", values.choice(TC_MODES), base.tc),

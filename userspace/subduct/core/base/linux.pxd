@@ -50,6 +50,13 @@ cdef extern from "<sys/socket.h>" nogil:
         MSG_TRUNC
         MSG_WAITFORONE
         SHUT_WR
+        SOL_SOCKET
+        SO_LINGER
+        SO_RCVLOWAT
+
+    struct linger:
+        int l_onoff
+        int l_linger
 
     struct msghdr:
         void* msg_name
@@ -67,6 +74,7 @@ cdef extern from "<sys/socket.h>" nogil:
     ssize_t recv(int fd, void* data, size_t size, int flags)
     ssize_t send(int fd, const void* data, size_t size, int flags)
     ssize_t sendmsg(int fd, const msghdr* message, int flags)
+    int setsockopt(int fd, int level, int name, const void* value, uint32_t size)
     int shutdown(int fd, int how)
     int recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags, void* timeout)
     int sendmmsg(int fd, mmsghdr* messages, unsigned count, int flags)

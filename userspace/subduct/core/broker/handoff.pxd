@@ -22,6 +22,7 @@ cdef enum RecordKind:
     LAST_REMOTE
     FRAME  # a subscription, which gets the reliable frame that is the last batch's one payload
     ACK  # followed by the frame
+    END  # a count of handoffs that keeps cut-through behind them, and which the reader lowers
 
 
 cdef struct Record:

@@ -1,9 +1,11 @@
 """Hands deliveries to the other workers, and carries out theirs."""
 
+from libc.stdint cimport uint64_t
+
 from subduct.core.base.block cimport block_hold, block_release
 from subduct.core.base.buffer cimport Buffer, buffer_free, buffer_push, buffer_reserve, buffer_span
 from subduct.core.base.intrinsics cimport (
-    atomic_add, atomic_add64, atomic_get, atomic_get64, atomic_set
+    atomic_add, atomic_add64, atomic_get, atomic_get64, atomic_get_pointer, atomic_set
 )
 from subduct.core.base.linux cimport sched_yield
 from subduct.core.base.mailbox cimport mailbox_post, mailbox_take
@@ -12,6 +14,7 @@ from subduct.core.broker.delivery cimport deliver, deliver_claimed, deliver_fram
 from subduct.core.broker.frames cimport forward_ack
 from subduct.core.broker.routes cimport forward_to_groups
 from subduct.core.protocol.message cimport Message, batch_bytes, move_message, single_message
+from subduct.core.router.streams cimport StreamWorker
 from subduct.core.shard.backlog cimport default_high_water
 from subduct.core.shard.state cimport Handoff, Mail
 from subduct.core.sublist.match cimport match_hold, match_release
@@ -82,6 +85,12 @@ cdef void post_handoff(Shard* shard, Handoff* handoff, Shard* peer) noexcept nog
         receive_handoffs(shard)  # The peer may be waiting for this worker in turn.
         shard.counters.syscalls += 1
         sched_yield()
+    cdef StreamWorker* workers = <StreamWorker*>atomic_get_pointer(
+        <void**>&shard.router.offload.streams.workers
+    )
+    if workers:
+        atomic_add64(&workers[peer.peers.own_index].handoffs, 1)
+        push_record(handoff, Record(END, 0, &workers[peer.peers.own_index].handoffs))
     atomic_add64(&mail.shared_bytes, handoff.shared_size)
     if handoff.frames:
         atomic_add(&mail.frames, handoff.frames)
@@ -146,6 +155,8 @@ cdef void deliver_handoffs(Shard* shard) noexcept nogil:
             deliver(shard, subscription, batch)
         elif record.kind == FRAME:
             deliver_frame(shard, subscription, batch.messages.payload, record.index)
+        elif record.kind == END:
+            atomic_add64(<uint64_t*>record.item, -1)
         elif record.kind == ACK:
             forward_ack(shard, span(at, record.index))
             at += aligned(record.index)

@@ -31,11 +31,13 @@ from subduct.core.router.event_queue cimport (
 )
 from subduct.core.router.offload cimport is_spent
 from subduct.core.router.router cimport router_set_limit
+from subduct.core.router.streams cimport MAX_SID_BYTES
 from subduct.core.shard.authorization cimport authorize_subscribe, update_filter
 from subduct.core.shard.backlog cimport note_route_alive
 from subduct.core.shard.connection cimport (
     close_connection, end_subscription, is_paused, is_running, mark_dirty, note_input,
-    pong_received, report_within, send_pong, start_subscription, trace, write_line
+    pong_received, report_within, send_pong, start_subscription, stop_early_delivery, trace,
+    write_line
 )
 from subduct.core.shard.limits cimport end_if_at_limit, end_spent_subscriptions, find_unless_spent
 from subduct.core.shard.state cimport OPEN, Input, Session, exact_time_ns
@@ -214,6 +216,8 @@ cdef void add_subscription(Shard* shard, Connection* connection, Operation* sub)
     if by_datagram:
         framing_of(made).sid, made.features = sid, session.features
         made.offloadable = not session.is_local
+    elif connection.cut_through:
+        made.is_early = sub.sid.size <= MAX_SID_BYTES
     start_subscription(shard, connection, made)
 
 
@@ -234,6 +238,7 @@ cdef void unsubscribe(Shard* shard, Connection* connection, Operation* operation
     cdef Subscription* subscription = find_unless_spent(shard, connection, operation.sid)
     cdef bint has_count = operation.number > 0
     if subscription:
+        stop_early_delivery(shard, connection)
         if has_count:
             router_set_limit(shard.router, subscription, operation.number)
         if subscription.queue_size and awaits_messages(shard, subscription, has_count):

@@ -7,6 +7,7 @@ from subduct.core.base.mailbox cimport mailbox_signal
 from subduct.core.broker.backpressure cimport (
     enforce_budget, must_stay_stalled, retry_stalled, review_backlogs
 )
+from subduct.core.broker.cut_through cimport catch_up
 from subduct.core.broker.datagram cimport serve_queued_frames
 from subduct.core.broker.handoff cimport free_empty_handoffs
 from subduct.core.broker.input cimport resume_input
@@ -25,6 +26,8 @@ cdef enum:
 
 cdef void run_timers(Shard* shard) noexcept nogil:
     cdef Backlogs* backlogs = &shard.backlogs
+    if shard.watch.records:
+        catch_up(shard)
     if backlogs.review_ms <= shard.now_ms:
         review_backlogs(shard)
     if shard.stalled.size:

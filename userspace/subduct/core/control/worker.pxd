@@ -7,6 +7,7 @@ from subduct.core.shard.state cimport Shard
 cdef class Worker:
     cdef Shard* shard
     cdef Router router
+    cdef object ring_memory
     cdef list peers
     cdef int udp_fd
     cdef bint busy_poll

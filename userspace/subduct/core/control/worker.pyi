@@ -1,3 +1,4 @@
+from mmap import mmap
 from typing import ClassVar
 
 from subduct.core.auth.permissions import CompiledPermissions
@@ -78,6 +79,12 @@ class Worker:
     ) -> None: ...
     def bind_session(self, client: int, address: bytes, source: bytes, max_frame: int) -> None:
         """Sends READY to the proven ``sockaddr``. Every frame goes with the cmsg ``source``."""
+
+    def watch_ring(self, fd: int, consumer: mmap, producer: mmap) -> None:
+        """Takes a BPF ring buffer's first page, and its second with the records behind that."""
+
+    def start_cut_through(self, client: int, slot: int) -> None:
+        """The slot is marked as released once the client has gone, even if it has already."""
 
     def end_spent(self, client: int, sids: list[int]) -> None:
         """Ends these subscriptions, if their UNSUB counts are used up."""

@@ -4,7 +4,7 @@ worker.pyi says what each command does.
 """
 
 cimport cython
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint32_t, uint64_t, uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 from posix.unistd cimport close
@@ -19,6 +19,7 @@ from subduct.core.base.mailbox cimport (
     mailbox_add, mailbox_init, mailbox_signal, mailbox_take, new_eventfd
 )
 from subduct.core.base.span cimport Span, first_word, span, span_of
+from subduct.core.broker.cut_through cimport start_cut_through
 from subduct.core.broker.datagram cimport bind_session, open_session
 from subduct.core.broker.handoff cimport receive_handoffs
 from subduct.core.broker.input cimport resume_input
@@ -30,16 +31,18 @@ from subduct.core.protocol.websocket cimport deflater_free
 from subduct.core.router.event_queue cimport (
     EVENT_SNAPSHOT, REASON_CONTROL_PLANE, Event, event_for, post_event
 )
+from subduct.core.router.streams cimport GATE_BUSY
 from subduct.core.shard.authorization cimport set_permissions
 from subduct.core.shard.backlog cimport check_budget
 from subduct.core.shard.connection cimport (
-    abort_connection, close_connection, find_connection, open_connection, send_info, send_ping,
-    write
+    abort_connection, close_connection, find_connection, mark_dirty, open_connection, send_info,
+    send_ping, write
 )
+from subduct.core.shard.gates cimport close_gates
 from subduct.core.shard.limits cimport end_spent_subscriptions, find_unless_spent
 from subduct.core.shard.snapshot cimport snapshot_connection, snapshot_part
 from subduct.core.shard.state cimport (
-    NEVER, OPEN, Connection, DatagramPath, Options, Session, Settings
+    NEVER, OPEN, Connection, DatagramPath, Options, Session, Settings, Watch
 )
 from subduct.core.sublist.sublist cimport view_close, view_open
 from subduct.core.sublist.subscription cimport MAX_WORKERS
@@ -70,6 +73,8 @@ cdef enum CommandKind:
     ABORT
     END_SPENT
     SNAPSHOT
+    START_CUT_THROUGH
+    WATCH_RING
     # The rest are for every connection.
     END_ALL_SPENT
     CONFIGURE
@@ -88,6 +93,8 @@ cdef struct Command:  # Text for the client follows it.
     uint32_t unread_size  # of input, with which the text ends
     bint must_log_in
     bint lists_subscriptions
+    uint32_t slot
+    Watch watch
     uint32_t part
     uint32_t parts  # a power of two; 0 for the worker to choose
     uint64_t serial
@@ -115,6 +122,11 @@ cdef void run_command(Shard* shard, Command* command, Span text) noexcept nogil:
     cdef Connection* connection
     if command.kind == SNAPSHOT:
         take_snapshot(shard, command)
+    elif command.kind == START_CUT_THROUGH:
+        start_cut_through(shard, find_connection(shard, command.client), command.slot)
+    elif command.kind == WATCH_RING:
+        shard.watch = command.watch
+        shard.engine.await_wakeups(shard)
     elif command.kind >= END_ALL_SPENT:
         apply_to_all(shard, command, text)
     elif command.kind == ADOPT or command.kind == ADOPT_ROUTE:
@@ -130,6 +142,7 @@ cdef void adopt(Shard* shard, Command* command, Span text) noexcept nogil:
     if command.tls != NULL or command.is_websocket:
         start_wrapping(shard, connection, command.tls, command.is_websocket, command.may_deflate)
     text.size -= command.unread_size
+    connection.input.received_bytes = command.unread_size
     apply(shard, connection, command, text)
     decrypted_received(shard, connection, span(text.at + text.size, command.unread_size))
 
@@ -143,6 +156,9 @@ cdef void apply(Shard* shard, Connection* connection, Command* command, Span tex
         while text.size:
             find_unless_spent(shard, connection, first_word(&text))
         return
+    if connection.cut_through != NULL and kind in (ADMIT, SET_PERMISSIONS, OPEN_SESSION, CONFIGURE):
+        close_gates(shard, connection, GATE_BUSY)
+        mark_dirty(shard, connection)
     write(shard, connection, text)
     if kind == ABORT or kind == STOP:
         abort_connection(shard, connection, REASON_CONTROL_PLANE)
@@ -269,6 +285,7 @@ cdef class Worker:
         shard.peers.shards[0], shard.peers.count = shard, 1
         shard.picker.random = secrets.randbits(64)
         shard.backlogs.review_ms = shard.trim.due_ms = shard.events_due_ms = NEVER
+        shard.watch.due_ms = NEVER
         shard.settings, shard.switches = read_settings(limits, False), vars(tuning)
         shard.skip_word = best_skip_word() if tuning.vectors else NULL
         check_budget(shard)
@@ -283,6 +300,7 @@ cdef class Worker:
         buffer_free(&shard.routes.queues)
         buffer_free(&shard.picker.remotes)
         buffer_free(&shard.stalled)
+        buffer_free(&shard.watch.clients)
         buffer_free(&shard.wrappings.holding)
         deflater_free(shard.wrappings.deflater)
         buffer_free(&shard.reassemblies.stalled_sessions)
@@ -386,6 +404,22 @@ cdef class Worker:
         path.max_frame = min(max_frame, FRAME_MAX_BYTES)
         memcpy(&path.address, <char*>address, path.address_size)
         memcpy(path.source, <char*>source, path.source_size)
+        post(self.shard, command)
+
+    def watch_ring(self, fd, uint8_t[::1] consumer, const uint8_t[::1] producer):
+        cdef Command command = command_for(WATCH_RING, 0)
+        cdef size_t page_bytes = consumer.nbytes
+        self.ring_memory = consumer, producer
+        command.watch.due_ms, command.watch.ring_fd = NEVER, fd
+        command.watch.consumed = <uint64_t*>&consumer[0]
+        command.watch.produced = <const uint64_t*>&producer[0]
+        command.watch.records = <const char*>&producer[page_bytes]
+        command.watch.ring_bytes = producer.nbytes - page_bytes
+        post(self.shard, command)
+
+    def start_cut_through(self, client, slot):
+        cdef Command command = command_for(START_CUT_THROUGH, client)
+        command.slot = slot
         post(self.shard, command)
 
     def end_spent(self, client, sids):

@@ -48,9 +48,10 @@ cdef extern from "<sys/epoll.h>" nogil:
 cdef enum:
     MAX_EVENTS = 256
     INCOMING_FRAMES = 256
-    # These two events have a number where any other has the address of its connection.
+    # These events have a number where any other has the address of its connection.
     MAIL = 0
     FRAMES = 1
+    WAKEUPS = 2
 
 cdef struct IncomingFrame:
     sockaddr_in6 source
@@ -78,6 +79,10 @@ cdef void watch(Epoll* engine, int how, int fd, uint32_t events, uint64_t tag) n
     engine.shard.counters.syscalls += 1
     if epoll_ctl(engine.poller, how, fd, &event) < 0:
         die(b"watch a socket with epoll", errno)
+
+
+cdef void await_wakeups(Shard* shard) noexcept nogil:
+    watch(<Epoll*>shard.engine.state, EPOLL_CTL_ADD, shard.watch.ring_fd, EPOLLIN, WAKEUPS)
 
 
 cdef void send_frames(Shard* shard, bint at_once) noexcept nogil:
@@ -198,7 +203,7 @@ cdef void loop(Epoll* engine) noexcept nogil:
                 run_commands(shard)
             elif events[index].data.u64 == FRAMES:
                 receive_frames(engine)
-            else:
+            elif events[index].data.u64 != WAKEUPS:
                 socket_ready(engine, <Connection*>events[index].data.u64, events[index].events)
         end_turn(shard)
 
@@ -210,7 +215,9 @@ cdef class EpollWorker(Worker):
             engine = <Epoll*>allocate(sizeof(Epoll))
             engine.shard, engine.poller = self.shard, poller.fileno()
             engine.udp_fd, engine.busy_poll = self.udp_fd, self.busy_poll
-            self.shard.engine = Engine(engine, False, sizeof(Socket), send_frames, update_socket)
+            self.shard.engine = Engine(
+                engine, False, sizeof(Socket), send_frames, update_socket, await_wakeups
+            )
             with nogil:
                 loop(engine)
             free(engine)

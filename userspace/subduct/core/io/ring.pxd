@@ -13,6 +13,7 @@ from subduct.core.shard.state cimport Shard
 cdef enum Request:
     CANCEL
     MAIL
+    WAKEUPS
     TIMER
     RECEIVE_FRAMES
     SEND_FRAME

@@ -7,6 +7,7 @@ from posix.uio cimport iovec
 from subduct.core.base.linux cimport SHUT_WR, shutdown
 from subduct.core.base.output cimport Output, Segment
 from subduct.core.base.span cimport Span
+from subduct.core.broker.cut_through cimport skip_served
 from subduct.core.broker.input cimport input_ended, input_received
 from subduct.core.broker.wrapping cimport wrapped_ended, wrapped_output, wrapped_received
 from subduct.core.shard.connection cimport drop_output, is_running, output_sent, sealed_output
@@ -45,7 +46,11 @@ cdef inline void wire_received(Shard* shard, Connection* connection, Span data) 
     """SLACK bytes beyond the data must be readable."""
     if connection.wrapping:
         wrapped_received(shard, connection, data)
-    else:
+        return
+    connection.input.received_bytes += data.size
+    if connection.cut_through:
+        data = skip_served(shard, connection, data)
+    if data.size:
         input_received(shard, connection, data)
 
 

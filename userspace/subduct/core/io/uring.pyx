@@ -18,8 +18,8 @@ from subduct.core.broker.timers cimport next_timer_ms
 from subduct.core.control.worker cimport Worker, run_commands
 from subduct.core.io cimport liburing as c
 from subduct.core.io.ring cimport (
-    CANCEL, MAIL, RECEIVE_FRAMES, SEND_FRAME, TIMER, BufferRing, Uring, buffer_at, next_entry,
-    provide, read_into, submit, submit_all
+    CANCEL, MAIL, RECEIVE_FRAMES, SEND_FRAME, TIMER, WAKEUPS, BufferRing, Uring, buffer_at,
+    next_entry, provide, read_into, submit, submit_all
 )
 from subduct.core.io.transport cimport LARGE_READ, SMALL_READ
 from subduct.core.io.turn cimport begin_turn, end_turn, is_finished
@@ -98,6 +98,9 @@ cdef void complete(Uring* engine, c.Completion* done) noexcept nogil:
         run_commands(engine.shard)
         if not done.flags & c.IORING_CQE_F_MORE:
             await_mail(engine)
+    elif done.user_data == WAKEUPS:
+        if not done.flags & c.IORING_CQE_F_MORE:
+            await_wakeups(engine.shard)
     elif done.user_data != CANCEL and done.user_data != TIMER:
         complete_on_socket(engine, done)
 
@@ -106,6 +109,11 @@ cdef void await_mail(Uring* engine) noexcept nogil:
     # Every write to the eventfd wakes the poll, so its counter is never read.
     cdef int event_fd = engine.shard.mail.commands.event_fd
     c.io_uring_prep_poll_multishot(next_entry(engine, MAIL), event_fd, c.POLLIN)
+
+
+cdef void await_wakeups(Shard* shard) noexcept nogil:
+    cdef c.Submission* entry = next_entry(<Uring*>shard.engine.state, WAKEUPS)
+    c.io_uring_prep_poll_multishot(entry, shard.watch.ring_fd, c.POLLIN)
 
 
 cdef void await_time(Uring* engine, uint64_t time_ms) noexcept nogil:
@@ -203,7 +211,9 @@ cdef class UringWorker(Worker):
         io_uring_queue_init(RING_ENTRIES, self.ring, flags)
         engine.ring = <c.Ring*>&self.ring.ptr
         engine.shard, engine.udp_fd = self.shard, self.udp_fd
-        self.shard.engine = Engine(engine, False, sizeof(Socket), send_frames, update_socket)
+        self.shard.engine = Engine(
+            engine, False, sizeof(Socket), send_frames, update_socket, await_wakeups
+        )
         try:
             self.set_up_ring()
         except BaseException:

@@ -9,6 +9,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from subduct.core.base.intrinsics cimport atomic_get, atomic_get64
 from subduct.core.base.mailbox cimport Mailbox
 from subduct.core.protocol.frame cimport FRAME_SECRET_BYTES
+from subduct.core.router.streams cimport Streams
 from subduct.core.sublist.sublist cimport Sublist
 from subduct.core.sublist.subscription cimport CLAIMS_CLOSED, Subscription, count_claims
 from subduct_kernel.table.trie cimport RESERVED_BITS, Receiver, TableState, receiver_at
@@ -35,6 +36,7 @@ cdef struct Offload:
     TableState* table  # NULL with no programs loaded
     fence* fence  # likewise
     session_counter* counters  # likewise
+    Streams streams
     size_t cursor  # of the search for subscriptions that the table is missing
     # Slots are handed out in rotation, so that a program which is still running cannot count
     # toward a slot's next owner.
@@ -45,6 +47,7 @@ cdef struct Offload:
 
 cdef void offload_insert(Offload* offload, Subscription* added) noexcept nogil
 cdef void offload_remove(Offload* offload, Subscription* ended) noexcept nogil
+cdef void offload_offer_early(Offload* offload, Subscription* each) noexcept nogil
 cdef void offload_update_checks(Offload* offload, const Subscription* changed) noexcept nogil
 cdef void offload_share_limit(Offload* offload, Subscription* limited) noexcept nogil
 cdef bint offload_claim(Offload* offload, Subscription* limited, uint32_t messages) noexcept nogil

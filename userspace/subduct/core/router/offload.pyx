@@ -1,17 +1,19 @@
 """Keeps the kernel's table in step with the sublist, and shares UNSUB counts with the programs."""
 
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 from subduct.core.base.intrinsics cimport atomic_add, atomic_cas64, atomic_or64, atomic_set
-from subduct.core.base.span cimport Span, span
+from subduct.core.base.span cimport Span, put, span
 from subduct.core.router.event_queue cimport EVENT_FENCE_RAISED, Event, event_for, post_event
 from subduct.core.sublist.sublist cimport sublist_visit
 from subduct.core.sublist.subscription cimport (
-    CLAIMS_CLOSED, CLAIMS_SHARED, framing_of, queue_of, subject_of
+    CLAIMS_CLOSED, CLAIMS_SHARED, framing_of, queue_of, sid_of, subject_of
 )
 from subduct_kernel.table.trie cimport (
     KIND_MEMBER, KIND_PLAIN, KIND_STREAM, KIND_STREAM_MEMBER, ROOT_SUBSCRIPTIONS, UNLIMITED,
-    Pattern, table_add_missing, table_insert, table_remove, table_set_allowance, table_set_checks
+    Entry, Pattern, table_add_missing, table_insert, table_remove, table_set_allowance,
+    table_set_checks
 )
 
 
@@ -20,20 +22,28 @@ cdef inline int64_t allowance_of(Subscription* each) noexcept nogil:
     return <int64_t>(each.limit - count_claims(claimed)) if claimed & CLAIMS_SHARED else UNLIMITED
 
 
+cdef inline bint needs_userspace(const Subscription* each) noexcept nogil:
+    """Cut-through shares no UNSUB count."""
+    return each.needs_checks or (each.is_early and each.limit)
+
+
 cdef bint try_insert(Offload* offload, Subscription* each) noexcept nogil:
     cdef Span subject = subject_of(each), queue = queue_of(each)
     cdef Receiver receiver
+    memset(&receiver, 0, sizeof(receiver))
+    receiver.client, receiver.since_ns = each.client, each.since_ns
+    receiver.needs_checks, receiver.allowance = needs_userspace(each), allowance_of(each)
     if each.offloadable:
         each.entry.kind = KIND_MEMBER if queue.size else KIND_PLAIN
-        receiver.client, receiver.sid = each.client, framing_of(each).sid
-        receiver.since_ns, receiver.needs_checks = each.since_ns, each.needs_checks
-        receiver.features, receiver.allowance = each.features, allowance_of(each)
+        receiver.sid, receiver.features = framing_of(each).sid, each.features
     else:
         each.entry.kind = KIND_STREAM_MEMBER if queue.size else KIND_STREAM
+    if each.is_early:
+        put(<char*>&receiver.sid, sid_of(each))
+        receiver.sid_size = each.sid_size
     cdef Pattern pattern = Pattern(subject.at, subject.size, queue.at, queue.size)
-    each.is_in_table = table_insert(
-        offload.table, ROOT_SUBSCRIPTIONS, pattern, &receiver, &each.entry
-    )
+    cdef Receiver* given = &receiver if each.offloadable or each.is_early else NULL
+    each.is_in_table = table_insert(offload.table, ROOT_SUBSCRIPTIONS, pattern, given, &each.entry)
     return each.is_in_table
 
 
@@ -50,6 +60,15 @@ cdef void offload_remove(Offload* offload, Subscription* ended) noexcept nogil:
         table_add_missing(offload.table, -1)
 
 
+cdef void offload_offer_early(Offload* offload, Subscription* each) noexcept nogil:
+    """Gives a stream subscription a receiver. Its old entry stays until then, so none misses it."""
+    cdef Entry before = each.entry
+    each.is_early = True
+    if each.is_in_table:
+        offload_insert(offload, each)
+        table_remove(offload.table, before)
+
+
 cdef bint insert_if_missing(void* offload, Subscription* each) noexcept nogil:
     if not each.is_in_table and try_insert(<Offload*>offload, each):
         table_add_missing((<Offload*>offload).table, -1)
@@ -64,7 +83,7 @@ cdef bint insert_missing(Offload* offload, Sublist* sublist) noexcept nogil:
 cdef void offload_update_checks(Offload* offload, const Subscription* changed) noexcept nogil:
     if changed.entry.receiver:
         table_set_checks(
-            offload.table, changed.entry.receiver, changed.needs_checks, changed.since_ns
+            offload.table, changed.entry.receiver, needs_userspace(changed), changed.since_ns
         )
 
 

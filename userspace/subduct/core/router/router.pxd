@@ -25,7 +25,7 @@ cdef struct RouterState:
 
 cdef class Router:
     cdef RouterState* state
-    cdef object kernel_memory
+    cdef object kernel_memory, stream_memory
 
 
 cdef void router_insert(RouterState* router, Sublist* sublist, Subscription* added) noexcept nogil
@@ -35,6 +35,7 @@ cdef bint router_claim(RouterState* router, Subscription* limited, uint32_t mess
 cdef void router_set_checks(
     RouterState* router, Subscription* each, bint needs_checks
 ) noexcept nogil
+cdef void router_offer_early(RouterState* router, Subscription* each) noexcept nogil
 cdef uint32_t router_open_session(RouterState* router) noexcept nogil
 cdef void router_fence_session(RouterState* router, uint32_t client) noexcept nogil
 cdef void router_end_session(RouterState* router, uint32_t client, uint32_t slot) noexcept nogil

@@ -22,5 +22,8 @@ class Router:
     def attach(self, table: Table, fence: mmap, session_counters: mmap) -> None:
         """Writes every later change to the table. The present subscriptions count as missing."""
 
+    def attach_streams(self, streams: mmap, early_rings: mmap, stream_workers: mmap) -> None:
+        """For cut-through. Each worker must begin a turn before any connection is given it."""
+
     def insert_missing(self) -> bool:
         """Inserts some of what the table is missing. Returns False if it is out of room."""

@@ -4,7 +4,7 @@ from libc.stdint cimport uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
-from subduct.core.base.intrinsics cimport allocate, atomic_set64
+from subduct.core.base.intrinsics cimport allocate, atomic_set64, atomic_set_pointer
 from subduct.core.base.linux cimport pthread_mutex_init, pthread_mutex_lock, pthread_mutex_unlock
 from subduct.core.base.lock cimport begin_writing, end_writing
 from subduct.core.base.mailbox cimport mailbox_init, new_eventfd
@@ -12,10 +12,13 @@ from subduct.core.protocol.frame cimport FRAME_SECRET_BYTES
 from subduct.core.router.event_queue cimport close_event_queue, decode_events, take_events
 from subduct.core.router.offload cimport (
     MAX_SESSIONS, fence, fence_session, insert_missing, offload_claim, offload_insert,
-    offload_remove, offload_share_limit, offload_update_checks, return_counter_slot,
-    session_counter, take_counter_slot
+    offload_offer_early, offload_remove, offload_share_limit, offload_update_checks,
+    return_counter_slot, session_counter, take_counter_slot
 )
 from subduct.core.router.route_interest cimport update_route_interest
+from subduct.core.router.streams cimport (
+    MAX_STREAM_WORKERS, MAX_STREAMS, EarlyRing, Stream, Streams, StreamWorker
+)
 from subduct.core.sublist.sublist cimport sublist_free, sublist_init, sublist_insert, sublist_remove
 from subduct_kernel.table.trie cimport Table, table_add_missing
 
@@ -46,6 +49,8 @@ cdef void router_set_limit(RouterState* router, Subscription* each, uint64_t lim
     atomic_set64(&each.limit, limit)
     if each.offloadable:
         offload_share_limit(&router.offload, each)
+    elif each.is_early:
+        offload_update_checks(&router.offload, each)
     pthread_mutex_unlock(&router.lock.mutex)
 
 
@@ -65,6 +70,12 @@ cdef void router_set_checks(
     pthread_mutex_lock(&router.lock.mutex)
     each.needs_checks = needs_checks
     offload_update_checks(&router.offload, each)
+    pthread_mutex_unlock(&router.lock.mutex)
+
+
+cdef void router_offer_early(RouterState* router, Subscription* each) noexcept nogil:
+    pthread_mutex_lock(&router.lock.mutex)
+    offload_offer_early(&router.offload, each)
     pthread_mutex_unlock(&router.lock.mutex)
 
 
@@ -141,6 +152,18 @@ cdef class Router:
             self.state.offload.table = &table.state
             table_add_missing(&table.state, self.state.sublist.count)
             pthread_mutex_unlock(&self.state.lock.mutex)
+
+    def attach_streams(self, uint8_t[::1] slots, uint8_t[::1] rings, uint8_t[::1] workers):
+        cdef Streams* streams = &self.state.offload.streams
+        if (
+            slots.nbytes != MAX_STREAMS * sizeof(Stream)
+            or rings.nbytes != MAX_STREAMS * sizeof(EarlyRing)
+            or workers.nbytes != MAX_STREAM_WORKERS * sizeof(StreamWorker)
+        ):
+            raise ValueError("the maps of cut-through differ from what stream.h says")
+        self.stream_memory = slots, rings, workers
+        streams.slots, streams.rings = <Stream*>&slots[0], <EarlyRing*>&rings[0]
+        atomic_set_pointer(<void**>&streams.workers, &workers[0])
 
     def insert_missing(self):
         cdef bint has_room

@@ -156,7 +156,7 @@ cdef void set_permissions(
         client.auth.replies = NULL
     elif not client.auth.replies:
         client.auth.replies = replies_new(client.sublist.shared.seed)
-    if client.session:
+    if client.session != NULL or client.cut_through != NULL:
         router_fence_session(shard.router, client.client)
     cdef Subscription** subscriptions = <Subscription**>table_list(&client.subscriptions)
     cdef size_t index, count = client.subscriptions.count

@@ -10,6 +10,7 @@ from subduct.core.base.output cimport Output, output_room, output_size
 from subduct.core.base.span cimport Span, span_of_text
 from subduct.core.protocol.message cimport Message
 from subduct.core.router.event_queue cimport Event, Reason, add_event
+from subduct.core.shard.gates cimport close_output_gate
 from subduct.core.shard.state cimport OPEN, Connection, Shard
 from subduct.core.sublist.subscription cimport Subscription
 
@@ -102,6 +103,13 @@ cdef inline void count_output(
     shard.counters.bytes_out += size
 
 
+cdef inline void stop_early_delivery(Shard* shard, Connection* connection) noexcept nogil:
+    """Until the end of the turn. Meanwhile the kernel's counts for it stand still."""
+    if connection.cut_through:
+        close_output_gate(shard, connection)
+        mark_dirty(shard, connection)
+
+
 cdef inline bint is_paused(const Connection* connection) noexcept nogil:
     return connection.input.awaits_answer or connection.stall.is_stalled
 
@@ -114,6 +122,7 @@ cdef inline bint make_room(
     Shard* shard, Connection* connection, size_t size, size_t room
 ) noexcept nogil:
     """Prepares for `size` more bytes, `room` of them contiguous. False if the client is cut off."""
+    close_output_gate(shard, connection)
     if (
         room > output_room(&connection.output)
         or output_size(&connection.output) + size > shard.backlogs.high_water

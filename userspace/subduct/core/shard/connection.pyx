@@ -19,10 +19,12 @@ from subduct.core.router.event_queue cimport (
 )
 from subduct.core.router.offload cimport kernel_bytes, kernel_delivered
 from subduct.core.router.router cimport router_end_session, router_insert, router_remove
+from subduct.core.router.streams cimport GATE_CLOSING
 from subduct.core.shard.backlog cimport (
     check_budget, default_high_water, note_send, open_backlog, restart_write_deadline, update_level
 )
 from subduct.core.shard.fair_queue cimport drop_queue
+from subduct.core.shard.gates cimport close_gates, owes_early_bytes, release_stream
 from subduct.core.shard.snapshot cimport snapshot_connection
 from subduct.core.shard.state cimport (
     ENDED, LAGGING, LINGERING, HeldFrame, Pings, Reassembly, Settings, wrapped_bytes
@@ -100,6 +102,7 @@ cdef void start_subscription(
 
 cdef void end_subscription(Shard* shard, Subscription* subscription) noexcept nogil:
     cdef Connection* connection = <Connection*>subscription.connection
+    stop_early_delivery(shard, connection)
     connection.traffic.messages_out += kernel_delivered(&shard.router.offload, subscription)
     connection.traffic.bytes_out += kernel_bytes(&shard.router.offload, subscription)
     close_claims(subscription)
@@ -143,6 +146,7 @@ cdef void leave(Shard* shard, Connection* connection, Reason reason, bint linger
 
 cdef void close_connection(Shard* shard, Connection* connection, Reason reason) noexcept nogil:
     """Closes the socket once the output has been sent."""
+    close_gates(shard, connection, GATE_CLOSING)
     cdef bint is_lingering = output_size(&connection.output) + wrapped_bytes(connection) != 0
     if connection.life.phase == OPEN:
         connection.life.phase = LINGERING
@@ -152,6 +156,7 @@ cdef void close_connection(Shard* shard, Connection* connection, Reason reason) 
 
 cdef void abort_connection(Shard* shard, Connection* connection, Reason reason) noexcept nogil:
     cdef bint was_open = connection.life.phase == OPEN
+    close_gates(shard, connection, GATE_CLOSING)
     connection.life.phase = ENDED
     if was_open:
         leave(shard, connection, reason, False)
@@ -161,7 +166,10 @@ cdef void abort_connection(Shard* shard, Connection* connection, Reason reason) 
 cdef void cut_off(Shard* shard, Connection* connection, Reason reason) noexcept nogil:
     """Ends a slow consumer. One that takes the -ERR for it gets that behind a whole message."""
     shard.counters.slow_consumers += connection.life.phase == OPEN
-    if connection.life.phase == OPEN and connection.options.takes_slow_consumer_error:
+    close_gates(shard, connection, GATE_CLOSING)
+    # The -ERR cannot take the place of bytes that the client has had early.
+    cdef bint may_tell = connection.options.takes_slow_consumer_error
+    if connection.life.phase == OPEN and may_tell and not owes_early_bytes(connection):
         connection.life.is_being_cut_off = True
         close_connection(shard, connection, reason)
     else:
@@ -179,6 +187,9 @@ cdef void drop_output(Shard* shard, Connection* connection) noexcept nogil:
 cdef void free_connection(Shard* shard, Connection* connection) noexcept nogil:
     """For the engine, once the connection has ended and the kernel holds none of its memory."""
     table_remove(&shard.connections.by_client, &connection.by_client)
+    if connection.cut_through:
+        release_stream(connection)
+    free(connection.cut_through)
     close(connection.fd)
     buffer_free(&connection.input.partial)
     buffer_free(&connection.pings.deferred_info)

@@ -6,6 +6,7 @@ from libc.string cimport memcpy, memset
 
 from subduct.core.base.buffer cimport buffer_append, buffer_push
 from subduct.core.base.hash_table cimport HashLink, HashTable, table_list
+from subduct.core.base.intrinsics cimport atomic_get64
 from subduct.core.base.output cimport output_size
 from subduct.core.base.sort cimport compare
 from subduct.core.base.span cimport span
@@ -68,12 +69,17 @@ cdef void snapshot_connection(
     )
     cdef Subscription** subscriptions = NULL
     cdef session_counter counted
-    if max_listed or connection.session:
+    cdef bint is_offloaded = connection.session != NULL or connection.cut_through != NULL
+    if max_listed or is_offloaded:
         subscriptions = <Subscription**>table_list(&connection.subscriptions)
     if connection.session:
         counted = read_counter(offload, connection.session.counter_slot)
         summary.traffic.messages_in += counted.messages
         summary.traffic.bytes_in += counted.bytes
+    if connection.cut_through:
+        summary.traffic.messages_in += atomic_get64(&connection.cut_through.stream.messages_in)
+        summary.traffic.bytes_in += atomic_get64(&connection.cut_through.stream.bytes_in)
+    if is_offloaded:
         for index in range(count):
             summary.traffic.messages_out += kernel_delivered(offload, subscriptions[index])
             summary.traffic.bytes_out += kernel_bytes(offload, subscriptions[index])

@@ -22,6 +22,7 @@ from subduct.core.protocol.frame cimport (
 from subduct.core.protocol.parser cimport Grammar, skip_word_fn
 from subduct.core.protocol.websocket cimport WebSocket
 from subduct.core.router.router cimport RouterState
+from subduct.core.router.streams cimport EarlyRing, Gate, Stream
 from subduct.core.sublist.match cimport Match
 from subduct.core.sublist.sublist cimport SublistView
 from subduct.core.sublist.subscription cimport MAX_WORKERS, SharedLevel
@@ -82,6 +83,7 @@ cdef struct Auth:
 cdef struct Input:
     Buffer partial  # the start of an operation that was cut short; while paused, all that came
     size_t needed  # how long that must be to be worth parsing; 0 for a whole line
+    uint64_t received_bytes  # io/transport: from a plain socket, in all
     uint32_t fan_out  # deliveries for each message of the last read
     uint8_t awaits_answer  # from the control plane, to its CONNECT or INFO
     uint8_t hung_up
@@ -203,6 +205,32 @@ cdef struct Wrappings:
     void* deflater
 
 
+cdef struct CutThrough:  # A connection that the kernel may serve.
+    Stream* stream
+    EarlyRing* ring
+    Gate input_gate  # as the worker last set it
+    Gate output_gate
+    uint64_t skipped_bytes  # of those that the kernel has served
+    uint64_t seen_messages  # that the kernel had taken from it at the last catch-up
+    uint64_t seen_copied_bytes
+    uint64_t lazy_from  # It is read eagerly until the kernel has taken so many messages.
+    bint is_watched
+    bint is_lazy
+
+
+cdef struct Watch:  # The connections that cut-through has served of late.
+    Buffer clients  # ids
+    uint64_t due_ms  # of the next catch-up
+    uint64_t overloaded_until_ms
+    size_t behind  # how many had early bytes at this catch-up
+    # The BPF ring buffer through which the programs name a connection. NULL until there is one.
+    uint64_t* consumed
+    const uint64_t* produced
+    const char* records
+    size_t ring_bytes
+    int ring_fd
+
+
 cdef struct Connection:  # A client or a route. The engine's state for its socket follows it.
     HashLink by_client
     uint32_t client
@@ -221,6 +249,7 @@ cdef struct Connection:  # A client or a route. The engine's state for its socke
     Stall stall  # broker/backpressure
     Session* session  # broker/datagram; NULL if it has none
     Wrapping* wrapping  # broker/wrapping; likewise
+    CutThrough* cut_through  # broker/cut_through, with shard/gates; likewise
 
 
 cdef struct Settings:  # policy.Limits, and -V
@@ -310,6 +339,8 @@ cdef struct Engine:  # What the I/O engine does for the shard.
     void (*send_frames)(Shard* shard, bint at_once) noexcept nogil
     # Sends, receives or closes, as a dirty connection needs.
     void (*update_socket)(Shard* shard, Connection* connection) noexcept nogil
+    # Begins a turn whenever the watch's ring gets a record.
+    void (*await_wakeups)(Shard* shard) noexcept nogil
 
 
 cdef struct Counters:
@@ -372,6 +403,7 @@ cdef struct Shard:
     FairQueue fair_queue  # shard/fair_queue, with broker/datagram
     Reassemblies reassemblies  # broker/reliable, with shard/connection
     Wrappings wrappings  # broker/wrapping
+    Watch watch  # broker/cut_through
     uint64_t log_credit_ms  # shard/authorization
     Routes routes  # broker/routes
     Peers peers  # broker/handoff

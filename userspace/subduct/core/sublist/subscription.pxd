@@ -29,6 +29,7 @@ cdef struct Subscription:
     uint32_t references
     uint32_t weight  # atomic, of a remote queue group: its members on that node
     uint8_t needs_checks  # It has a filter, or allows replies. Changed under the lock.
+    uint8_t is_early  # Cut-through may serve it. Likewise.
     uint8_t is_in_table  # under the sublist's lock
     # Fixed from the start, and read by every worker.
     uint8_t worker

@@ -21,6 +21,10 @@ from subduct.core.shard.connection cimport find_connection, free_connection, mar
 from subduct.core.shard.state cimport Connection, Engine, OutgoingFrame, Shard
 
 
+cdef void await_nothing(Shard* shard) noexcept nogil:
+    pass
+
+
 cdef void drop_frames(Shard* shard, bint at_once) noexcept nogil:
     shard.outgoing.count = 0
 
@@ -39,7 +43,9 @@ cdef class ReplayWorker(Worker):
     cdef uint64_t dropped_bytes
 
     def __cinit__(self, *_):
-        self.shard.engine = Engine(&self.dropped_bytes, False, 0, drop_frames, drop_wire_output)
+        self.shard.engine = Engine(
+            &self.dropped_bytes, False, 0, drop_frames, drop_wire_output, await_nothing
+        )
 
     def run(self):
         run_commands(self.shard)
@@ -84,7 +90,9 @@ cdef class SteppedWorker(Worker):
 
     def __cinit__(self, *_):
         self.sent, self.frames, self.blocked = [], [], []
-        self.shard.engine = Engine(<void*>self, True, 0, keep_frames, keep_wire_output)
+        self.shard.engine = Engine(
+            <void*>self, True, 0, keep_frames, keep_wire_output, await_nothing
+        )
         self.shard.now_ms = 1
         self.shard.mail.is_stopping = True  # Its peers share its thread, and must never wait.
 

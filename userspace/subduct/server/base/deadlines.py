@@ -23,9 +23,9 @@ class Deadlines(Generic[T]):
             self._loop.call_later(delay_s, self._expire, delay_s)
         self._by_delay[delay_s][item] = time.monotonic() + delay_s
 
-    def cancel(self, item: T) -> None:
-        for queue in self._by_delay.values():
-            queue.pop(item, None)
+    def cancel(self, item: T) -> bool:
+        """Returns whether the item had a deadline."""
+        return any(queue.pop(item, None) for queue in self._by_delay.values())
 
     def _expire(self, delay_s: float) -> None:
         queue, now = self._by_delay[delay_s], time.monotonic()

@@ -114,7 +114,9 @@ class ClientAcceptor:
     async def _start_tls(self, client: Client, channel: Channel) -> None:
         """INFO is sent in the clear, and tells the client to begin the TLS handshake."""
         settings, context = self._server.settings, self._tls.contexts.clients
-        await channel.send(self._clients.info_for(client))
+        info = self._clients.info_for(client)
+        client.sent_bytes = len(info)
+        await channel.send(info)
         if not (settings.tls and context):
             return
         if settings.allow_non_tls:

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import dataclasses
+import ipaddress
 import secrets
 import time
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from subduct.core import events
 from subduct.core.auth.permissions import CompiledPermissions
 from subduct.core.events import ConnectionStats, Reason
 from subduct.core.policy import Handover, Permissions
-from subduct.hosts import host_and_port
+from subduct.hosts import host_and_port, unmapped
 from subduct.server.auth.authenticator import ANYONE, Authenticator, PasswordChecker, violation
 from subduct.server.base import protocol
 from subduct.server.base.deadlines import Deadlines
@@ -21,6 +22,7 @@ from subduct.server.base.protocol import Refusal, Transport, protocol_error
 from subduct.server.base.server_info import ServerInfo
 from subduct.server.clients.connect import NO_CONNECT, Connect, read_connect
 from subduct.server.datagram.sessions import Session, Sessions
+from subduct.server.datagram.streams import Stream, Streams
 from subduct.server.net.certificates import TlsState
 from subduct.server.net.sockets import Endpoints
 from subduct.server.workers.connection import CLOSE_REASONS, Connection, Connections
@@ -47,6 +49,9 @@ class Client(Connection):
     user: User | None = None
     """None until the client may publish and subscribe."""
     session: Session | None = None
+    stream: Stream | None = None
+    sent_bytes: int = 0
+    """In the clear, before the core had its socket."""
     task: asyncio.Task[None] | None = None
     """Runs the client's TLS or WebSocket handshake, or later waits for bcrypt."""
 
@@ -83,10 +88,11 @@ class Clients(Connections[Client]):
         server: ServerInfo,
         dispatcher: EventDispatcher,
         sessions: Sessions,
+        streams: Streams,
         passwords: PasswordChecker,
     ) -> None:
         super().__init__(server, dispatcher)
-        self._sessions, self._passwords = sessions, passwords
+        self._sessions, self._streams, self._passwords = sessions, streams, passwords
         self._compiled: dict[Permissions, CompiledPermissions | None] = {Permissions(): None}
         self._retired: list[CompiledPermissions | None] = []
         """Compiled permissions that no client has now, but that a worker may still be reading."""
@@ -177,7 +183,12 @@ class Clients(Connections[Client]):
         connect.check(has_datagrams=self._server.has_datagrams(client.transport))
         client.connect, client.user = connect, user
         if connect.frame_version:
+            self._close_stream(client)
             self._open_session(client, user)
+        elif client.stream:
+            self._streams.update(client.stream, user.permissions.publish)
+        elif self._streams.is_wanted:
+            self._open_stream(client)
         answer = b"+OK\r\n" if connect.options.verbose else b""
         self._pool.worker_of(client.id).admit(
             client.id, connect.options, answer, self._compile(user.permissions), connect.extensions
@@ -202,6 +213,19 @@ class Clients(Connections[Client]):
             client.id, session.secret, is_local, info, session.features, session.token
         )
 
+    def _open_stream(self, client: Client) -> None:
+        is_plain = client.transport is Transport.TCP and not (client.tls or client.session)
+        if is_plain and client.user and client.connect is not NO_CONNECT and not client.stream:
+            rules = client.user.permissions.publish
+            address = unmapped(ipaddress.ip_address(client.ip.partition("%")[0])), client.port
+            client.stream = Stream(client.id, client.fd, address, client.sent_bytes, rules)
+            self._streams.open(client.stream)
+
+    def _close_stream(self, client: Client) -> None:
+        if client.stream:
+            self._streams.close(client.stream)
+            client.stream = None
+
     def _compile(self, permissions: Permissions) -> CompiledPermissions | None:
         if permissions is ANYONE.permissions:
             return None
@@ -210,6 +234,12 @@ class Clients(Connections[Client]):
         return self._compiled[permissions]
 
     # Changes to the server.
+
+    def use_cut_through(self, is_on: bool) -> None:
+        """A client that the kernel has been given stays with it, though the programs may go."""
+        self._streams.is_wanted = is_on
+        for client in self.by_id.values() if is_on else ():
+            self._open_stream(client)
 
     def send_info(self) -> None:
         """Sends INFO again, to the clients whose protocol level allows that."""
@@ -262,6 +292,8 @@ class Clients(Connections[Client]):
         if client.session:
             client.session.publish_rules = permissions.publish
             self._sessions.update(client.session)
+        elif client.stream:
+            self._streams.update(client.stream, permissions.publish)
         self._pool.worker_of(client.id).set_permissions(client.id, self._compile(permissions))
 
     # The end.
@@ -284,6 +316,7 @@ class Clients(Connections[Client]):
         del self.by_id[client.id]
         if client.session:
             self._sessions.close(client.session)
+        self._close_stream(client)
         self._login_deadlines.cancel(client)
         if client.task:
             client.task.cancel()

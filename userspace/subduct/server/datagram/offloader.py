@@ -23,15 +23,16 @@ from subduct.server.base.garbage_collection import freeze_heap
 from subduct.server.base.logs import log
 from subduct.server.base.threads import OnFailure, start_thread
 from subduct.server.datagram.unseen_frames import UnseenFrames
-from subduct.server.net.listeners import ClientPort
+from subduct.server.net.listeners import ClientPort, worker_index
 from subduct.server.workers.pool import WorkerPool
 from subduct.trusted_paths import trusted
 from subduct_kernel.errors import KernelError
 from subduct_kernel.layout import HOOKS_OF
-from subduct_kernel.table.explain import OFF, Explanation
-from subduct_kernel.table.sessions import Peer, Sessions
+from subduct_kernel.table.explain import OFF
+from subduct_kernel.table.sessions import Peer, PublishRules, Sessions
 
 if TYPE_CHECKING:
+    from subduct_kernel.cut_through.streams import Streams
     from subduct_kernel.loader.programs import Programs
     from subduct_kernel.loader.segments import Segments
     from subduct_kernel.loader.spent_subscriptions import SpentSubscriptions
@@ -59,6 +60,7 @@ class Offloader:
         self._sessions = Sessions()
         self._kernel: Offload | None = None  # Loaded by the first mode that needs it.
         self._mode = "off"
+        self._wants_cut_through = False  # It runs while the mode has TC.
         self._raised: dict[int, int] = {}
         self._calls = queue.SimpleQueue[Callable[[], None]]()
         self._eventfd = os.eventfd(0, os.EFD_CLOEXEC)
@@ -70,6 +72,8 @@ class Offloader:
             self._loaded.programs.load_all()
             self._loaded.segments.grow(PRELOADED_SLOTS)
             _ = self._path_mtus
+            if self._settings.cut_through:
+                _ = self._streams
         except (KernelError, OSError) as error:
             raise _with_log(error) from None
 
@@ -87,6 +91,13 @@ class Offloader:
         port, mark = self._client_port.port, self._router.served_mark
         programs = Programs(port, mark, capacity.fanout, source, Cache(trusted))
         return _Loaded(programs, Segments(programs, capacity.slots), SpentSubscriptions(programs))
+
+    @functools.cached_property
+    def _streams(self) -> "Streams":
+        from subduct_kernel.cut_through.programs import CutThroughPrograms
+        from subduct_kernel.cut_through.streams import Streams
+
+        return Streams(CutThroughPrograms(self._loaded.programs, self._settings.workers))
 
     @functools.cached_property
     def _path_mtus(self) -> socket.socket | None:
@@ -117,19 +128,29 @@ class Offloader:
         return self._call(self._sync)
 
     def remove_session(self, client: int) -> None:
-        self._post(lambda: self._sessions.remove_peer(client))
+        self._post(lambda: self._remove_session(client))
+
+    def put_stream(
+        self, client: int, connection: socket.socket, peer: Peer, sent_bytes: int
+    ) -> Future[int | None]:
+        """Gives the kernel a TCP client, as ``Streams.add`` does, and closes the socket."""
+        return self._call(lambda: self._put_stream(client, connection, peer, sent_bytes))
+
+    def set_rules(self, client: int, rules: PublishRules) -> None:
+        self._post(lambda: self._sessions.set_rules(client, rules))
 
     def lower_fence(self, fence: events.FenceRaised) -> None:
         """Lowers the fence once all that was posted before is in the kernel."""
         self._post(lambda: self._raised.update({fence.zone: fence.changed}))
 
-    def switch(self, mode: str, *, detach: bool = False) -> Future[None]:
-        return self._call(lambda: self._switch(mode, detach))
+    def switch(self, mode: str, detach: bool, cut_through: bool | None) -> Future[bool]:
+        """With None, cut-through stays as it was last asked for. Returns whether it runs."""
+        return self._call(lambda: self._switch(mode, detach, cut_through))
 
     def status(self) -> Future[dict[str, Any]]:
         return self._call(self._status)
 
-    def explain(self, subject: bytes) -> Future[Explanation]:
+    def explain(self, subject: bytes) -> Future[dict[str, Any]]:
         return self._call(lambda: self._explain(subject))
 
     def _post(self, call: Callable[[], None]) -> None:
@@ -164,6 +185,22 @@ class Offloader:
             if self._kernel:
                 self._kernel.set_mode("off", detach=True)
 
+    def _remove_session(self, client: int) -> None:
+        self._sessions.remove_peer(client)
+        if self._kernel and self._kernel.streams:
+            self._kernel.streams.remove(client)
+
+    def _put_stream(
+        self, client: int, connection: socket.socket, peer: Peer, sent_bytes: int
+    ) -> int | None:
+        worker = worker_index(client, len(self._pool.workers))
+        with connection:
+            slot = self._streams.add(client, connection, peer, worker, sent_bytes)
+        if slot:
+            self._sessions.add_peer(client, peer._replace(stream=slot))
+            self._sync()
+        return slot
+
     def _wait(self) -> None:
         fds, timeouts_s = [self._eventfd], [self._unseen.due_in_s]
         if self._kernel:
@@ -197,11 +234,11 @@ class Offloader:
         for worker in self._pool.workers if spent is None else ():
             worker.end_all_spent()
 
-    def _load(self, mode: str) -> "Offload":
+    def _load(self, mode: str, cut_through: bool) -> "Offload":
         settings = self._settings
         if not settings.interfaces:
             raise KernelError("offload needs an interface: serve with --iface IF")
-        if not settings.offers_datagrams:
+        if not (settings.offers_datagrams or cut_through):
             raise KernelError(
                 "offload serves datagrams, which are not encrypted and which this broker "
                 "does not offer: serve with --datagrams"
@@ -220,27 +257,52 @@ class Offloader:
         self._router.attach(segments.table, programs.fence, programs.session_counters)
         return kernel
 
-    def _switch(self, mode: str, detach: bool) -> None:
-        before = self._mode
+    def _load_cut_through(self, kernel: "Offload") -> None:
+        if self._settings.tc == "clsact":
+            raise KernelError("cut-through attaches by TCX: serve without --tc clsact")
+        if self._settings.run_as and not self._settings.cut_through:
+            raise KernelError(
+                "with --run-as, cut-through loads only at the start: give --cut-through"
+            )
+        programs = self._streams.programs
+        rings = programs.wakeup_rings()
+        self._router.attach_streams(*programs.memory)
+        for worker, ring in zip(self._pool.workers, rings, strict=True):
+            worker.watch_ring(*ring)
+        kernel.use_streams(self._streams)
+
+    def _switch(self, mode: str, detach: bool, cut_through: bool | None) -> bool:
+        before, has_tc = self._mode, "tc" in HOOKS_OF[mode]
+        if cut_through and not has_tc:
+            raise KernelError(f"cut-through needs offload mode tc or full, and not {mode}")
+        is_wanted = self._wants_cut_through if cut_through is None else cut_through
         if mode == before == "off" and not (detach and self._kernel and self._kernel.attachments):
-            return
-        self._kernel = self._kernel or self._load(mode)
+            self._wants_cut_through = is_wanted
+            return False
+        kernel = self._kernel = self._kernel or self._load(mode, is_wanted)
+        if is_wanted and not kernel.streams:
+            self._load_cut_through(kernel)
         self._unseen.check()
-        passed = self._kernel.programs.frames_passed_up()
-        self._kernel.set_mode(mode, detach=detach)
-        self._mode = mode
+        passed = kernel.programs.frames_passed_up()
+        kernel.set_mode(mode, detach=detach, cut_through=is_wanted and has_tc)
+        self._mode, self._wants_cut_through = mode, is_wanted
         if mode == "off":
             self._unseen.stop()
         elif before == "off":
-            self._unseen.start(self._kernel.programs.frames_passed_up, passed)
+            self._unseen.start(kernel.programs.frames_passed_up, passed)
         self._sync()
-        log.info("Offload mode is %s", "; ".join([mode, *self._kernel.attachments.describe()]))
+        log.info("Offload mode is %s", "; ".join([mode, *kernel.attachments.describe()]))
+        return kernel.cuts_through
 
-    def _explain(self, subject: bytes) -> Explanation:
+    def _explain(self, subject: bytes) -> dict[str, Any]:
         self._sync()
         if not self._kernel or self._mode == "off":
-            return OFF
-        return self._kernel.explain(subject, self._settings.capacity.fanout)
+            return OFF._asdict()
+        answer = self._kernel.explain(subject, self._settings.capacity.fanout)._asdict()
+        if self._kernel.cuts_through:
+            path, why, fallback, *_ = self._kernel.explain_pub(subject)
+            answer |= {"tcp_path": path, "tcp_why": why, "tcp_fallback": fallback}
+        return answer
 
     def _status(self) -> dict[str, Any]:
         self._sync()
@@ -251,7 +313,9 @@ class Offloader:
             return {"mode": self._mode} | status
         return {
             "mode": self._mode,
+            "cut_through": False,
             "kernel_deliveries": 0,
+            "cut_through_deliveries": 0,
             "settled": True,
             "interfaces": [
                 {"name": name, "xdp": None, "tc": None} for name in self._settings.interfaces

@@ -134,7 +134,7 @@ class Sessions:
 
     def _tell_kernel(self, session: Session) -> Future[None]:
         assert session.port, "the client has proven its address"
-        address, local, max_frame, scope = session.endpoints
+        address, local, max_frame, scope, _ = session.endpoints
         peer = Peer(
             unmapped(address),
             session.port,
@@ -145,14 +145,14 @@ class Sessions:
             session.echo,
             scope,
             session.counter_slot,
-            _for_kernel(session.publish_rules),
+            rules_for_kernel(session.publish_rules),
             session.features,
             session.token,
         )
         return self._offloader.put_session(session.client, peer)
 
 
-def _for_kernel(rules: Rules) -> PublishRules:
+def rules_for_kernel(rules: Rules) -> PublishRules:
     def encoded(subjects: tuple[str, ...]) -> tuple[bytes, ...]:
         return tuple(subject.encode(errors="surrogateescape") for subject in subjects)
 

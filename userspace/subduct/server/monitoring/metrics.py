@@ -98,6 +98,12 @@ def _kernel(status: dict[str, Any]) -> Iterator[Metric]:
     yield _counter("kernel_unseen_frames", "Frames the programs never saw", own["unseen_frames"])
     for name, about in ("drops", "Frames dropped"), ("fallbacks", "Frames passed up to userspace"):
         yield _by(CounterMetricFamily, f"kernel_{name}", about, "reason", own[name])
+    yield _gauge("cut_through", "1 while cut-through runs", int(status["cut_through"]))
+    if early := own.get("cut_through"):
+        yield _gauge("cut_through_connections", "That the kernel knows", early["connections"])
+        yield _counter("cut_through_deliveries", "Messages sent early", early["deliveries"])
+        about = "TCP segments left to userspace"
+        yield _by(CounterMetricFamily, "cut_through_fallbacks", about, "reason", early["fallbacks"])
 
 
 @dataclass(eq=False)

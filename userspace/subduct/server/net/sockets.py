@@ -33,6 +33,8 @@ class Endpoints(NamedTuple):
     """The longest datagram frame that fits the path's MTU."""
     scope: int
     """The interface of a link-local IPv6 address; otherwise 0."""
+    port: int
+    """The peer's."""
 
     @property
     def are_one_host(self) -> bool:
@@ -51,7 +53,7 @@ class Endpoints(NamedTuple):
 
     @classmethod
     def _read(cls, connection: socket.socket) -> "Endpoints":
-        host, _, *ipv6 = connection.getpeername()
+        host, port, *ipv6 = connection.getpeername()
         peer = ipaddress.ip_address(host.partition("%")[0])
         if peer.version == 4:
             mtu = connection.getsockopt(socket.IPPROTO_IP, IP_MTU)
@@ -59,7 +61,7 @@ class Endpoints(NamedTuple):
             mtu = connection.getsockopt(socket.IPPROTO_IPV6, IPV6_MTU)
         room = mtu - HEADER_BYTES[unmapped(peer).version]
         local = ipaddress.ip_address(connection.getsockname()[0].partition("%")[0])
-        return cls(peer, local, min(room, frame.MAX_BYTES), ipv6[1] if ipv6 else 0)
+        return cls(peer, local, min(room, frame.MAX_BYTES), ipv6[1] if ipv6 else 0, port)
 
 
 def tune_tcp(stream: socket.socket) -> None:
