@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
-from subduct.core.policy import Limits, Permissions
+from subduct.core.policy import GLOBAL_ACCOUNT, Limits, Permissions, Routing
 from subduct.core.tuning import Tuning
 from subduct_kernel.layout import Capacity
 
@@ -19,6 +20,35 @@ class User:
     permissions: Permissions = field(default_factory=Permissions)
     connection_types: frozenset[str] = frozenset()
     """STANDARD, WEBSOCKET or both. An empty set allows both."""
+    account: str = GLOBAL_ACCOUNT
+    max_payload: int | None = None
+    max_subscriptions: int | None = None
+    """A JWT can give a user these two limits. None stands for no limit of its own."""
+
+
+@dataclass(frozen=True)
+class Export:
+    subject: str
+    is_service: bool = False
+    accounts: frozenset[str] | None = None
+    """Those that may import it. None for all."""
+    response: Literal["singleton", "stream", "chunked"] = "singleton"
+    response_timeout_s: float = 120
+    account_token_position: int = 0
+    """From 1, of the token in which an importer must have its own name; 0 for none."""
+
+
+@dataclass(frozen=True)
+class Account:
+    """A subject space. Its users are among those of ``Authorization``, and name it."""
+
+    name: str
+    exports: tuple[Export, ...] = ()
+    routing: Routing = field(default_factory=Routing)
+    max_connections: int | None = None
+    max_payload: int | None = None
+    max_subscriptions: int | None = None
+    """Like ``max_payload``, it holds for each connection. None stands for no limit of its own."""
 
 
 @dataclass(frozen=True)
@@ -138,6 +168,10 @@ class Settings:
     lame_duck_s: float = 120
     lame_duck_grace_s: float = 10
     authorization: Authorization = Authorization()
+    accounts: tuple[Account, ...] = ()
+    """The global account is there whether or not it is listed. It is listed if it has mappings."""
+    system_account: str | None = "$SYS"
+    """None for no system account. It too is there whether or not it is listed."""
     tls: Tls | None = None
     allow_non_tls: bool = False
     websocket: WebSocket | None = None

@@ -1,7 +1,7 @@
 """What the control plane decides and the core enforces. The defaults are nats-server's."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from subduct.core.base.memory import memory_bytes
 
@@ -89,3 +89,52 @@ class Permissions:
     publish: Rules = Rules()
     subscribe: Rules = Rules()
     responses: Responses | None = None
+
+
+GLOBAL_ACCOUNT = "$G"
+
+
+class Binding(NamedTuple):
+    """A client's account, and the limits that it has beside the server's."""
+
+    account: int = 0
+    """From ``Router.account_number``. 0 is the global account."""
+    max_payload: int | None = None
+    max_subscriptions: int | None = None
+
+
+@dataclass(frozen=True)
+class StreamImport:
+    account: str
+    subject: str
+    """A pattern in that account."""
+    destination: str
+    """What such a subject is called here: a transform that can be inverted, as ``eu.$1`` can."""
+
+
+@dataclass(frozen=True)
+class ServiceImport:
+    account: str
+    subject: str
+    """A pattern in the importing account."""
+    destination: str
+    """What such a subject is called in the other, as a transform."""
+    response: Literal["singleton", "stream", "chunked"] = "singleton"
+    response_timeout_s: float = 120
+
+
+@dataclass(frozen=True)
+class SubjectMapping:
+    subject: str
+    destinations: tuple[tuple[str, int], ...]
+    """Each is a transform, and its share in percent. What they leave of 100 is dropped."""
+
+
+@dataclass(frozen=True)
+class Routing:
+    """Where an account's messages go beyond their own subject. The imports have been allowed."""
+
+    streams: tuple[StreamImport, ...] = ()
+    services: tuple[ServiceImport, ...] = ()
+    mappings: tuple[SubjectMapping, ...] = ()
+    """The first that matches applies."""
