@@ -12,6 +12,7 @@ from subduct_experiments.drivers.nats_server import NatsServerDriver
 from subduct_experiments.errors import RunError
 from subduct_experiments.meters.costs import BrokerState
 from subduct_experiments.plan.runs import Run
+from subduct_experiments.plan.variant import TC_MODES
 from subduct_experiments.system.process import module_command
 
 CLEAR_TIMEOUT_S = 120.0
@@ -27,7 +28,7 @@ def _flattened(counters: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, 
 
 
 class SubductDriver(NatsServerDriver):
-    _was_loaded, _sends_frames = False, True
+    _was_loaded, _sends_frames, _cuts_through = False, True, False
 
     @classmethod
     def version(cls) -> str:
@@ -61,6 +62,7 @@ class SubductDriver(NatsServerDriver):
         for name, on in run.variant.tuning.switches.items():
             if status["tuning"][name] != on:
                 raise RunError(f"the broker has {name} {'off' if on else 'on'}, against the plan")
+        self._cuts_through = run.variant.cut_through
         if run.variant.switch_to:  # Its programs are loaded now, and not in mid-run.
             self.set_offload(run.variant.switch_to)
         self.set_offload(run.variant.offload or "off")
@@ -86,6 +88,7 @@ class SubductDriver(NatsServerDriver):
             details |= {hook: str(interface[hook]) for hook in ("xdp", "tc") if interface[hook]}
         counters = dict(_flattened(status["userspace"], ""))
         counters |= _flattened(status.get("kernel", {}), "kernel.")
+        counters.pop("kernel.cut_through.connections", None)  # It is a level, and not a count.
         counters["kernel_deliveries"] = status["kernel_deliveries"]
         return BrokerState(status["io"], counters, details)
 
@@ -94,9 +97,12 @@ class SubductDriver(NatsServerDriver):
         return self.location.folder / "control"
 
     def set_offload(self, mode: str) -> None:
+        """In a mode without TC, cut-through stays asked for, and so comes with a later switch."""
+        runs = self._cuts_through and mode in TC_MODES
+        cut_through = None if self._cuts_through and not runs else runs
         try:
             # An idle XDP program would still cost each packet something, and so spoil the control.
-            status = self._control.set_offload(mode, detach=True)
+            status = self._control.set_offload(mode, detach=True, cut_through=cut_through)
         except SubductError as error:
             if source := self.variant.bpf_source:
                 raise RunError(
@@ -105,6 +111,8 @@ class SubductDriver(NatsServerDriver):
             raise
         if status["mode"] != mode:
             raise RunError(f"asked for offload {mode}, but the broker is in {status['mode']}")
+        if status["cut_through"] != runs:
+            raise RunError(f"cut-through is {'off' if runs else 'on'}, against the plan")
         if mode == "off" and any(each["xdp"] or each["tc"] for each in status["interfaces"]):
             raise RunError("offload is off, but a BPF program is still attached")
 

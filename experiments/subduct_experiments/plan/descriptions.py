@@ -131,6 +131,7 @@ def _load(run: Run) -> str:
         variant.client == "python" and "Python client",
         variant.client in ("asyncio", "blocking") and f"{variant.client} client",
         variant.workers > 1 and workload.kind != "core_only" and f"{variant.workers} workers",
+        variant.cut_through and "cut-through",
         variant.switch_to and f"switching to {variant.switch_to}",
         variant.tuning_text,
         not variant.pinned and "unpinned",

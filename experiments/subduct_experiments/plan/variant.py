@@ -19,15 +19,16 @@ from subduct_kernel.loader.source import Source
 
 SUBDUCT_KEYS = (
     *("offload", "io", "workers", "busy_poll", "with", "without", "flip"),
-    *("bpf", "switch_to", "switch_at"),
+    *("bpf", "cut_through", "switch_to", "switch_at"),
 )
 CONFIG_KEYS = ("tls", "permissions", "nodes")
 SWEPT_KEYS = (
     *("broker", "transport", "client", "offload", "io", "workers", "busy_poll", "pinned"),
-    *(*CONFIG_KEYS, "bpf", "executable", "switch_to"),
+    *(*CONFIG_KEYS, "bpf", "executable", "cut_through", "switch_to"),
 )
 VARIANT_KEYS = tuple(dict.fromkeys([*SWEPT_KEYS, "url", *SUBDUCT_KEYS]))
 OFFLOAD_MODES = ("off", "filter", "xdp", "tc", "full")
+TC_MODES = ("tc", "full")
 KINDS_WITHOUT_SWITCH = ("memory", "core_only", "search", "time_to_kernel", "storm")
 
 
@@ -57,6 +58,8 @@ class Variant:
     bpf_source: Source | None = None
     """What the folder ``bpf`` holds. The bench reads it anew before each run."""
     executable: PlannedPath | None = None
+    cut_through: bool = False
+    """It runs for as long as the mode has TC."""
     switch_to: str | None = None
     switch_at_ns: int | None = None
 
@@ -128,7 +131,7 @@ def offload_conflict(
     if kind == "core_only" and (variant.offloads or variant.bpf):
         return "has BPF programs, and a core_only run has no network for them"
     if kind == "time_to_kernel" and variant.offloads and variant.transport == "tcp":
-        return "uses TCP, whose subscriptions the kernel never serves"
+        return "uses TCP, and a time_to_kernel run probes with frames"
     return None
 
 
@@ -214,6 +217,8 @@ def _with_offload(variant: Variant, table: Table) -> Variant:
         variant = _with_switch(variant, table)
     else:
         table.forbid("switch_at", "no switch is asked for: add switch_to, or remove it")
+    if table.flag("cut_through"):
+        variant = _with_cut_through(variant, table)
     if variant.offloads and variant.nodes > 1:
         raise table.error("offload", "the two nodes would share one interface: set nodes = 1")
     if "bpf" not in table:
@@ -229,10 +234,23 @@ def _with_offload(variant: Variant, table: Table) -> Variant:
     return variant
 
 
+def _with_cut_through(variant: Variant, table: Table) -> Variant:
+    if variant.transport != "tcp":
+        raise table.error("cut_through", 'it serves only TCP clients: set transport = "tcp"')
+    if variant.offload not in TC_MODES and variant.switch_to not in TC_MODES:
+        raise table.error(
+            "cut_through", 'it runs in TC: set offload or switch_to to "tc" or "full"'
+        )
+    return dataclasses.replace(variant, cut_through=True)
+
+
 def _with_switch(variant: Variant, table: Table) -> Variant:
     mode = table.choice("switch_to", OFFLOAD_MODES)
-    if variant.transport == "tcp":
-        raise table.error("switch_to", 'the kernel routes only frames: set transport = "datagram"')
+    if variant.transport == "tcp" and "cut_through" not in table:
+        raise table.error(
+            "switch_to",
+            'nothing would change: add cut_through = true, or set transport = "datagram"',
+        )
     if mode == variant.offload:
         raise table.error("switch_to", f"offload is {mode} from the start: name another mode")
     at_ns = table.duration_ns("switch_at", low_us=1000) if "switch_at" in table else None

@@ -15,6 +15,7 @@ from subduct_experiments.hosts.server import Server
 from subduct_experiments.meters.costs import Costs
 from subduct_experiments.plan.hosts import Address
 from subduct_experiments.plan.runs import Run
+from subduct_experiments.plan.variant import OFFLOAD_MODES, TC_MODES
 from subduct_experiments.plan.workload import RETRANSMIT_DRAIN_NS
 from subduct_experiments.runner.measurement import Measurement
 from subduct_experiments.runner.memory import measure_memory
@@ -124,8 +125,10 @@ class Deployment:
     def _time_programs(self, run: Run, subjects: int) -> list[tuple[str, int, int, int, int]]:
         """Repeats the load briefly with the kernel's statistics on, which slow the programs."""
         activity.debug("timing the BPF programs")
-        if run.variant.switch_to == "off" and run.variant.offload:
-            self.server.set_offload(run.variant.offload)
+        variant = run.variant
+        timed_modes = TC_MODES if variant.cut_through else set(OFFLOAD_MODES) - {"off"}
+        if variant.switch_to and variant.switch_to not in timed_modes and variant.offload:
+            self.server.set_offload(variant.offload)
             self._settle(subjects)
         self.server.start_program_statistics()
         self.clients.phase(min(run.workload.duration_ns, STATISTICS_PASS_NS), lambda: None)

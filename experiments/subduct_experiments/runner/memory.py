@@ -50,6 +50,8 @@ def measure_memory(run: Run, server: Server) -> Measurement:
     time.sleep(SETTLE_AFTER_START_S)
     before_bytes = process.resident_bytes()
     with _idle_connections(address, run) as connections:
+        if run.variant.cut_through:
+            server.settle(0, START_TIMEOUT_S)
         _stay_idle(connections, workload.warmup_ns)
         held_bytes = process.resident_bytes()
         server.start_metering()

@@ -203,9 +203,8 @@ class RemotePlacement:
 
 def _process_key(variant: Variant) -> Variant:
     """Clears the settings that can change between runs without restarting the broker."""
-    key = dataclasses.replace(
-        variant, name="", offload=None, switch_to=None, switch_at_ns=None, client=""
-    )
+    key = dataclasses.replace(variant, name="", client="", offload=None, cut_through=False)
+    key = dataclasses.replace(key, switch_to=None, switch_at_ns=None)
     return dataclasses.replace(key, transport="") if key.broker == "subduct" else key
 
 

@@ -58,6 +58,7 @@ def settings(plan: Plan, run: Run) -> dict[str, Any]:
         "nodes": variant.nodes if variant.is_started else None,
         "bpf": variant.bpf.text if variant.bpf else None,
         "executable": variant.executable.text if variant.executable else None,
+        "cut_through": variant.cut_through if ours else None,
         "switch_to": variant.switch_to,
         "link": plan.hosts.link,
         "xdp": plan.hosts.xdp,

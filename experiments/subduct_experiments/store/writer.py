@@ -75,6 +75,7 @@ SCHEMAS = {
         + _columns(pa.float64(), "speed")
         + _columns(pa.string(), "bpf", "executable", "switch_to")
         + _columns(pa.int64(), "switch_began_ns", "switch_ended_ns", "broker_host_cpu_ns")
+        + _columns(pa.bool_(), "cut_through")
         + _columns(pa.map_(pa.string(), pa.string()), "environment")
     ),
     "latency": pa.schema(_per_run("value_ns", "count")),

@@ -129,6 +129,7 @@ TABLES: dict[str, dict[str, str]] = {
         "switch_began_ns": "bigint",
         "switch_ended_ns": "bigint",
         "broker_host_cpu_ns": "bigint",
+        "cut_through": "boolean",
         "environment": "map<string,string>",
     },
     "latency": {"run_id": "string", "value_ns": "bigint", "count": "bigint"},

@@ -33,6 +33,10 @@ def variants(variant, workload=PACED):
     [
         (f'{TCP}, offload = "tc", bpf = ["old/bpf", "./new/bpf/"]', ["v-old-bpf", "v-new-bpf"]),
         (f'{FRAMES}, switch_to = ["tc", "full"]', ["v-to-tc", "v-to-full"]),
+        (
+            f'{TCP}, switch_to = "tc", cut_through = [false, true]',
+            ["v-no-cut-through", "v-cut-through"],
+        ),
         ('broker = "nats-server", executable = ["../2.9/n", "n-2.11"]', ["v-2.9-n", "v-n-2.11"]),
     ],
 )
@@ -61,7 +65,12 @@ def test_a_switch_comes_half_way_unless_its_time_is_given_and_within_the_run():
         (f'{TCP}, executable = "x"', PACED, "v.executable: only nats-server"),
         ('broker = "nats-server", executable = "x", url = "nats://127.0.0.1:1"', PACED, "by URL"),
         (f'{SWITCH}, url = "nats://127.0.0.1:1"', PACED, "v.switch_to: .* by URL"),
-        (f'{TCP}, switch_to = "tc"', PACED, "v.switch_to: the kernel routes only frames"),
+        (f'{TCP}, switch_to = "tc"', PACED, "v.switch_to: .* add cut_through = true"),
+        (f"{TCP}, cut_through = true", PACED, "v.cut_through: it runs in TC"),
+        (f'{TCP}, cut_through = true, offload = "xdp"', PACED, "v.cut_through: it runs in TC"),
+        (f'{TCP}, cut_through = "yes", offload = "tc"', PACED, "v.cut_through: .*true or false"),
+        (f"{SWITCH}, cut_through = true", PACED, "v.cut_through: it serves only TCP"),
+        ('broker = "nats-server", cut_through = true', PACED, "v.cut_through: .* of Subduct"),
         (f'{SWITCH}, offload = "tc"', PACED, "v.switch_to: offload is tc from the start"),
         (f'{FRAMES}, switch_at = "1ms"', PACED, "v.switch_at: no switch is asked for"),
         (f'{SWITCH}, switch_at = "1s"', PACED, "switches at 1 s, and the run ends at 1 s"),

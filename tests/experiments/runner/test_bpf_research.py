@@ -91,6 +91,33 @@ def test_a_switch_in_mid_run_loses_nothing_and_idle_programs_see_tcp(bench):
     assert (program["name"], program["received"]) == ("subduct_tc", 50)
 
 
+def test_cut_through_is_counted_timed_and_switched_on_one_daemon(bench):
+    tcp = {"broker": "subduct", "transport": "tcp"}
+    early, load = tcp | {"offload": "tc", "cut_through": True}, PACED | {"duration": "100ms"}
+    with Lab(bench.out) as lab:
+        # More clients than the daemon tells the kernel of at once.
+        on = lab.measure(early, load | {"fanout": 16, "warmup": "0s"}).columns
+        off = lab.measure(tcp | {"offload": "tc"}, load).columns
+        large = lab.measure(early, load | {"payload_bytes": 4000}).columns
+        switch = {"cut_through": True, "switch_to": "tc", "switch_at": "100ms"}
+        switched = lab.measure(tcp | switch, PACED | {"duration": "2s"}).columns
+    for run in on, off, large, switched:
+        assert (run["error"], run["lost"], run["duplicated"]) == (None, 0, 0)
+        assert run["cut_through"] == (run is not off)
+    counted, refused = (
+        {row["name"]: row["count"] for row in rows_of(bench, "counters", run)}
+        for run in (on, large)
+    )
+    assert on["kernel_deliveries"] == counted["kernel.cut_through.deliveries"] > 0
+    assert not [name for name in counted if ".fallbacks.other_" in name]
+    assert {"subduct_ingress", "subduct_egress"} < {
+        r["name"] for r in rows_of(bench, "programs", on)
+    }
+    assert off["kernel_deliveries"] == large["kernel_deliveries"] == 0
+    assert refused["kernel.cut_through.fallbacks.not_a_lone_pub"] > 0
+    assert 0 < switched["kernel_deliveries"] < switched["received"]
+
+
 def test_only_the_measured_brokers_cpu_is_kept_awake_and_never_after_the_bench(bench):
     load = 'kind = "fixed_rate", payload_bytes = 64, rate = 100, warmup = "10ms"'
     bench.start(f"""version = 1
