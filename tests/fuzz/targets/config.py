@@ -7,7 +7,16 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from subduct.config.keys import authorization, cluster, permissions, subduct_block, tls, top_level
+from subduct.config.keys import (
+    account_routing,
+    accounts,
+    authorization,
+    cluster,
+    permissions,
+    subduct_block,
+    tls,
+    top_level,
+)
 from subduct.config.keys import websocket as websocket_block
 from subduct.config.load import load
 from subduct.config.syntax import parser
@@ -44,11 +53,27 @@ SEEDS = [
     b"offload: off, interfaces: [a, b], xdp: native, tc: tcx, max_fanout: 8, unix: s}",
     b"subduct {monitor_origins: ['https://a.example:1/', *], monitor_hosts: a., monitor_jsonp: on}",
     b"authorization {PASS: p, timeout: 2.5E+00, users: [{user: a, password: $PASS}]}",
+    b"accounts {\nA {users: [{user: a}], limits {max_conn: 1, max_payload: 1K}, exports: [\n"
+    b"{stream: 'a.>', accounts: [B]}\n{service: 'q.*.*', response_type: stream, threshold: 1s}\n"
+    b"{service: 'own.*', account_token_position: 2}]}\nB {imports: [\n"
+    b"{stream: {account: A, subject: 'a.*'}, prefix: p}\n"
+    b"{service: {account: A, subject: 'q.*.*'}, to: 'r.$2.$1'}\n"
+    b"{service: {account: A, subject: own.B}}]}\nS {}\n}\nsystem_account: S\n",
+    b"accounts {A {exports: [{service: '>'}]\n"
+    b"imports: [{service: {account: A, subject: 'a.*'}, to: 'b.*'}]}}",
+    b"mappings {\n'a.*.*': 'b.{{partition(3,1,2)}}.{{split(1,-)}}.{{wildcard(2)}}'\n"
+    b"'c.>': [{dest: 'd.>', weight: 40%}, {dest: 'c.>', weight: 10, cluster: c}]\n}",
 ]
 BLOCKS = {
     "": top_level.KEYS,
     "authorization": authorization.KEYS,
     "users": authorization.USER_KEYS,
+    "accounts": {"A": "A", "B": "B"},
+    **dict.fromkeys("AB", accounts.KEYS),
+    "limits": accounts.LIMIT_KEYS,
+    "exports": account_routing.EXPORT_KEYS,
+    "imports": account_routing.IMPORT_KEYS,
+    **dict.fromkeys(["stream", "service"], account_routing.SOURCE_KEYS),
     "cluster": cluster.KEYS,
     "subduct": subduct_block.KEYS,
     "tls": tls.KEYS,
@@ -80,7 +105,7 @@ def generate(random, block=""):
     value = random.choice(VALUES)
     if key in BLOCKS and random.random() < 0.9:
         value = b"{\n%b}" % b"".join(generate(random, key) for _ in range(random.randint(1, 2)))
-    if key == "users" or random.random() < 0.1:
+    if key in ("users", "exports", "imports") or random.random() < 0.1:
         value = b"[%b]" % value
     return b"%b: %b\n" % (key.encode(), value)
 

@@ -15,6 +15,7 @@ NOT_RELOADABLE: dict[str, Callable[[Settings], object]] = {
     "host": lambda s: s.host,
     "port": lambda s: s.port,
     "server_name": lambda s: s.name,
+    "system_account": lambda s: s.system_account,
     "pid_file": lambda s: s.pid_file,
     "ports_file_dir": lambda s: s.ports_file_dir,
     "the monitoring port": lambda s: s.monitoring,

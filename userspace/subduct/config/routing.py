@@ -168,7 +168,7 @@ class _Hop(NamedTuple):
         if not (common := intersection(pattern, self.local)):
             return None
         stars = (token for token, own in zip(common, self.local, strict=False) if own == "*")
-        made = {f"${nth}": (token,) for nth, token in enumerate(stars, 1)}
+        made: dict[str, Tokens] = {f"${nth}": (token,) for nth, token in enumerate(stars, 1)}
         made[">"] = common[len(self.local) - 1 :]
         return tuple(token for each in self.remote for token in made.get(each, (each,)))
 
@@ -192,6 +192,7 @@ def _search(hops: dict[str, list[_Hop]]) -> None:
 
     cleared: set[tuple[str, Tokens]] = set()
     path: dict[_Hop, Tokens] = {}
+    stack: list[Iterator[tuple[_Hop, Tokens]]]
     stack = [(step for account in hops for step in onward(account, (">",)))]
     steps = 0
     while stack:

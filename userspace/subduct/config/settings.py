@@ -62,6 +62,8 @@ class Authorization:
     """The user as whom a client is logged in if it gives no credentials."""
     timeout_s: float | None = None
     """None means 2 s, or with TLS a second more than the TLS timeout."""
+    allows_anonymous: bool = False
+    """Whether a client with no credentials gets into the global account, though there are users."""
 
     @property
     def is_required(self) -> bool:

@@ -3,13 +3,17 @@
 import base64
 import binascii
 import re
+from dataclasses import replace
 
 from subduct.config.keys.permissions import read_permissions
 from subduct.config.settings import Authorization, User
 from subduct.config.syntax import values
 from subduct.config.syntax.block import Block, key_table
 from subduct.config.syntax.node import Node, if_safe
-from subduct.core.policy import Permissions
+from subduct.core.policy import GLOBAL_ACCOUNT, Permissions
+
+Listed = list[tuple[Node, User]]
+"""Users, each with its entry in the file."""
 
 LOGIN_KEYS = ("user username", "password pass")
 KEYS = key_table(
@@ -25,17 +29,18 @@ _CONNECTION_TYPES = ("STANDARD", "WEBSOCKET")
 _UNSUPPORTED_CONNECTION_TYPES = ("LEAFNODE", "LEAFNODE_WS", "MQTT", "MQTT_WS")
 
 
-def read_authorization(top: Block) -> Authorization:
+def read_authorization(top: Block, of_accounts: Listed) -> Authorization:
     block = top.child("authorization", KEYS)
     token, single = read_login(block)
     permissions = block.get(
         "default_permissions", lambda node: read_permissions(node, block.warnings), Permissions()
     )
-    users = block.get("users", lambda node: _users(block, node, permissions), ())
-    if block.find("users") and (token or single):
+    own = read_users(block, permissions, GLOBAL_ACCOUNT)
+    users = _distinct(own + of_accounts)
+    if (of_accounts or block.find("users")) and (token or single):
         place = block.locate("token" if token else "user")
         raise place.error("this cannot go with a list of users: keep one of the two")
-    if not users and (unused := block.find("default_permissions")):
+    if not own and (unused := block.find("default_permissions")):
         block.warn(unused, "these apply only to a list of users, and there is none")
     if not (token or single or users) and (empty := block.find("token", "user", "users")):
         block.warn(empty, "this is empty, so anyone may connect")
@@ -46,7 +51,8 @@ def read_authorization(top: Block) -> Authorization:
 
 
 def has_user_list(top: Block) -> bool:
-    return top.child("authorization", KEYS).find("users") is not None
+    """Whether the users are those of lists, and not the one that `user` and `password` give."""
+    return not read_login(top.child("authorization", KEYS))[1]
 
 
 def read_login(block: Block) -> tuple[str, tuple[User, ...]]:
@@ -78,14 +84,24 @@ def _drop_login_variables(block: Block) -> None:
 def read_no_auth_user(block: Block, users: tuple[User, ...]) -> str:
     name = block.text("no_auth_user")
     if name and not any(user.name == name for user in users):
-        raise block.locate("no_auth_user").is_not("in the list of users under authorization")
+        raise block.locate("no_auth_user").is_not(
+            "in a list of users, under authorization or an account"
+        )
     return name
 
 
-def _users(parent: Block, node: Node, default: Permissions) -> tuple[User, ...]:
+def read_users(parent: Block, default: Permissions, account: str) -> Listed:
+    def read(node: Node) -> Listed:
+        blocks = (Block(item, USER_KEYS, parent.warnings) for item in values.items(node))
+        return [(each.node, replace(_user(each, default), account=account)) for each in blocks]
+
+    return parent.get("users", read, Listed())
+
+
+def _distinct(listed: Listed) -> tuple[User, ...]:
+    """A login names no account, so a user's name must be unique among them all."""
     users: dict[str, User] = {}
-    for item in values.items(node):
-        user = _user(Block(item, USER_KEYS, parent.warnings), default)
+    for item, user in listed:
         identity = user.name or user.nkey
         if identity in users:
             raise item.error(f"duplicate user: {if_safe(identity, 'the name')} is listed twice")

@@ -1,14 +1,15 @@
 """The keys at the top level of the file. ``read_settings`` also reads each nested block."""
 
 import posixpath
+from dataclasses import replace
 
-from subduct.config.keys import unsupported
+from subduct.config.keys import accounts, unsupported
 from subduct.config.keys.authorization import read_authorization
 from subduct.config.keys.cluster import read_cluster
 from subduct.config.keys.subduct_block import read_subduct_block
 from subduct.config.keys.tls import read_tls
 from subduct.config.keys.websocket import read_websocket
-from subduct.config.settings import Logging, Monitoring, Settings
+from subduct.config.settings import Authorization, Logging, Monitoring, Settings
 from subduct.config.syntax import addresses, values
 from subduct.config.syntax.block import Block, key_table
 from subduct.config.syntax.node import Node
@@ -27,6 +28,7 @@ KEYS = key_table(
     *("authorization", "no_auth_user", "tls", "allow_non_tls", "websocket ws", "cluster"),
     *("subduct", "disable_sublist_cache no_sublist_cache"),
     *("no_system_account no_system no_sys_acc", "connect_error_reports", "reconnect_error_reports"),
+    *accounts.TOP_KEYS,
     *unsupported.spellings(unsupported.TOP),
 )
 MAX_SIZE = 999_999_999  # The protocol's sizes have at most nine digits.
@@ -38,7 +40,9 @@ def read_settings(top: Block) -> Settings:
     _check_keys_without_effect(top)
     address = addresses.address_of(top)
     host = address.host or addresses.ANY_HOST
-    authorization, tls = read_authorization(top), read_tls(top)
+    cluster, tls = read_cluster(top), read_tls(top)
+    defined = accounts.read_accounts(top, cluster.name if cluster else "")
+    authorization = _authorization(top, defined)
     max_connections = top.get("max_connections", values.limit(), 0) or Settings.max_connections
     lame_duck_s, lame_duck_grace_s = _lame_duck(top)
     settings = Settings(
@@ -54,11 +58,13 @@ def read_settings(top: Block) -> Settings:
         lame_duck_s=lame_duck_s,
         lame_duck_grace_s=lame_duck_grace_s,
         authorization=authorization,
+        accounts=defined.accounts,
+        system_account=defined.system_account,
         tls=tls,
         allow_non_tls=top.is_on("allow_non_tls"),
         websocket=read_websocket(top, authorization),
         monitoring=_monitoring(top, host, has_tls=tls is not None),
-        cluster=read_cluster(top),
+        cluster=cluster,
         logging=_logging(top),
         pid_file=top.get("pid_file", values.path, None),
         ports_file_dir=top.get("ports_file_dir", values.path, None),
@@ -66,8 +72,15 @@ def read_settings(top: Block) -> Settings:
     return read_subduct_block(top, settings)
 
 
+def _authorization(top: Block, defined: accounts.Accounts) -> Authorization:
+    """As in nats-server, to give the system account its users locks nobody else out."""
+    authorization = read_authorization(top, defined.users)
+    if defined.is_only_system and not top.find("authorization") and not authorization.no_auth_user:
+        return replace(authorization, allows_anonymous=True)
+    return authorization
+
+
 def _check_keys_without_effect(top: Block) -> None:
-    top.is_on("no_system_account")
     top.get("connect_error_reports", values.limit(), 0)
     top.get("reconnect_error_reports", values.limit(), 0)
 

@@ -43,12 +43,11 @@ class Feature(NamedTuple):
 
 _OPERATORS = "operator mode (accounts from JWTs)"
 
+JETSTREAM = Feature("jetstream", "JetStream", _is_disabled)
 TOP = (
-    Feature("jetstream", "JetStream", _is_disabled),
+    JETSTREAM,
     Feature("store_dir storedir", "JetStream"),
     Feature("default_js_domain", "JetStream"),
-    Feature("accounts", "accounts"),
-    Feature("system_account system", "accounts"),
     Feature("operator operators root roots root_operator root_operators", _OPERATORS),
     Feature("trusted trusted_keys", _OPERATORS),
     Feature("resolver account_resolver accounts_resolver", _OPERATORS),
@@ -58,7 +57,6 @@ TOP = (
     Feature("leafnodes leaf", "leaf nodes"),
     Feature("gateway", "gateways"),
     Feature("mqtt", "MQTT"),
-    Feature("mappings maps", "subject mappings"),
     Feature("ocsp", "OCSP stapling", _is_never),
     Feature("prof_port", "a profiling port", _is_zero),
     Feature("no_header_support", "switching headers off", values.is_false),
@@ -66,6 +64,18 @@ TOP = (
 CLUSTER = (Feature("permissions", "cluster permissions"),)
 CLUSTER_AUTHORIZATION = (
     Feature("permissions default_permissions default_permission", "cluster permissions"),
+)
+ACCOUNT = (
+    JETSTREAM,
+    Feature("msg_trace trace_dest", "message tracing"),
+)
+EXPORT = (
+    Feature("latency", "tracking a service's latency"),
+    Feature("allow_trace", "message tracing", values.is_false),
+)
+IMPORT = (
+    Feature("share", "sharing a client's details with a service", values.is_false),
+    Feature("allow_trace", "message tracing", values.is_false),
 )
 WEBSOCKET = (Feature("jwt_cookie", "JWT logins"),)
 TLS = (

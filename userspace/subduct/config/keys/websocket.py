@@ -64,7 +64,7 @@ def _authorization(top: Block, websocket: Block, general: Authorization) -> Auth
     if token or single:
         if listed:
             place = block.locate("token" if token else "user")
-            raise place.error("this cannot go with the list of users under authorization")
+            raise place.error("this cannot go with a list of users: keep one of the two")
         return replace(own, token=token, users=single)
     if no_auth_user:
         return replace(own, no_auth_user=no_auth_user)

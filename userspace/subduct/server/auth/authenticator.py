@@ -180,6 +180,8 @@ class Authenticator:
         self.needs_nonce = any(user.nkey for user in rules.users)
         self.guest = ANYONE if not rules.is_required else None
         """The user for a client that gives no credentials, or None if it must log in."""
+        if rules.allows_anonymous and not self._maps_certificates:
+            self.guest = ANYONE
         if rules.no_auth_user and not self._maps_certificates:
             self.guest = self._by_name.get(rules.no_auth_user)
 
@@ -212,7 +214,7 @@ class Authenticator:
 
     def _claim(self, given: Credentials, nonce: str, tls: TlsState | None) -> Claim:
         if given.account or given.new_account:
-            raise violation("there are no accounts")
+            raise violation("the login decides the account, and CONNECT cannot name one")
         if not self._rules.is_required:
             return Claim(ANYONE)
         if self.needs_nonce and given.nkey:
