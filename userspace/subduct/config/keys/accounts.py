@@ -123,7 +123,6 @@ def _system_account(top: Block, known: dict[str, Block]) -> str | None:
     name = top.text("system_account")
     if name and name != default and name not in known:
         cure = suggestion(name, known) or ": add it under accounts"
-        raise top.locate("system_account").error(
-            f"there is no account {if_safe(name, 'of that name')}{cure}"
-        )
+        cause = f"there is no account {if_safe(name, 'of that name')}{cure}"
+        raise top.locate("system_account").error(cause)
     return name or (None if is_off and default not in known else default)
