@@ -89,6 +89,7 @@ def _settings(options: argparse.Namespace) -> "Settings":
         reconnect_s=given["reconnect"],
         ping_interval_s=given["ping_interval"],
         inbox_prefix="_INBOX",
+        handshake_first=given["handshake_first"],
     )
 
 

@@ -135,13 +135,13 @@ def test_a_bad_flag_is_named_and_no_secret_is(refusal, line, message):
     assert "hunter2" not in error
 
 
-def test_the_help_names_every_flag_and_the_manual_those_that_are_refused(capsys):
+def test_the_help_names_every_flag_and_the_manual_those_of_missing_features(capsys):
     manual = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text()
     assert serve(["--help"]) == 0
     words = capsys.readouterr().out.replace(",", " ").split()
     for flag in flags.ALL:
         for name in map(flags.dashed, flag.names.split()):
-            assert f"`{name}`" in manual if flag in flags.REFUSED else name in words
+            assert f"`{name}`" in manual if flag in flags.UNLISTED else name in words
     assert not [word for word in words if word.endswith("...") and word != "..."]
 
 
@@ -177,7 +177,7 @@ def test_a_reload_reads_the_file_again_under_the_same_flags(folder, monkeypatch)
     Path("a.conf").write_text("port: 1, max_conn: 1")
     serve(["-c", "a.conf", "-p", "7"])
     serve(["-p", "7"])
-    (first, read_again), (_, without_file) = runs
+    (first, read_again, _), (_, without_file, _) = runs
     Path("a.conf").write_text("port: 2, max_conn: 2")
     assert (first.port, first.max_connections, without_file) == (7, 1, None)
     assert (read_again().port, read_again().max_connections) == (7, 2)

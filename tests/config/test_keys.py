@@ -1,3 +1,5 @@
+import ssl
+from math import inf
 from operator import attrgetter
 from pathlib import Path
 
@@ -30,6 +32,7 @@ NKEY = "UDXU4RCSJNZOIQHZNWXHXORDPRTGNJAHAHFRGZNEEJCPQTT2M7NLCNF4"
 FILES = "cert_file: cert.pem, key_file: key.pem"
 PAIR = Path("cert.pem"), Path("key.pem")
 USERS = "authorization { users: [{user: a}] }\n"
+WEAK = "cipher_suites: [TLS_RSA_WITH_AES_128_GCM_SHA256]"
 WS = "port: 1, no_tls: true"
 
 
@@ -130,6 +133,10 @@ def test_an_empty_file_and_zeros_give_the_defaults(read):
                 *(1, "h", "c", "a:2", ("nats-route://u:p@r:3", "nats://[::1]:6222"), "u", "p", 3),
                 *(Tls(*PAIR, verify=True), True, 4),
             ),
+        ),
+        *(
+            (f"tls {{ {FILES}, handshake_first: {written} }}", "tls.info_delay_s", seconds)
+            for written, seconds in [('"true"', inf), ("Auto", 0.05), ("300ms", 0.3), ("off", 0)]
         ),
         ("host: h, cluster { port: -1 }", "cluster", Cluster(0)),
         ("cluster { name: c }", "cluster", None),
@@ -250,13 +257,30 @@ def test_permissions_mean_what_they_mean_to_nats_server(read, text, expected):
         ("leafnodes { port: 1 }", "does not support leaf nodes"),
         ("gateway { name: g }", "does not support gateways"),
         ("mqtt { port: 1 }", "does not support MQTT"),
-        ("logtime_utc: true", "it came after nats-server 2.9"),
         ("ocsp {}", "does not support OCSP"),
         ("prof_port: 1", "does not support a profiling port"),
         ("cluster { permissions { import: a } }", "does not support cluster permissions"),
         ("cluster { authorization { permissions { pub: a } } }", "support cluster permissions"),
         ("websocket { jwt_cookie: c }", "does not support JWT"),
-        (f"tls {{ {FILES}, connection_rate_limit: 5 }}", "rate of TLS connections"),
+        (f"ws {{ tls {{ {FILES}, connection_rate_limit: 5 }} }}", "tls block of the top level"),
+        (f"tls {{ {FILES}, verify_cert_and_check_known_urls: on }}", "tls block of cluster"),
+        (f"tls {{ {FILES}, handshake_first: soon }}", "soon is not true, false, auto or a dur"),
+        (f"tls {{ {FILES}, handshake_first: 5 }}", 'needs a unit, as in "5s"'),
+        (f"tls {{ {FILES}, min_version: '1.1' }}", "1.1 is not known"),
+        (f"tls {{ {FILES}, certs: [{{ {FILES} }}] }}", "cannot go with cert_file"),
+        ("tls { certs: [{ cert_file: cert.pem }] }", "TLS needs key_file"),
+        (
+            f"tls {{ certs: [{{ {FILES} }}, {{ cert_file: cert.pem, key_file: other.pem }}] }}",
+            "key_file other.pem is not the key",
+        ),
+        (
+            f"tls {{ {FILES}, {WEAK}, allow_insecure_cipher_suites: false }}",
+            "TLS_RSA_WITH_AES_128_GCM_SHA256 is insecure",
+        ),
+        ("ws { headers { Upgrade: h2 } }", "part of the WebSocket handshake"),
+        ("ws { headers { 'a b': c } }", "a header's name"),
+        (r'ws { headers { a: "b\r\nc: d" } }', "one line of ASCII"),
+        ("ws { token_cookie: 'a=b' }", "a cookie's name"),
     ],
 )
 def test_a_setting_that_cannot_hold_is_refused_with_its_place(refusal, text, message):
@@ -297,11 +321,28 @@ DENYING = "authorization { users: [{user: u, permissions { sub { deny: %s } }}] 
         ("authorization { users: [{user: u, permissions { sub: [] }}] }", "allows everything"),
         ("cluster { routes: [nats://h:1] }", "not dialled"),
         ("websocket { no_tls: true }", "no WebSocket listener"),
+        (f"ws {{ {WS}, token_cookie: c }}", "any web page can log in"),
+        (f"tls {{ {FILES}, {WEAK} }}", "is insecure"),
+        ("cluster { ping_interval: 1m }", "at least every 30s"),
     ],
 )
 def test_a_setting_that_does_less_than_it_seems_to_draws_a_warning(loaded, text, warning):
     (given,) = loaded(text).warnings
     assert given.text.startswith("a.conf:1: ") and warning in given.text
+
+
+def test_an_insecure_suite_may_be_allowed(loaded):
+    assert not loaded(f"tls {{ {FILES}, {WEAK}, allow_insecure_cipher_suites: true }}").warnings
+
+
+def test_a_curve_that_openssl_lacks_is_left_out_unless_it_is_the_only_one(loaded, refusal):
+    text = f"tls {{ {FILES}, curve_preferences: [X25519MLKEM768, %s] }}"
+    settings, warnings = loaded(text % "X25519")
+    if ssl.OPENSSL_VERSION_INFO >= (3, 5):
+        assert settings.tls.curves == ("X25519MLKEM768", "X25519") and not warnings
+    else:
+        assert settings.tls.curves == ("X25519",) and "lacks X25519MLKEM768" in warnings[0].text
+        assert "add X25519 to the list" in refusal(text % "")
 
 
 BLOCKS = {

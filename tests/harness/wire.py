@@ -15,10 +15,12 @@ def pub(subject, payload):
 
 
 class Wire:
-    def __init__(self, daemon, *, greet=True, host=None, tls=None, **options):
-        """`tls` is a context. `password` stands for CONNECT's `pass`."""
+    def __init__(self, daemon, *, greet=True, host=None, tls=None, tls_first=None, **options):
+        """`tls` and `tls_first` are contexts. `password` stands for CONNECT's `pass`."""
         self.sock = socket.create_connection((host or daemon.host, daemon.port), TIMEOUT_S)
         self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        if tls_first:
+            self.sock = tls_first.wrap_socket(self.sock, server_hostname=host or daemon.host)
         self.reader = self.sock.makefile("rb")
         self.info = json.loads(self.reader.readline().removeprefix(b"INFO "))
         if tls:

@@ -2,18 +2,22 @@
 
 import contextlib
 import json
+import logging
 import re
 import signal
 import socket
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from harness.configured import Configured, users
 from harness.daemon import SUBDUCT, Daemon
 from harness.waiting import eventually
+from subduct.config.settings import Logging
 from subduct.control import Control
 from subduct.errors import SubductError
+from subduct.server.base.logs import open_log
 
 
 @contextlib.contextmanager
@@ -156,3 +160,38 @@ def test_listening_beyond_loopback_with_no_login_draws_a_warning(serve, flags, w
     assert f"Listening for client connections on {address}" in daemon.log
     warned = re.findall(r"\[WRN\] No login is required: all who reach (\S+)", daemon.log)
     assert warned == [address] * warns
+
+
+def test_old_copies_of_a_log_are_removed_and_other_files_are_not(tmp_path):
+    log, other = tmp_path / "a.log", tmp_path / "a.log.keep"
+    other.touch()
+    handler = open_log(Logging(file=log, size_limit=1, max_files=3))
+    for number in range(6):
+        handler.handle(logging.makeLogRecord({"msg": f"line {number}"}))
+    handler.close()
+    kept = sorted(each.read_text()[-7:] for each in tmp_path.iterdir())
+    assert kept == ["", "", "line 4\n", "line 5\n"] and other.exists()
+
+
+def test_the_log_may_be_in_utc_and_trace_only_headers(start):
+    broker = start("logtime_utc: true, trace_headers: true", prefix=["env", "TZ=XXX-9"])
+    headers = b"NATS/1.0\r\nA: b\r\n\r\n"
+    broker.dial(headers=True).ask(b"PUB a 6\r\nsecret\r\nHPUB a 18 24\r\n%bsecret\r\n" % headers)
+    found = broker.daemon.wait_for_log(r'\] (\S+ \S+) \[TRC\].*MSG_PAYLOAD: \["NATS/1.0.*A: b"\]')
+    logged = datetime.strptime(f"{found[1]}Z", "%Y/%m/%d %H:%M:%S.%f%z")
+    assert abs(datetime.now(UTC) - logged) < timedelta(hours=1)
+    assert "secret" not in broker.daemon.log
+
+
+def test_warnings_about_the_file_reach_the_log_at_the_start_and_on_a_reload(tmp_path):
+    log, config = tmp_path / "a.log", tmp_path / "a.conf"
+    config.write_text(f"listen: 127.0.0.1:-1, log_file: '{log}', store_dir: d")
+    command = [*SUBDUCT, "serve", "-c", config, "--control", tmp_path / "control"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            eventually(lambda: log.exists() and "Server is ready" in log.read_text(), 60)
+            process.send_signal(signal.SIGHUP)
+            eventually(lambda: "Reloaded server configuration" in log.read_text())
+        finally:
+            process.terminate()
+    assert log.read_text().count(f"[WRN] {config}:1: store_dir: this has no effect") == 2

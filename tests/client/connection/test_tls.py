@@ -15,6 +15,7 @@ from subduct.client import (
     DatagramError,
     InvalidError,
     LostError,
+    blocking,
     connect,
 )
 
@@ -136,6 +137,25 @@ async def test_a_broker_may_allow_datagrams_beside_tls(authority, trust, connect
         client = await connect_to(daemon.url, tls=trust, datagram=True)
         await assert_works(client)
         assert client.leg == "datagram"
+
+
+async def test_the_handshake_may_come_first(authority, trust, connect_to):
+    with configured("subduct", tls_block(authority, "handshake_first: true")) as daemon:
+        await assert_works(await connect_to(daemon.url, tls=trust, handshake_first=True))
+        with blocking.connect(daemon.url, tls=trust, handshake_first=True) as client:
+            client.flush()
+        ca = str(authority.ca_file)
+        with running("pub", "a", "x", "-s", daemon.url, "--tlsfirst", NATS_CA=ca) as pub:
+            assert finish(pub) == (0, b"", b"")
+        with pytest.raises(ConnectError, match="is not trusted"):
+            await connect(daemon.url, handshake_first=True)
+        with pytest.raises(ConnectError, match="give handshake_first=True or --tlsfirst"):
+            await connect(daemon.url, tls=trust, timeout=1)
+
+
+async def test_a_server_that_sends_info_first_is_named_as_such(tls_server, trust):
+    with pytest.raises(ConnectError, match="it may not have handshake_first set"):
+        await connect(tls_server.url, tls=trust, handshake_first=True)
 
 
 def test_the_commands_take_certificates_and_name_a_bad_one(mutual_tls_server, authority):

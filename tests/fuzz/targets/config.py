@@ -49,6 +49,9 @@ SEEDS = [
     b"pinned_certs: [" + b"0f" * 32 + b"]}\nhttps_port: 1\n",
     b"websocket {port: -1, no_tls: true, origins: ['https://a.example:1'], compress: on\n"
     b"handshake_timeout: 2s, authorization {token: t}}\njetstream: {enabled: false}\nocsp: no\n",
+    b"tls {certs: [{cert_file: c, key_file: k}], handshake_first: 1s, min_version: '1.3'}",
+    b"ws {port: 1, no_tls: on, headers {A: b}, token_cookie: t}\nserver_metadata {a: b}\n"
+    b"write_timeout: close, cluster {port: 2, pool_size: -1, compression: off, ping_interval: 1s}",
     b"subduct {io: epoll, workers: 2, with: [zero_copy], without: l1, max_stall: 1s\n"
     b"offload: off, interfaces: [a, b], xdp: native, tc: tcx, max_fanout: 8, unix: s}",
     b"subduct {monitor_origins: ['https://a.example:1/', *], monitor_hosts: a., monitor_jsonp: on}",

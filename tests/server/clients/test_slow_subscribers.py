@@ -52,7 +52,25 @@ def test_a_slow_reader_slows_the_publisher_and_loses_nothing(flood):
     assert counters(daemon)["stalls"] > 0
 
 
-def test_it_does_so_with_the_lowest_limit(flood):
+def test_with_no_fast_producer_stall_a_reader_that_falls_behind_is_cut_off(start):
+    broker = start("no_fast_producer_stall: true, max_pending: 2MB")
+    broker.dial().ask(b"SUB flood 1\r\n")
+    assert broker.dial().ask(PUB * 30_000) == b""
+    broker.daemon.wait_for_log("Slow Consumer Detected: MaxPending")
+    assert counters(broker.daemon)["stalls"] == 0
+
+
+def test_with_write_timeout_close_a_trickle_of_reading_does_not_save_a_reader(start):
+    broker = start("write_timeout: close, write_deadline: 1s")
+    reader = broker.dial()
+    reader.ask(b"SUB flood 1\r\n")
+    assert broker.dial().ask(PUB * 40_000) == b""
+    while "WriteDeadline of 1s Exceeded" not in broker.daemon.log:
+        assert reader.reader.read1(64 << 10)
+        time.sleep(0.05)
+
+
+def test_a_slow_reader_loses_nothing_with_the_lowest_limit(flood):
     _, got_all = flood("--max-pending", str(2 * MIB), mebibytes=30, pace=80 * MIB)
     assert got_all
 

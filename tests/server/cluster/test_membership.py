@@ -145,6 +145,42 @@ def certified(authority, **names):
     }
 
 
+@pytest.mark.parametrize(
+    ("key", "names"),
+    [
+        ("verify_and_map", {"emails": ["node@a.test"]}),
+        ("verify_cert_and_check_known_urls", {"dns": ["localhost"]}),
+    ],
+)
+def test_a_node_may_have_to_log_in_by_its_certificate(mesh, tmp_path, key, names):
+    authority, login = Authority(tmp_path), {"authorization": {"user": "node@a.test"}}
+    tls = certified(authority, ips=["127.0.0.1"])["tls"] | {key: True}
+    seed = mesh.start("nats://localhost:1", cluster=login | {"tls": tls})
+    mesh.await_routes(seed, mesh.start(seed, cluster=certified(authority, **names)))
+    mesh.start(seed, cluster=login | certified(authority, dns=["other.test"]))
+    seed.daemon.wait_for_log("Route refused: .*its certificate is for neither")
+
+
+def test_routes_have_their_own_pings_and_failures_to_dial_are_reported_as_asked(mesh):
+    pings = {"ping_interval": "10ms", "ping_max": 5}
+    node = mesh.start("nats://127.0.0.1:1", cluster=pings, config={"connect_error_reports": 1})
+    host, port = node.address.split(":")
+    with socket.create_connection((host, int(port)), 20) as silent:
+        silent.sendall(b'CONNECT {}\r\nINFO {"server_id":"X","server_name":"x"}\r\n')
+        assert silent.makefile("rb").read().count(b"PING\r\n") == 5
+    node.daemon.wait_for_log("(?s)(Error trying to connect to route.*){3}")
+
+
+def test_routes_have_their_own_write_deadline(mesh):
+    node = mesh.start(cluster={"write_deadline": "200ms"}, config={"write_deadline": "1h"})
+    host, port = node.address.split(":")
+    with socket.create_connection((host, int(port)), 20) as stopped:
+        stopped.sendall(b'CONNECT {}\r\nINFO {"server_id":"X"}\r\nRS+ $G a\r\nPING\r\n')
+        assert b"PONG\r\n" in stopped.makefile("rb")
+        node.dial().ask(b"PUB a 1000000\r\n%b\r\n" % bytes(10**6) * 30)
+        node.daemon.wait_for_log("WriteDeadline of 0.2s Exceeded")
+
+
 def by_name(node):
     return node.url.replace("127.0.0.1", "localhost")
 

@@ -1,5 +1,6 @@
 import pytest
 
+from harness.configured import Configured
 from server.monitoring.monitored_broker import MonitoredBroker, start
 from subduct.core.policy import Limits
 
@@ -23,3 +24,13 @@ def test_a_list_that_is_made_in_parts_has_each_subscription_once():
     assert sorted(int(each["sid"]) for each in listed) == list(range(40_000))
     assert [each["subject"] for each in listed if each["msgs"]] == ["a.7"]
     assert (shown["subscriptions"], shown["out_msgs"]) == (40_000, 1)
+
+
+def test_metadata_is_shown_and_only_so_many_closed_clients_are_remembered():
+    text = "http: -1, max_closed_clients: 2, server_metadata { Rack: r12 }"
+    with Configured(text) as configured, MonitoredBroker(configured.daemon) as broker:
+        assert broker.get("/varz")["metadata"] == {"Rack": "r12"}
+        for _ in range(3):
+            broker.dial()
+            broker.hang_up()
+        assert [each["cid"] for each in broker.connections("state=closed")] == [2, 3]

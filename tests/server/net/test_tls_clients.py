@@ -2,6 +2,7 @@
 
 import contextlib
 import ssl
+from socket import create_connection
 
 import pytest
 from websockets.sync.client import connect
@@ -9,7 +10,7 @@ from websockets.sync.client import connect
 from harness.certificates import Authority
 from harness.configured import users
 from harness.waiting import eventually
-from harness.wire import DatagramWire
+from harness.wire import TIMEOUT_S, DatagramWire
 from subduct.control import Control
 
 REFUSED = b"-ERR 'Authorization Violation'\r\n"
@@ -45,6 +46,76 @@ def test_a_tls_listener_takes_only_tls_and_offers_no_datagrams(start, authority)
     assert client.ask() == b""
     answer = broker.answer_to(tls=context(authority), subduct_datagram=1)
     assert answer == b"-ERR 'this listener offers no datagrams'\r\n"
+
+
+def test_with_handshake_first_nothing_is_sent_in_the_clear(start, authority):
+    broker = start({"tls": block(authority, handshake_first=True), "max_connections": 1})
+    client = broker.dial(tls_first=context(authority))
+    assert client.info["tls_required"] and client.ask(ECHO[0]) == ECHO[1]
+    extra = broker.dial(tls_first=context(authority), greet=False)
+    assert extra.rest() == b"-ERR 'maximum connections exceeded'\r\n"
+    assert broker.reload({"tls": block(authority, handshake_first=True, timeout=0.05)}) is None
+    with create_connection((broker.daemon.host, broker.daemon.port), TIMEOUT_S) as waiting:
+        assert b"INFO" not in waiting.makefile("rb").read()
+    broker.daemon.wait_for_log("TLS handshake error: timed out")
+
+
+def test_handshake_first_may_fall_back_to_sending_info(start, authority):
+    def config(delay):
+        return {"tls": block(authority, handshake_first=delay), "allow_non_tls": True}
+
+    broker = start(config("auto"))
+    for client in broker.dial(tls=context(authority)), broker.dial():
+        assert client.info["tls_available"] and client.ask(ECHO[0]) == ECHO[1]
+    assert broker.reload(config("1h")) is None
+    first = broker.dial(tls_first=context(authority))
+    assert first.info["tls_required"] and first.ask(ECHO[0]) == ECHO[1]
+
+
+def test_a_client_gets_the_certificate_for_the_name_that_it_asks_for(start, authority):
+    names = "first.test", "*.second.test", "third.test"
+    files = [authority.issue(name, dns=[name]) for name in names]
+    certs = [{"cert_file": cert, "key_file": key} for cert, key in files]
+    tls = {"certs": certs, "first": True, "timeout": 20, "verify": True}
+    daemon = start({"tls": tls | {"ca_file": authority.ca_file}}).daemon
+    own = context(authority, *authority.issue("ann"))
+    own.check_hostname = False
+
+    def greet(name, trust):
+        plain = create_connection((daemon.host, daemon.port), TIMEOUT_S)
+        with trust.wrap_socket(plain, server_hostname=name) as secure:
+            return secure.getpeercert()["subjectAltName"][0][1], secure.recv(4)
+
+    asked = "third.test", "a.second.test", "first.test", "unknown.test", None
+    expected = names[2], names[1], names[0], names[0], names[0]
+    assert [greet(name, own) for name in asked] == [(name, b"INFO") for name in expected]
+    with pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"):
+        greet("third.test", context(authority))
+
+
+def test_versions_and_suites_are_as_the_config_says(start, authority):
+    suite = "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256"
+    broker, older = start({"tls": block(authority, cipher_suites=[suite])}), context(authority)
+    older.maximum_version = ssl.TLSVersion.TLSv1_2
+    assert broker.dial(tls=older).sock.cipher()[0] == "ECDHE-ECDSA-CHACHA20-POLY1305"
+    assert broker.reload({"tls": block(authority, min_version="1.3")}) is None
+    assert broker.dial(tls=context(authority)).sock.version() == "TLSv1.3"
+    with pytest.raises(ssl.SSLError, match="PROTOCOL_VERSION"):
+        broker.dial(tls=older)
+
+
+def test_handshakes_beyond_the_rate_limit_are_turned_away_for_a_while(start, authority):
+    broker = start({"tls": block(authority, connection_rate_limit=1)})
+    address = broker.daemon.host, broker.daemon.port
+    with broker.daemon.frozen():  # It then takes both in one turn.
+        sockets = [broker.enter_context(create_connection(address, TIMEOUT_S)) for _ in "ab"]
+    assert b"-ERR 'Connection throttling is active" in sockets[1].makefile("rb").read()
+
+    def is_let_in():
+        with contextlib.suppress(OSError):
+            return broker.dial(tls=context(authority)).ask() == b""
+
+    eventually(is_let_in)
 
 
 def test_datagrams_go_beside_tls_if_the_config_says_so(start, authority):
@@ -126,6 +197,31 @@ def test_a_tls_reader_that_stops_is_cut_off_like_any_other(start, authority):
     reader.ask(b"SUB a 1\r\n")
     assert writer.ask(b"PUB a 60000\r\n%b\r\n" % bytes(60000) * 500) == b""
     broker.daemon.wait_for_log('cid:1 - Slow Consumer Detected: MaxPending .* to "a"')
+
+
+def test_websocket_clients_get_headers_and_pings_and_may_log_in_by_cookie(start):
+    websocket = {"listen": "127.0.0.1:-1", "no_tls": True, "ping_interval": "10ms"}
+    websocket |= {
+        "user_cookie": "who",
+        "pass_cookie": "key",
+        "headers": {"X-Frame-Options": "DENY"},
+    }
+    broker = start(users(u=None) | {"websocket": websocket, "ping_max": 10**6}, "-DV")
+    url = broker.daemon.wait_for_log(r"ws://\S+")[0]
+
+    def answer_to(login, cookie, awaited):
+        with connect(url, proxy=None, additional_headers={"Cookie": cookie}) as socket:
+            assert socket.response.headers["X-Frame-Options"] == "DENY"
+            socket.send(b"CONNECT %b\r\n" % login)
+            heard = b""
+            while awaited not in heard:
+                heard += socket.recv(TIMEOUT_S)
+            return heard
+
+    assert REFUSED not in answer_to(b"{}", 'odd={"a": 1}; who=u; key="p"', b"+OK\r\nPING\r\n")
+    assert b"+OK" not in answer_to(b"{}", "who=u; key=wr0ng", REFUSED)
+    assert REFUSED not in answer_to(b'{"pass":"p"}', "who=u; key=wr0ng", b"+OK")
+    assert "wr0ng" not in broker.daemon.log
 
 
 def test_websocket_clients_log_in_and_share_the_subjects(start, authority):

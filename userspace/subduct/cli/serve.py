@@ -56,12 +56,19 @@ def _check_or_run(line: CommandLine) -> int:
         print(f"subduct: configuration file {name} is valid", file=sys.stderr)
         return 0
     from subduct.server import daemon
+    from subduct.server.base.logs import log
 
     def reload() -> Settings:
         if file and (file.is_fifo() or file.is_char_device()):
             # It would now be empty, and so drop every login.
             raise SubductError(f"cannot read {file} again: it is not a regular file")
-        return load(file, line.settings).settings
+        loaded = load(file, line.settings)
+        for warning in loaded.warnings:
+            log.warning("%s", warning.text)
+        return loaded.settings
 
-    daemon.run(settings, reload if file else None)
+    logs = settings.logging
+    is_log_elsewhere = logs.file or logs.syslog or logs.remote_syslog  # Than on standard error.
+    unlogged = [warning.text for warning in warnings] if is_log_elsewhere else []
+    daemon.run(settings, reload if file else None, unlogged)
     return 0

@@ -37,6 +37,7 @@ async def connect(
     password: str | None = None,
     nkey_seed: str | None = None,
     tls: ssl.SSLContext | None = None,
+    handshake_first: bool = False,
     datagram: bool | Literal["required"] = False,
     reliable: bool = True,
     name: str | None = None,
@@ -49,7 +50,8 @@ async def connect(
     """Connects to the first of the given NATS servers that accepts.
 
     A login in a URL takes the place of the arguments' for that server. With ``tls``, or any
-    ``tls://`` URL, every TCP connection is encrypted or fails.
+    ``tls://`` URL, every TCP connection is encrypted or fails. So it is with ``handshake_first``,
+    which begins TLS without waiting for the server's INFO, as a server with that setting wants.
 
     With ``datagram``, messages travel by UDP where they can. If none can, the client warns and
     uses TCP or, with ``"required"``, raises DatagramError. Without ``reliable``, lost frames are
@@ -62,9 +64,8 @@ async def connect(
     """
     login = Login(token, user, password, nkey_seed)
     waits = timeout, reconnect, ping_interval
-    settings = Settings(
-        parse_urls(url), login, tls, datagram, name, echo, *waits, inbox_prefix, reliable
-    )
+    options = inbox_prefix, reliable, handshake_first
+    settings = Settings(parse_urls(url), login, tls, datagram, name, echo, *waits, *options)
     return await Client.open(settings, asyncio.get_running_loop())
 
 

@@ -71,6 +71,7 @@ GROUPS = {
         Flag("l log", "log_file", "FILE", "log to a file"),
         Flag("log_size_limit", "log_size_limit", "BYTES", "size at which the file is rotated"),
         Flag("T logtime", "logtime", "", "put the time on each line (true)"),
+        Flag("logtime_utc", "logtime_utc", "", "give that time in UTC"),
         Flag("s syslog", "syslog", "", "log to syslog"),
         Flag("r remote_syslog", "remote_syslog", "URL", "log to syslog at udp://HOST:514"),
         Flag("max_traced_msg_len", "max_traced_msg_len", "BYTES", "how much of a payload -V logs"),
@@ -159,12 +160,12 @@ GROUPS = {
         ),
     ),
 }
-REFUSED = (
+UNLISTED = (  # The flags of features that Subduct lacks.
     Flag("js jetstream", "jetstream", ""),
     Flag("sd store_dir", "store_dir", "DIR"),
     Flag("profile", "prof_port", "PORT"),
 )
-ALL = (*(flag for group in GROUPS.values() for flag in group), *REFUSED)
+ALL = (*(flag for group in GROUPS.values() for flag in group), *UNLISTED)
 _BY_NAME = {name.replace("-", "_"): flag for flag in ALL for name in flag.names.split()}
 
 

@@ -87,6 +87,15 @@ class Tls:
     """Suites and curves have Go's names. An empty tuple means the defaults."""
     pinned_certs: frozenset[str] = frozenset()
     """SHA-256 of the public keys that are let in, in lower-case hex. Empty for any."""
+    more_certificates: tuple[tuple[Path, Path], ...] = ()
+    """Each with its key, for the clients that ask for a name that ``cert_file`` lacks."""
+    only_1_3: bool = False
+    info_delay_s: float = 0
+    """How long INFO is held back, for a client to begin the handshake first. May be infinite."""
+    max_handshake_rate: int = 0
+    """Handshakes a second; 0 for no limit."""
+    known_hosts_only: bool = False
+    """A node that dials this one must have a certificate for a host in ``routes``."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +110,12 @@ class WebSocket:
     handshake_timeout_s: float = 2
     authorization: Authorization | None = None
     """Replaces the top-level authorization for WebSocket clients."""
+    headers: tuple[tuple[str, str], ...] = ()
+    """Names and values to add to the answer to an upgrade."""
+    cookies: tuple[tuple[str, str], ...] = ()
+    """Fields of a login, each with the name of the cookie that it may come in."""
+    ping_interval_s: float = 0
+    """0 for the general one."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +154,18 @@ class Cluster:
     no_advertise: bool = False
     connect_retries: int = 0
     """Applies to a node that was discovered. A node in ``routes`` is retried for ever."""
+    long_backoff: bool = False
+    ping_interval_s: float = 0
+    max_pings_out: int = 0
+    """For these two, 0 means the general setting."""
+    connect_error_reports: int = 0
+    reconnect_error_reports: int = 0
+    """Every so many failures to dial are logged, before and after a first success. With 0, the
+    same failure is logged at fixed intervals."""
+
+    @property
+    def logs_in_by_certificate(self) -> bool:
+        return bool(self.tls and (self.tls.known_hosts_only or (self.tls.map_users and self.user)))
 
 
 @dataclass(frozen=True)
@@ -154,6 +181,10 @@ class Logging:
     """A URL of scheme udp, tcp or unix."""
     max_traced_bytes: int = 0
     """How much of each payload a trace shows; 0 for all."""
+    trace_headers_only: bool = False
+    utc: bool = False
+    max_files: int = 0
+    """The log file and its rotated copies together; 0 for no limit."""
 
 
 @dataclass(frozen=True)
@@ -162,9 +193,12 @@ class Settings:
     port: int = 4222
     name: str | None = None
     tags: tuple[str, ...] = ()
+    metadata: tuple[tuple[str, str], ...] = ()
     client_advertise: str = ""
     limits: Limits = field(default_factory=Limits)
     max_connections: int = 65536
+    max_closed_clients: int = 10_000
+    """How many closed connections /connz remembers."""
     ping_interval_s: float = 120
     max_pings_out: int = 2
     lame_duck_s: float = 120

@@ -1,5 +1,6 @@
 """Builds OpenSSL contexts from a ``tls`` block. Loading the file does so too, to check them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from subduct.config.settings import Tls
@@ -30,6 +31,7 @@ _SUITES = _MODERN | {
     "TLS_RSA_WITH_AES_256_GCM_SHA384": "AES256-GCM-SHA384",
 }
 GO_SUITE_NAMES = {openssl: go for go, openssl in _SUITES.items()}
+_SUITES |= {f"{go}_SHA256": _MODERN[go] for go in _MODERN if "CHACHA20" in go}  # Later Go's names.
 # As in Go, the fastest is first, and naming some in the settings does not turn the others off.
 _SUITES_1_3 = ["TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA20_POLY1305_SHA256"]
 _CURVES = {
@@ -37,6 +39,7 @@ _CURVES = {
     "CurveP384": "secp384r1",
     "CurveP521": "secp521r1",
     "X25519": "X25519",
+    "X25519MLKEM768": "X25519MLKEM768",
 }
 _WRONG_KEY = "key values mismatch", "different key types", "no certificate assigned"
 
@@ -54,6 +57,14 @@ def https_context(tls: Tls) -> TlsContext:
     return _context(tls, is_server=True, verifies=False)
 
 
+def has_curve(name: str) -> bool:
+    try:
+        TlsContext(is_server=True).set_curves([_CURVES[name]])
+    except TlsError:
+        return False
+    return True
+
+
 def _context(tls: Tls, *, is_server: bool, verifies: bool) -> TlsContext:
     context = TlsContext(is_server=is_server)
     _choose_suites(context, _suites_1_2(tls))
@@ -69,11 +80,18 @@ def _context(tls: Tls, *, is_server: bool, verifies: bool) -> TlsContext:
     if verifies:
         context.verify_peers()
     context.complete_chain()
+    if is_server and tls.more_certificates:
+        others = [
+            replace(tls, cert_file=cert_file, key_file=key_file, more_certificates=())
+            for cert_file, key_file in tls.more_certificates
+        ]
+        context.set_alternatives([_context(t, is_server=True, verifies=verifies) for t in others])
     return context
 
 
 def _suites_1_2(tls: Tls) -> list[str]:
-    return [name for name in tls.cipher_suites or _MODERN if name not in _SUITES_1_3]
+    listed = () if tls.only_1_3 else tls.cipher_suites or _MODERN
+    return [name for name in listed if name not in _SUITES_1_3]
 
 
 def _choose_suites(context: TlsContext, older: list[str]) -> None:

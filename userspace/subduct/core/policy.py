@@ -23,6 +23,10 @@ class Limits:
     """A reader that takes longer than this for 16 MiB is not waited for. Our own."""
     max_pending_total: int = 0
     """Output that may wait for all clients together; 0 if it is not set. Our own."""
+    route_write_deadline_s: float = 0
+    """0 for ``write_deadline_s``."""
+    is_deadline_strict: bool = False
+    """Whether a client that does not keep up must take all that waits within the deadline."""
 
     @property
     def min_pace(self) -> int:

@@ -5,7 +5,7 @@ import contextlib
 import signal
 import socket
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from subduct.config.settings import Settings
@@ -216,12 +216,17 @@ async def _serve(settings: Settings, resources: Resources, load: Loader | None) 
     await Daemon(settings, resources, load).run()
 
 
-def run(settings: Settings, load: Loader | None = None) -> None:
-    """Serves until SIGINT or SIGTERM. On SIGHUP it gets the new settings from ``load``."""
+def run(settings: Settings, load: Loader | None = None, warnings: Sequence[str] = ()) -> None:
+    """Serves until SIGINT or SIGTERM. On SIGHUP it gets the new settings from ``load``.
+
+    ``warnings`` are about the settings, and open the log.
+    """
     _check_interfaces(settings.interfaces)
     for number in SIGNALS:  # Until the loop takes them over. --run-as compiles before that.
         signal.signal(number, (lambda *_: sys.exit()) if number in STOP_SIGNALS else signal.SIG_IGN)
     with rare_full_collections(), contextlib.ExitStack() as opened:
         resources = bootstrap(settings, opened)
         use_log(open_log(settings.logging), settings.logging)
+        for warning in warnings:
+            log.warning("%s", warning)
         asyncio.run(_serve(settings, resources, load))

@@ -214,6 +214,11 @@ def add_connect_flags(parser: argparse.ArgumentParser) -> None:
     # The environment is read later: as defaults, secrets could reach the help text.
     for flag, variable, metavar, meaning in _LOGIN_FLAGS:
         group.add_argument(f"--{flag}", metavar=metavar, help=f"{meaning} (default: ${variable})")
+    group.add_argument(
+        "--tlsfirst",
+        action="store_true",
+        help="begin TLS before the server's INFO, for a server that has handshake_first",
+    )
     parser.add_argument(
         "--reconnect",
         type=lambda text: _seconds(text, also=(0, math.inf)),
@@ -248,6 +253,7 @@ def connect_arguments(options: argparse.Namespace) -> dict[str, Any]:
         "password": values["password"],
         "nkey_seed": values["nkey"] and _read_seed(values["nkey"]),
         "tls": _tls_context(values["tlsca"], values["tlscert"], values["tlskey"]),
+        "handshake_first": options.tlsfirst,
         "reconnect": options.reconnect,
         "ping_interval": options.ping_interval,
     }

@@ -54,6 +54,7 @@ def connect(
     password: str | None = None,
     nkey_seed: str | None = None,
     tls: ssl.SSLContext | None = None,
+    handshake_first: bool = False,
     datagram: bool | Literal["required"] = False,
     reliable: bool = True,
     name: str | None = None,
@@ -67,9 +68,8 @@ def connect(
     """As ``subduct.client.connect``. With ``spin``, a wait for a message never sleeps."""
     login = Login(token, user, password, nkey_seed)
     waits = timeout, reconnect, ping_interval
-    settings = Settings(
-        parse_urls(url), login, tls, datagram, name, echo, *waits, inbox_prefix, reliable
-    )
+    options = inbox_prefix, reliable, handshake_first
+    settings = Settings(parse_urls(url), login, tls, datagram, name, echo, *waits, *options)
     background = Background(spins=spin)
     try:
         inner = background.call(lambda: asynchronous.Client.open(settings, background.poller))

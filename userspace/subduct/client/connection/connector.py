@@ -25,10 +25,9 @@ async def open_connection(
 ) -> Connection:
     """Raises ConnectError, or DatagramError if a fallback to TCP is not allowed."""
     seconds = settings.timeout_s
-    no_answer = f"no NATS server answered at {address} within {seconds:g} s; check the URL"
     stream = leg = None
     try:
-        async with deadline(seconds, lambda: ConnectError(no_answer)):
+        async with deadline(seconds, lambda: _no_answer(address, stream, settings)):
             stream = Stream(address, await _connect(address), poller)
             await _log_in(stream, settings)
         if settings.datagram:
@@ -41,6 +40,12 @@ async def open_connection(
                 raise handshake.explain_close(stream.server, error, settings) from None
         raise
     return Connection(stream, leg, handler, poller, strict=settings.needs_datagram)
+
+
+def _no_answer(address: Address, stream: Stream | None, settings: Settings) -> ConnectError:
+    cause = f"no NATS server answered at {address} within {settings.timeout_s:g} s; check the URL"
+    hint = handshake.hint_at_tls_first(stream.server, settings) if stream else ""
+    return ConnectError(cause + hint)
 
 
 async def _connect(address: Address) -> socket.socket:
@@ -74,9 +79,11 @@ async def _connect_to(family: socket.AddressFamily, where: Any) -> socket.socket
 
 
 async def _log_in(stream: Stream, settings: Settings) -> None:
+    if settings.handshake_first and not stream.server.address.is_unix:
+        await _start_tls(stream, settings)
     await stream.wait_for_info()
     # TLS comes before CONNECT, which holds the login.
-    if handshake.should_start_tls(stream.server, settings):
+    if not stream.server.encrypted and handshake.should_start_tls(stream.server, settings):
         await _start_tls(stream, settings)
     if settings.datagram:
         handshake.check_datagrams_allowed(stream.server)
@@ -95,7 +102,10 @@ async def _start_tls(stream: Stream, settings: Settings) -> None:
             "give the CA that signed it, and use a host name that it lists"
         ) from None
     except OSError as error:
-        raise ConnectError(f"TLS with {address} failed: {describe_loss(error)}") from None
+        cause = describe_loss(error)
+        if settings.handshake_first and cause == "wrong version number":
+            cause = "it answered in the clear; it may not have handshake_first set"
+        raise ConnectError(f"TLS with {address} failed: {cause}") from None
 
 
 async def _try_datagram_leg(

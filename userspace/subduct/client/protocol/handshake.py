@@ -20,6 +20,13 @@ def should_start_tls(server: Server, settings: Settings) -> bool:
     return needed
 
 
+def hint_at_tls_first(server: Server, settings: Settings) -> str:
+    """An end for the error about a server that took the connection, and may have sent nothing."""
+    if server.info or server.last_error or settings.handshake_first or server.address.is_unix:
+        return ""
+    return ". If it wants TLS before its INFO, give handshake_first=True or --tlsfirst"
+
+
 def check_datagrams_allowed(server: Server) -> None:
     """Raises DatagramError for settings that conflict, which no fallback to TCP may hide."""
     if server.address.is_unix:
@@ -85,4 +92,4 @@ def explain_close(server: Server, error: ClosedError, settings: Settings) -> Con
     if server.encrypted and not reason:
         # TLS 1.3 judges the client's certificate only after the handshake has seemed to succeed.
         return ConnectError(f"{error}. It may want a client certificate, or a different one")
-    return ConnectError(str(error))
+    return ConnectError(f"{error}{hint_at_tls_first(server, settings)}")

@@ -29,12 +29,14 @@ class Settings:
     ping_interval_s: float
     inbox_prefix: str
     reliable: bool = True
+    handshake_first: bool = False
 
     def __post_init__(self) -> None:
         if self.datagram not in (False, True, "required"):
             raise InvalidError(f"datagram cannot be {self.datagram!r}; give a bool or 'required'")
-        if not isinstance(self.reliable, bool):
-            raise InvalidError(f"reliable cannot be {self.reliable!r}; give True or False")
+        for name in "reliable", "handshake_first":
+            if not isinstance(value := getattr(self, name), bool):
+                raise InvalidError(f"{name} cannot be {value!r}; give True or False")
         # True would count as one second, which is not what the caller meant.
         if self.reconnect_s is True or not self.reconnect_s >= 0:
             raise InvalidError(

@@ -5,6 +5,7 @@ import binascii
 import re
 from dataclasses import replace
 
+from subduct.config.keys import unsupported
 from subduct.config.keys.permissions import read_permissions
 from subduct.config.settings import Authorization, User
 from subduct.config.syntax import values
@@ -17,20 +18,24 @@ Listed = list[tuple[Node, User]]
 
 LOGIN_KEYS = ("user username", "password pass")
 KEYS = key_table(
-    *LOGIN_KEYS, "token", "timeout", "users", "default_permissions default_permission permissions"
+    *(*LOGIN_KEYS, "token", "timeout", "users"),
+    "default_permissions default_permission permissions",
+    *unsupported.spellings(unsupported.AUTHORIZATION),
 )
 USER_KEYS = key_table(
     *LOGIN_KEYS,
     "nkey",
     "permissions permission authorization",
     "allowed_connection_types connection_types clients",
+    *unsupported.spellings(unsupported.USER),
 )
 _CONNECTION_TYPES = ("STANDARD", "WEBSOCKET")
-_UNSUPPORTED_CONNECTION_TYPES = ("LEAFNODE", "LEAFNODE_WS", "MQTT", "MQTT_WS")
+_UNSUPPORTED_CONNECTION_TYPES = ("LEAFNODE", "LEAFNODE_WS", "MQTT", "MQTT_WS", "IN_PROCESS")
 
 
 def read_authorization(top: Block, of_accounts: Listed) -> Authorization:
     block = top.child("authorization", KEYS)
+    unsupported.refuse(block, unsupported.AUTHORIZATION)
     token, single = read_login(block)
     permissions = block.get(
         "default_permissions", lambda node: read_permissions(node, block.warnings), Permissions()
@@ -110,6 +115,7 @@ def _distinct(listed: Listed) -> tuple[User, ...]:
 
 
 def _user(block: Block, default: Permissions) -> User:
+    unsupported.refuse(block, unsupported.USER)
     name, password, nkey = block.text("user"), block.text("password"), block.get("nkey", _nkey, "")
     if not name and not nkey:
         raise block.node.error("each entry needs a user or an nkey")

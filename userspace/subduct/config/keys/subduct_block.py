@@ -41,7 +41,7 @@ def read_subduct_block(top: Block, base: Settings) -> Settings:
         io=block.get("io", values.choice(IO_ENGINES), base.io),
         workers=block.get("workers", values.whole(1, Worker.max_pool_size), base.workers),
         busy_poll=block.is_on("busy_poll"),
-        tuning=_tuning(block, has_caches=not top.is_on("disable_sublist_cache")),
+        tuning=_tuning(top, block),
         offload=block.get("offload", values.choice(MODES), base.offload),
         cut_through=block.is_on("cut_through"),
         interfaces=block.get("interfaces", _words, ()),
@@ -70,8 +70,10 @@ def _words(node: Node) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(values.text, values.one_or_more(node))))
 
 
-def _tuning(block: Block, *, has_caches: bool) -> Tuning:
-    states = {} if has_caches else {"l1": False, "l2": False}
+def _tuning(top: Block, block: Block) -> Tuning:
+    states = {"l1": False, "l2": False} if top.is_on("disable_sublist_cache") else {}
+    if top.is_on("no_fast_producer_stall"):
+        states["back-pressure"] = False
     for from_flags in False, True:
         named: dict[str, list[str]] = {"with": [], "without": []}
         for key, node in block.entries(*named):

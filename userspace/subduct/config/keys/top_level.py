@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from subduct.config.keys import accounts, unsupported
 from subduct.config.keys.authorization import read_authorization
-from subduct.config.keys.cluster import read_cluster
+from subduct.config.keys.cluster import read_cluster, read_route_write_deadline
 from subduct.config.keys.subduct_block import read_subduct_block
 from subduct.config.keys.tls import read_tls
 from subduct.config.keys.websocket import read_websocket
@@ -17,12 +17,14 @@ from subduct.core.policy import Limits
 
 KEYS = key_table(
     *("listen", "host net", "port", "server_name", "server_tags", "client_advertise"),
+    *("server_metadata", "max_closed_clients", "store_dir storedir"),
     *("max_control_line", "max_payload", "max_pending", "max_connections max_conn"),
     *("max_subscriptions max_subs", "max_subscription_tokens max_sub_tokens"),
-    *("ping_interval", "ping_max", "write_deadline"),
+    *("ping_interval", "ping_max", "write_deadline", "write_timeout", "no_fast_producer_stall"),
     *("lame_duck_duration", "lame_duck_grace_period"),
     *("debug", "trace", "trace_verbose", "logtime", "log_file logfile", "syslog", "remote_syslog"),
     *("log_size_limit logfile_size_limit", "max_traced_msg_len"),
+    *("log_max_num logfile_max_num", "logtime_utc", "trace_headers"),
     *("pid_file pidfile", "ports_file_dir"),
     *("http", "https", "http_port monitor_port", "https_port", "http_base_path"),
     *("authorization", "no_auth_user", "tls", "allow_non_tls", "websocket ws", "cluster"),
@@ -33,6 +35,7 @@ KEYS = key_table(
 )
 MAX_SIZE = 999_999_999  # The protocol's sizes have at most nine digits.
 MIN_LAME_DUCK_S = 30
+WRITE_TIMEOUTS = "default", "close", "retry"
 
 
 def read_settings(top: Block) -> Settings:
@@ -50,10 +53,13 @@ def read_settings(top: Block) -> Settings:
         port=address.port_to_bind if address.port else Settings.port,
         name=top.text("server_name") or None,
         tags=top.get("server_tags", _tags, ()),
+        metadata=top.get("server_metadata", _metadata, ()),
         client_advertise=top.get("client_advertise", addresses.advertised, ""),
         limits=_limits(top),
         max_connections=max_connections if max_connections > 0 else values.MAX_INT,
-        ping_interval_s=_duration(top, "ping_interval") or Settings.ping_interval_s,
+        max_closed_clients=top.get("max_closed_clients", values.whole(0), 0)
+        or Settings.max_closed_clients,
+        ping_interval_s=top.duration("ping_interval") or Settings.ping_interval_s,
         max_pings_out=top.get("ping_max", values.whole(0), 0) or Settings.max_pings_out,
         lame_duck_s=lame_duck_s,
         lame_duck_grace_s=lame_duck_grace_s,
@@ -81,8 +87,8 @@ def _authorization(top: Block, defined: accounts.Accounts) -> Authorization:
 
 
 def _check_keys_without_effect(top: Block) -> None:
-    top.get("connect_error_reports", values.limit(), 0)
-    top.get("reconnect_error_reports", values.limit(), 0)
+    if top.get("store_dir", values.path, None):
+        top.warn(top.locate("store_dir"), "this has no effect: only JetStream would store anything")
 
 
 def _tags(node: Node) -> tuple[str, ...]:
@@ -90,12 +96,8 @@ def _tags(node: Node) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, tags)))
 
 
-def _duration(top: Block, name: str) -> float:
-    found = top.get(name, values.seconds, 0)
-    node = top.locate(name)
-    if (count := values.number(node)) is not None and not node.is_flag and not node.is_quoted:
-        top.warn(node, f'this is read as seconds: write "{count:f}s"', fails_check=True)
-    return found
+def _metadata(node: Node) -> tuple[tuple[str, str], ...]:
+    return tuple((name, values.text(item)) for name, item in values.entries(node).items())
 
 
 def _limits(top: Block) -> Limits:
@@ -113,7 +115,9 @@ def _limits(top: Block) -> Limits:
         max_pending=max_pending,
         max_subscriptions=max(top.get("max_subscriptions", values.limit(), 0), 0),
         max_subscription_tokens=top.get("max_subscription_tokens", values.whole(1, 255), 0),
-        write_deadline_s=_duration(top, "write_deadline") or Limits.write_deadline_s,
+        write_deadline_s=top.duration("write_deadline") or Limits.write_deadline_s,
+        route_write_deadline_s=read_route_write_deadline(top),
+        is_deadline_strict=top.get("write_timeout", values.choice(WRITE_TIMEOUTS), "") == "close",
     )
 
 
@@ -147,7 +151,8 @@ def _monitoring(top: Block, client_host: str, *, has_tls: bool) -> Monitoring | 
 
 
 def _logging(top: Block) -> Logging:
-    traces = [values.boolean(node) for _, node in top.entries("trace", "trace_verbose")]
+    switches = top.entries("trace", "trace_verbose", "trace_headers")
+    traces = [values.boolean(node) for _, node in switches]
     return Logging(
         debug=top.is_on("debug"),
         trace=traces[-1] if top.locate("trace").is_flag else any(traces),
@@ -157,6 +162,9 @@ def _logging(top: Block) -> Logging:
         syslog=top.is_on("syslog"),
         remote_syslog=top.get("remote_syslog", _syslog_url, ""),
         max_traced_bytes=max(top.get("max_traced_msg_len", values.limit(), 0), 0),
+        trace_headers_only=top.is_on("trace_headers"),
+        utc=top.is_on("logtime_utc"),
+        max_files=max(top.get("log_max_num", values.limit(), 0), 0),
     )
 
 

@@ -1,22 +1,30 @@
 """The ``websocket`` block."""
 
+import re
 from dataclasses import replace
 from urllib.parse import urlsplit
 
 from subduct.config.keys import authorization, unsupported
-from subduct.config.keys.tls import read_tls
+from subduct.config.keys.tls import Peers, read_tls
 from subduct.config.settings import Authorization, WebSocket
 from subduct.config.syntax import addresses, values
 from subduct.config.syntax.block import Block, key_table
 from subduct.config.syntax.node import Node
 
+COOKIES = {"user_cookie": "user", "pass_cookie": "password", "token_cookie": "token"}
 KEYS = key_table(
     *("listen", "host net", "port", "advertise", "tls", "no_tls", "same_origin"),
     "allowed_origins allowed_origin allow_origins allow_origin origins origin",
     *("handshake_timeout", "compression compress", "authorization authentication", "no_auth_user"),
+    *("headers", "ping_interval", *COOKIES),
     *unsupported.spellings(unsupported.WEBSOCKET),
 )
 AUTHORIZATION_KEYS = key_table(*authorization.LOGIN_KEYS, "token", "timeout")
+
+_HTTP_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_OWN_HEADERS = re.compile(
+    "host|content-length|connection|upgrade|nats-no-masking|sec-websocket-.*", re.IGNORECASE
+)
 
 
 def read_websocket(top: Block, general: Authorization) -> WebSocket | None:
@@ -27,14 +35,22 @@ def read_websocket(top: Block, general: Authorization) -> WebSocket | None:
         address.port_to_bind,
         address.host or addresses.ANY_HOST,
         advertise=block.get("advertise", addresses.advertised, ""),
-        tls=read_tls(block),
+        tls=read_tls(block, Peers.WEBSOCKET),
         same_origin=block.is_on("same_origin"),
         allowed_origins=block.get("allowed_origins", _origins, ()),
         compression=block.is_on("compression"),
         handshake_timeout_s=block.get("handshake_timeout", values.seconds, 0)
         or WebSocket.handshake_timeout_s,
         authorization=_authorization(top, block, general),
+        headers=block.get("headers", _headers, ()),
+        cookies=tuple(
+            (field, name) for key, field in COOKIES.items() if (name := block.get(key, _cookie, ""))
+        ),
+        ping_interval_s=block.duration("ping_interval"),
     )
+    if websocket.cookies and not (websocket.same_origin or websocket.allowed_origins):
+        why = "any web page can log in with its visitor's cookie: set allowed_origins"
+        block.warn(block.locate(*COOKIES), why)
     may_be_plain = block.is_on("no_tls")
     if not address.port:
         if block:
@@ -52,6 +68,23 @@ def _origins(node: Node) -> tuple[str, ...]:
         except ValueError:
             raise item.is_not("an origin such as https://example.com") from None
     return tuple(map(values.text, values.one_or_more(node)))
+
+
+def _headers(node: Node) -> tuple[tuple[str, str], ...]:
+    for name, item in values.entries(node).items():
+        if not _HTTP_TOKEN.fullmatch(name):
+            raise item.error("a header's name has only letters, digits and dashes")
+        if _OWN_HEADERS.fullmatch(name):
+            raise item.error("this header is part of the WebSocket handshake: remove it")
+        if not re.fullmatch("[ -~]*", values.text(item)):
+            raise item.error("a header's value is one line of ASCII")
+    return tuple((name, values.text(item).strip()) for name, item in values.entries(node).items())
+
+
+def _cookie(node: Node) -> str:
+    if (name := values.text(node)) and not _HTTP_TOKEN.fullmatch(name):
+        raise node.error("a cookie's name has only letters, digits, dashes and underscores")
+    return name
 
 
 def _authorization(top: Block, websocket: Block, general: Authorization) -> Authorization | None:

@@ -10,8 +10,6 @@ from subduct.errors import SubductError
 T = TypeVar("T")
 D = TypeVar("D")
 
-NEWER_KEYS = {"logtime_utc", "pool_size", "compression", "min_version", "handshake_first"}
-
 
 class ConfigWarning(NamedTuple):
     """Says that the file works, but perhaps not as it was meant to."""
@@ -82,6 +80,14 @@ class Block:
     def is_on(self, name: str) -> bool:
         return self.get(name, values.boolean, False)
 
+    def duration(self, name: str) -> float:
+        """Seconds, or 0 if it is not set. nats-server wants a unit here, and warns without one."""
+        found = self.get(name, values.seconds, 0)
+        node = self.locate(name)
+        if (count := values.number(node)) is not None and not node.is_flag and not node.is_quoted:
+            self.warn(node, f'this is read as seconds: write "{count:f}s"', fails_check=True)
+        return found
+
     def child(self, name: str, known: Mapping[str, str]) -> "Block":
         """A nested block, which is empty if neither the file nor a flag sets anything in it."""
         flags = {
@@ -101,8 +107,7 @@ def _unknown(key: str, entry: Node, block: Node, known: Mapping[str, str]) -> Su
     cause = "unknown key" + (f' "{name}"' if name else "")
     if inside := if_safe(block.key, ""):
         cause += f" in {inside}"
-    is_newer = key.lower() in NEWER_KEYS
-    cure = ": it came after nats-server 2.9, so remove it" if is_newer else suggestion(key, known)
+    cure = suggestion(key, known)
     if not cure and not name:
         cure = ": quote a password that has punctuation in it"
     elif not cure and name.isupper():

@@ -48,6 +48,13 @@ def items(node: Node) -> list[Node]:
     return node.value
 
 
+def entries(node: Node) -> dict[str, Node]:
+    """A block whose keys the user chooses."""
+    if not isinstance(node.value, dict):
+        raise node.error("this takes a block: put its entries in { }")
+    return node.value
+
+
 def one_or_more(node: Node) -> list[Node]:
     return node.value if isinstance(node.value, list) else [node]
 

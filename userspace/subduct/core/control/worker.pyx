@@ -240,6 +240,8 @@ cdef Settings read_settings(limits, bint tracing) except *:
         limits.max_subscriptions,
         min(limits.max_subscription_tokens or MAX_TOKENS, MAX_TOKENS),
         int(limits.write_deadline_s * 1000),
+        int((limits.route_write_deadline_s or limits.write_deadline_s) * 1000),
+        limits.is_deadline_strict,
         limits.min_pace // 1000,
         tracing,
     )

@@ -142,7 +142,7 @@ cdef void note_send(Shard* shard, Connection* connection, size_t sent) noexcept 
     if not backlog.progress_ms:  # It has kept up until now.
         backlog.progress_ms, backlog.credited_bytes = shard.now_ms, 0
         backlog.credit_until_us = (shard.now_ms + FIRST_CREDIT_MS) * 1000
-        backlog.is_lagging = False
+        backlog.is_lagging, backlog.due_bytes = False, 0
         if backlog.has_caught_up:
             begin_grace(shard, backlog)
     elif sent:
@@ -196,6 +196,19 @@ cdef inline size_t grace_bytes(Shard* shard, Backlog* backlog) noexcept nogil:
     return high_water + 3 * high_water // GRACE_MS * max(GRACE_MS - left_ms, 0)
 
 
+cdef inline bint is_overdue(Shard* shard, Connection* connection) noexcept nogil:
+    """Whether a client that does not keep up has left some output unread for a whole deadline."""
+    cdef Backlog* backlog = &connection.backlog
+    if backlog.sent_bytes >= backlog.due_bytes:
+        backlog.due_bytes = backlog.sent_bytes + output_size(&connection.output)
+        backlog.due_since_ms = shard.now_ms
+    return (
+        backlog.is_lagging
+        and not backlog.grace_bytes
+        and backlog.due_since_ms + shard.settings.write_deadline_ms <= shard.now_ms
+    )
+
+
 cdef bint keep_watching(Connection* connection) noexcept nogil:
     """Returns whether the connection is to stay in the list of backlogs."""
     if not connection.backlog.progress_ms or connection.life.phase == ENDED:
@@ -212,19 +225,23 @@ cdef bint review_backlog(Shard* shard, Connection* connection) noexcept nogil:
     cdef uint64_t now_us = shard.now_ms * 1000
     if backlog.progress_ms + REVIEW_MS <= shard.now_ms or backlog.credit_until_us <= now_us:
         probe_socket(shard, connection)
-    cdef uint64_t deadline_ms = backlog.progress_ms + shard.settings.write_deadline_ms
+    cdef uint64_t allowed_ms = shard.settings.write_deadline_ms
     cdef uint64_t next_ms = shard.now_ms + 1
+    cdef bint is_late = False
     if connection.grammar.is_route:
+        allowed_ms = shard.settings.route_write_deadline_ms
         backlog.is_lagging = backlog.progress_ms + MAX_ROUTE_SILENCE_MS <= shard.now_ms
     else:
         backlog.is_lagging = backlog.credit_until_us <= now_us
         if connection.stall.is_stalled:
             excuse_stall(shard, connection)
         backlog.grace_bytes = grace_bytes(shard, backlog)
+        is_late = shard.settings.is_deadline_strict and is_overdue(shard, connection)
     update_level(shard, connection, output_size(&connection.output))
-    if deadline_ms <= shard.now_ms:
+    cdef uint64_t deadline_ms = backlog.progress_ms + allowed_ms
+    if is_late or deadline_ms <= shard.now_ms:
         return False
     if backlog.is_lagging and not backlog.grace_bytes:
-        next_ms += shard.settings.write_deadline_ms // LAGGING_PROBES
+        next_ms += allowed_ms // LAGGING_PROBES
     schedule_review(shard, backlog, min(next_ms, deadline_ms))
     return True

@@ -119,6 +119,8 @@ cdef struct Backlog:  # How a client keeps up with its output.
     uint32_t signs_of_life  # counts progress, which excuses a late PONG
     uint64_t progress_ms  # when the output last moved; 0 unless a send has left some over
     uint64_t sent_bytes
+    uint64_t due_bytes  # what `sent_bytes` comes to once all that waited at `due_since_ms` is sent
+    uint64_t due_since_ms
     size_t credited_bytes  # that probes saw leave the socket, and that sends have yet to replace
     uint64_t credit_until_us
     uint64_t grace_until_us
@@ -260,6 +262,8 @@ cdef struct Settings:  # policy.Limits, and -V
     size_t max_subscriptions
     size_t max_subscription_tokens
     uint64_t write_deadline_ms
+    uint64_t route_write_deadline_ms
+    bint is_deadline_strict
     size_t min_pace  # in bytes a millisecond, at which a reader keeps up
     bint tracing
 

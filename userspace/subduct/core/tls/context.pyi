@@ -15,6 +15,9 @@ class TlsContext:
     def set_curves(self, names: Sequence[str]) -> None: ...
     def load_certificate(self, file: Path) -> None: ...
     def load_key(self, file: Path) -> None: ...
+    def set_alternatives(self, contexts: Sequence[TlsContext]) -> None:
+        """A client that names a host that this certificate lacks gets the first that has it."""
+
     def trust(self, file: Path | None) -> None:
         """None stands for the system's authorities."""
 

@@ -7,6 +7,10 @@ import os
 cdef enum:
     SECURITY_LEVEL = 2  # refuses RSA keys of under 2,048 bits, and signatures with SHA-1
 
+cdef unsigned HOST_CHECKS = (
+    c.X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | c.X509_CHECK_FLAG_NEVER_CHECK_SUBJECT
+)
+
 
 class TlsError(OSError):
     pass
@@ -42,6 +46,22 @@ cdef int judge_ticket(
     return c.SSL_TICKET_RETURN_USE
 
 
+cdef bint is_for_host(TlsContext candidate, const char* name) noexcept:
+    cdef c.X509* certificate = c.SSL_CTX_get0_certificate(candidate.context)
+    return c.X509_check_host(certificate, name, 0, HOST_CHECKS, NULL) == 1
+
+
+cdef int choose_certificate(c.SSL* ssl, int* alert, void* first) noexcept with gil:
+    cdef const char* name = c.SSL_get_servername(ssl, c.TLSEXT_NAMETYPE_host_name)
+    cdef TlsContext each
+    if name and not is_for_host(<TlsContext>first, name):
+        for each in (<TlsContext>first).alternatives:
+            if is_for_host(each, name):
+                c.SSL_set_SSL_CTX(ssl, each.context)
+                break
+    return c.SSL_TLSEXT_ERR_OK
+
+
 cdef class TlsContext:
     def __cinit__(self, *, bint is_server):
         self.context = c.SSL_CTX_new(c.TLS_server_method() if is_server else c.TLS_client_method())
@@ -64,9 +84,7 @@ cdef class TlsContext:
         # Go trusts every certificate that it is given, whether or not it is a root.
         cdef c.X509_VERIFY_PARAM* checks = c.SSL_CTX_get0_param(self.context)
         c.X509_VERIFY_PARAM_set_flags(checks, c.X509_V_FLAG_PARTIAL_CHAIN)
-        c.X509_VERIFY_PARAM_set_hostflags(
-            checks, c.X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | c.X509_CHECK_FLAG_NEVER_CHECK_SUBJECT
-        )
+        c.X509_VERIFY_PARAM_set_hostflags(checks, HOST_CHECKS)
 
     def __dealloc__(self):
         c.SSL_CTX_free(self.context)
@@ -89,6 +107,11 @@ cdef class TlsContext:
     def load_key(self, file):
         check(c.SSL_CTX_use_PrivateKey_file(self.context, os.fsencode(file), c.SSL_FILETYPE_PEM))
         check(c.SSL_CTX_check_private_key(self.context))
+
+    def set_alternatives(self, contexts):
+        self.alternatives = tuple(contexts)
+        c.SSL_CTX_set_tlsext_servername_arg(self.context, <void*>self)
+        c.SSL_CTX_set_tlsext_servername_callback(self.context, choose_certificate)
 
     def trust(self, file):
         if file is None:

@@ -58,6 +58,7 @@ cdef extern from "<openssl/x509v3.h>" nogil:
     void GENERAL_NAMES_free(GENERAL_NAMES* names)
     int sk_GENERAL_NAME_num(const GENERAL_NAMES* names)
     GENERAL_NAME* sk_GENERAL_NAME_value(const GENERAL_NAMES* names, int index)
+    int X509_check_host(X509* certificate, const char* name, size_t size, unsigned flags, char** at)
     int X509_cmp_current_time(const ASN1_TIME* time)
     const ASN1_TIME* X509_get0_notAfter(const X509* certificate)
     void* X509_get_ext_d2i(const X509* certificate, int nid, int* is_critical, int* index)
@@ -96,8 +97,10 @@ cdef extern from "<openssl/ssl.h>" nogil:
         SSL_TICKET_RETURN_USE_RENEW
         SSL_TICKET_SUCCESS
         SSL_TICKET_SUCCESS_RENEW
+        SSL_TLSEXT_ERR_OK
         SSL_VERIFY_FAIL_IF_NO_PEER_CERT
         SSL_VERIFY_PEER
+        TLSEXT_NAMETYPE_host_name
         TLS1_2_VERSION
         TLS1_3_VERSION
     const uint64_t SSL_OP_CIPHER_SERVER_PREFERENCE, SSL_OP_NO_RENEGOTIATION
@@ -109,6 +112,7 @@ cdef extern from "<openssl/ssl.h>" nogil:
     void SSL_CTX_free(SSL_CTX* context)
     long SSL_CTX_build_cert_chain(SSL_CTX* context, int flags)
     int SSL_CTX_check_private_key(const SSL_CTX* context)
+    X509* SSL_CTX_get0_certificate(const SSL_CTX* context)
     long SSL_CTX_get0_chain_certs(SSL_CTX* context, Certificates** chain)
     X509_VERIFY_PARAM* SSL_CTX_get0_param(SSL_CTX* context)
     int SSL_CTX_load_verify_locations(SSL_CTX* context, const char* file, const char* folder)
@@ -132,6 +136,10 @@ cdef extern from "<openssl/ssl.h>" nogil:
         int (*judge)(SSL*, SSL_SESSION*, const unsigned char*, size_t, int, void*) noexcept nogil,
         void* data,
     )
+    long SSL_CTX_set_tlsext_servername_arg(SSL_CTX* context, void* argument)
+    long SSL_CTX_set_tlsext_servername_callback(
+        SSL_CTX* context, int (*choose)(SSL*, int*, void*) noexcept nogil
+    )
     void SSL_CTX_set_verify(SSL_CTX* context, int mode, void* callback)
     int SSL_CTX_use_PrivateKey_file(SSL_CTX* context, const char* file, int kind)
     int SSL_CTX_use_certificate_chain_file(SSL_CTX* context, const char* file)
@@ -145,6 +153,7 @@ cdef extern from "<openssl/ssl.h>" nogil:
     X509* SSL_get0_peer_certificate(const SSL* session)
     const SSL_CIPHER* SSL_get_current_cipher(const SSL* session)
     int SSL_get_error(const SSL* session, int result)
+    const char* SSL_get_servername(const SSL* session, int kind)
     int SSL_get_verify_mode(const SSL* session)
     long SSL_get_verify_result(const SSL* session)
     const char* SSL_get_version(const SSL* session)
@@ -152,6 +161,7 @@ cdef extern from "<openssl/ssl.h>" nogil:
     void SSL_set_accept_state(SSL* session)
     void SSL_set_bio(SSL* session, BIO* input, BIO* output)
     void SSL_set_connect_state(SSL* session)
+    SSL_CTX* SSL_set_SSL_CTX(SSL* session, SSL_CTX* context)
     long SSL_set_tlsext_host_name(SSL* session, char* name)
     int SSL_shutdown(SSL* session)
     int SSL_write(SSL* session, const void* data, int size)

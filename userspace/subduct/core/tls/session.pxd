@@ -22,6 +22,7 @@ cdef struct Tls:
 
 cdef class TlsSession:
     cdef Tls* tls
+    cdef object context  # OpenSSL calls back into it during the handshake.
     cdef readonly bint is_established
 
     cdef Tls* held(self) except NULL

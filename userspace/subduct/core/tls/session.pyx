@@ -123,7 +123,7 @@ cdef object handshake_error(c.SSL* ssl):
 
 cdef class TlsSession:
     def __cinit__(self, TlsContext context not None, str server_name=None):
-        self.tls = <Tls*>allocate(sizeof(Tls))
+        self.tls, self.context = <Tls*>allocate(sizeof(Tls)), context
         cdef c.SSL* ssl = <c.SSL*>or_die(c.SSL_new(context.context))
         cdef c.BIO* bio = <c.BIO*>or_die(c.BIO_new(memory_method))
         self.tls.ssl = ssl

@@ -8,7 +8,7 @@ import re
 import socket
 import sys
 import time
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TextIO
 from urllib.parse import urlsplit
@@ -21,6 +21,7 @@ log = logging.getLogger("subduct")
 
 TRACE = 5
 TIME_FORMAT = "%Y/%m/%d %H:%M:%S.%f "
+ROTATED_SUFFIX = r"\.\d{4}(\.\d\d){5}\.\d{9}"
 LABELS = {TRACE: "TRC", logging.DEBUG: "DBG", logging.INFO: "INF", logging.WARNING: "WRN"}
 # Characters that could begin a line of its own, move a terminal's cursor, or turn the text around.
 UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -34,8 +35,12 @@ def quoted(text: str | bytes) -> str:
 
 
 class _Formatter(logging.Formatter):
+    def __init__(self, *, has_times: bool, utc: bool) -> None:
+        super().__init__()
+        self._time_format, self._zone = TIME_FORMAT if has_times else "", UTC if utc else None
+
     def format(self, record: logging.LogRecord) -> str:
-        when = datetime.fromtimestamp(record.created).strftime(self.datefmt or "")
+        when = datetime.fromtimestamp(record.created, self._zone).strftime(self._time_format)
         text = UNSAFE.sub(lambda found: ascii(found[0])[1:-1], record.getMessage())
         label = LABELS.get(record.levelno, "ERR")
         return f"[{record.process}] {when}[{label}] {text}"
@@ -64,8 +69,8 @@ class _Output(logging.StreamHandler[TextIO]):
 
 
 class _File(_Output):
-    def __init__(self, path: Path, size_limit: int) -> None:
-        self._path, self._size_limit = path, size_limit
+    def __init__(self, path: Path, size_limit: int, max_files: int) -> None:
+        self._path, self._size_limit, self._max_files = path, size_limit, max_files
         super().__init__(self._open())
 
     def _open(self) -> TextIO:
@@ -85,8 +90,18 @@ class _File(_Output):
                 self._path.rename(f"{self._path}.{stamp}")
                 full, self.stream = self.stream, self._open()
                 full.close()
+                if self._max_files:
+                    self._remove_old_copies()
         except OSError:
             self.handleError(record)
+
+    def _remove_old_copies(self) -> None:
+        """Goes by when they were written, since the local time in their names can step back."""
+        name = re.compile(re.escape(self._path.name) + ROTATED_SUFFIX)
+        copies = [each for each in self._path.parent.iterdir() if name.fullmatch(each.name)]
+        copies.sort(key=lambda each: (each.lstat().st_mtime_ns, each.name), reverse=True)
+        for each in copies[self._max_files - 1 :]:
+            each.unlink()
 
 
 def _syslog(url: str) -> logging.Handler:
@@ -109,7 +124,7 @@ def open_log(settings: Logging) -> logging.Handler:
     to_syslog = not settings.file and bool(settings.syslog or settings.remote_syslog)
     try:
         if settings.file:
-            handler: logging.Handler = _File(settings.file, settings.size_limit)
+            handler: logging.Handler = _File(settings.file, settings.size_limit, settings.max_files)
         elif to_syslog:
             handler = _syslog(settings.remote_syslog)
         else:
@@ -117,8 +132,7 @@ def open_log(settings: Logging) -> logging.Handler:
     except OSError as error:
         place = settings.file or settings.remote_syslog or "syslog"
         raise SubductError(f"cannot log to {place}: {cause_of(error)}") from None
-    has_times = settings.times and not to_syslog
-    handler.setFormatter(_Formatter(datefmt=TIME_FORMAT if has_times else ""))
+    handler.setFormatter(_Formatter(has_times=settings.times and not to_syslog, utc=settings.utc))
     return handler
 
 

@@ -29,7 +29,6 @@ from subduct.server.workers.connection import CLOSE_REASONS, Connection, Connect
 from subduct.server.workers.dispatcher import EventDispatcher
 
 NONCE_BYTES = 11
-MAX_CLOSED_CLIENTS = 10_000  # How many /connz remembers.
 NO_STATS = ConnectionStats(0, 0, 0, 0, 0, 0, 0, 0, b"")  # For a client that the core never had.
 TOO_MANY = protocol.overload("maximum connections exceeded")
 AUTH_TIMEOUT = protocol_error("Authentication Timeout", "Authentication Timeout")
@@ -45,6 +44,8 @@ class Client(Connection):
     """Its socket's, for as long as it is connected."""
     nonce: str = ""
     tls: TlsState | None = None
+    cookies: dict[str, str] | None = dataclasses.field(default=None, repr=False)
+    """The fields of a login that came with its WebSocket request."""
     connect: Connect = NO_CONNECT
     user: User | None = None
     """None until the client may publish and subscribe."""
@@ -98,7 +99,7 @@ class Clients(Connections[Client]):
         """Compiled permissions that no client has now, but that a worker may still be reading."""
         self.authenticators = self._make_authenticators()
         self._login_deadlines = Deadlines[Client](lambda client: self.close(client, AUTH_TIMEOUT))
-        self.closed = collections.deque[ClientStats](maxlen=MAX_CLOSED_CLIENTS)
+        self.closed = collections.deque[ClientStats](maxlen=server.settings.max_closed_clients)
         self.total = 0
 
     # A new connection.
@@ -131,6 +132,11 @@ class Clients(Connections[Client]):
             self._login_deadlines.start(client, authenticator.timeout_s)
         self._schedule_ping(client)
 
+    def _ping_interval_s(self, client: Client) -> float:
+        settings = self._server.settings
+        websocket = settings.websocket if client.transport is Transport.WEBSOCKET else None
+        return (websocket and websocket.ping_interval_s) or settings.ping_interval_s
+
     # Events from the core, of which the first is usually the CONNECT.
 
     def _on_event(self, client: Client, event: events.ConnectionEvent) -> None:
@@ -154,6 +160,8 @@ class Clients(Connections[Client]):
             return
         try:
             connect = read_connect(client.connect, text)
+            if client.cookies:
+                connect = connect.with_defaults(client.cookies)
             if client.session:
                 # The kernel holds a copy of the options, which must not fall behind.
                 raise protocol_error("a datagram session takes no second CONNECT")

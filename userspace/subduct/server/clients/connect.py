@@ -60,6 +60,10 @@ class Connect(Credentials):
         options = dataclasses.replace(self.options, **of(Options))
         return dataclasses.replace(self, options=options, **of(Connect))
 
+    def with_defaults(self, fields: dict[str, str]) -> "Connect":
+        missing: dict[str, Any] = {k: v for k, v in fields.items() if not getattr(self, k)}
+        return dataclasses.replace(self, **missing)
+
     def check(self, *, has_datagrams: bool) -> None:
         """Raises Refusal if the client asks for something that it cannot have."""
         if self.protocol not in (0, 1):

@@ -18,6 +18,7 @@ from subduct.server.base.server_info import ServerInfo
 from subduct.server.cluster.node import Address, Login, Node, parse_route_url
 from subduct.server.cluster.routes import Route, Routes
 from subduct.server.cluster.solicit import Target, WrongNode, connect, describe_error
+from subduct.server.net.certificates import TlsState
 from subduct.server.net.channel import Channel
 from subduct.server.net.sockets import Accepted
 from subduct.server.net.tls_contexts import CurrentTls
@@ -38,8 +39,8 @@ class SilentClose(Refusal):
 class _RouteLines:
     """Sends and reads the first lines. Raises Refusal and OSError. The caller sets the timeout."""
 
-    def __init__(self, channel: Channel, server: ServerInfo) -> None:
-        self._channel, self._server = channel, server
+    def __init__(self, channel: Channel, server: ServerInfo, tls: TlsState | None) -> None:
+        self._channel, self._server, self._tls = channel, server, tls
 
     async def send(self, line: bytes) -> None:
         await self._channel.send(line)
@@ -66,7 +67,7 @@ class _RouteLines:
             raise Refusal(f"a client {why}", "Incorrect Port", error=why)
         if fields.get("gateway"):
             raise Refusal("a gateway dialled the route port", "Incorrect Port", error="No Gateways")
-        return Login(fields.get("user", ""), fields.get("pass", ""))
+        return Login(fields.get("user", ""), fields.get("pass", ""), self._tls)
 
     async def read_node(self) -> Node:
         return Node.read(await self._read(b"INFO"))
@@ -150,10 +151,11 @@ class Handshakes:
     ) -> AsyncIterator[_RouteLines]:
         settings, contexts = self._local.settings, self._tls.contexts
         context = contexts.routes_out if solicited_name else contexts.routes_in
+        tls = None
         if settings.tls and context:
             try:
                 async with asyncio.timeout(settings.tls.timeout_s):
-                    await channel.start_tls(context, settings.tls, solicited_name)
+                    tls = await channel.start_tls(context, settings.tls, solicited_name)
             except OSError as error:
                 channel.send_last(b"")
                 kind = NameMismatch if isinstance(error, NameMismatchError) else Refusal
@@ -161,7 +163,7 @@ class Handshakes:
                 raise kind(why, "TLS Failure") from None
         try:
             async with asyncio.timeout(settings.auth_timeout_s):
-                yield _RouteLines(channel, self._server)
+                yield _RouteLines(channel, self._server, tls)
         except Refusal as refusal:
             channel.send_last(refusal.error_line)
             raise
@@ -178,7 +180,11 @@ class Handshakes:
                 login = await lines.read_login()
                 node = await lines.read_node()
                 if not await self._local.is_login_valid(login):
-                    raise violation("wrong user or password")
+                    raise violation(
+                        "its certificate is for neither the cluster's user nor a known host"
+                        if self._local.settings.logs_in_by_certificate
+                        else "wrong user or password"
+                    )
                 self._local.agree_on_name(node)
                 self._local.add(channel, node, peer, login)
         except SilentClose:  # A health check, or a node that saw from INFO that it has this route.

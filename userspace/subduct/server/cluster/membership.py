@@ -18,6 +18,7 @@ from subduct.server.cluster.handshake import Handshakes
 from subduct.server.cluster.node import URL_KEYS, Address, Login, Node, parse_route_url
 from subduct.server.cluster.routes import Route, Routes
 from subduct.server.cluster.solicit import Target, keep_soliciting
+from subduct.server.net.certificates import TlsState
 from subduct.server.net.channel import Channel
 from subduct.server.net.sockets import Acceptor
 from subduct.server.net.tls_contexts import CurrentTls
@@ -148,10 +149,20 @@ class Membership:
             raise protocol_error(why, "Cluster Name Conflict")
 
     async def is_login_valid(self, login: Login, *, is_recheck: bool = False) -> bool:
+        if self.settings.logs_in_by_certificate:
+            return login.tls is not None and self._is_certificate_known(login.tls)
         user, password = self.settings.user, self.settings.password
         return not user or (
             login.user == user
             and await self._passwords.match(password, login.password, is_recheck=is_recheck)
+        )
+
+    def _is_certificate_known(self, shown: TlsState) -> bool:
+        settings, tls = self.settings, self.settings.tls
+        assert tls
+        hosts = (parse_route_url(url)[0].host for url in settings.routes)
+        return (tls.map_users and settings.user in shown.identities) or (
+            tls.known_hosts_only and any(map(shown.is_for_host, hosts))
         )
 
     def add(self, channel: Channel, node: Node, peer: Address, login: Login | None) -> Route:
@@ -190,7 +201,7 @@ class Membership:
             oldest = min(discovered, key=lambda each: each.node in self.routes.by_node)
             log.warning("Giving up the route to %s", oldest.address)
             self._soliciting.pop(oldest).cancel()
-        work = keep_soliciting(target, self._handshakes.solicit, self.settings.connect_retries)
+        work = keep_soliciting(target, self._handshakes.solicit, lambda: self.settings)
         self._soliciting[target] = asyncio.create_task(work)
 
 

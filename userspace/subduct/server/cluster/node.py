@@ -6,6 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from subduct.hosts import host_and_port
 from subduct.server.base.protocol import Refusal, Transport, read_fields
+from subduct.server.net.certificates import TlsState
 
 URL_KEYS = {Transport.TCP: "connect_urls", Transport.WEBSOCKET: "ws_connect_urls"}
 INFO_TYPES = {
@@ -30,6 +31,8 @@ class Address(NamedTuple):
 class Login:
     user: str = ""
     password: str = field(default="", repr=False)
+    tls: TlsState | None = None
+    """Of a node that has dialled this one."""
 
 
 def parse_route_url(url: str) -> tuple[Address, Login]:

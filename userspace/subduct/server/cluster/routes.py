@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from subduct.config.keys.cluster import MAX_PING_INTERVAL_S
 from subduct.core import events
 from subduct.core.events import ConnectionStats, Reason
 from subduct.server.base.logs import log, quoted
@@ -30,8 +31,6 @@ class Route(Connection):
 
 
 class Routes(Connections[Route]):
-    max_ping_interval_s = 30
-
     def __init__(
         self,
         server: ServerInfo,
@@ -56,6 +55,18 @@ class Routes(Connections[Route]):
 
     def send(self, route: Route, line: bytes) -> None:
         self._pool.worker_of(route.id).send(route.id, line)
+
+    def _ping_interval_s(self, _route: Route) -> float:
+        settings = self._server.settings
+        own = settings.cluster and settings.cluster.ping_interval_s
+        return min(own or settings.ping_interval_s, MAX_PING_INTERVAL_S)
+
+    def _max_pings_out(self) -> int:
+        cluster = self._server.settings.cluster
+        return (cluster and cluster.max_pings_out) or super()._max_pings_out()
+
+    def _write_deadline_s(self) -> float:
+        return self._server.settings.limits.route_write_deadline_s or super()._write_deadline_s()
 
     def _on_event(self, route: Route, event: events.ConnectionEvent) -> None:
         match event:

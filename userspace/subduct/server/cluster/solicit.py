@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from subduct.config.settings import Cluster
 from subduct.hosts import is_ip
 from subduct.server.base.logs import log
 from subduct.server.base.protocol import Refusal
@@ -16,7 +17,7 @@ from subduct.server.cluster.routes import Route
 from subduct.server.net.sockets import tune_tcp
 
 CONNECT_TIMEOUT_S = 2
-MIN_BACKOFF_S, MAX_BACKOFF_S = 0.1, 3
+MIN_BACKOFF_S, MAX_BACKOFF_S, MAX_LONG_BACKOFF_S = 0.1, 3, 30
 MIN_UPTIME_S = 2  # A route that ends sooner counts as a failure: its login may have been refused.
 FORGET_AFTER_S = 3600
 REPORT_EVERY_S = 600
@@ -72,11 +73,13 @@ def describe_error(error: Exception) -> str:
 
 
 async def keep_soliciting(
-    target: Target, solicit: Callable[[Target], Awaitable[Route]], max_retries: int
+    target: Target, solicit: Callable[[Target], Awaitable[Route]], current: Callable[[], Cluster]
 ) -> None:
     """``solicit`` returns the node's route, whoever made it. Only a discovered node is given up."""
     failures, failing_since, reported = 0, time.monotonic(), ("", 0.0)
+    has_connected = False
     while True:
+        settings = current()
         try:
             route = await solicit(target)
         except WrongNode as error:
@@ -86,20 +89,28 @@ async def keep_soliciting(
                 return
         except (OSError, Refusal) as error:
             why, now = describe_error(error), time.monotonic()
-            if why != reported[0] or now > reported[1] + REPORT_EVERY_S:
+            every = (
+                settings.reconnect_error_reports
+                if has_connected
+                else settings.connect_error_reports
+            )
+            is_due = (failures + 1) % every == 0 if every else now > reported[1] + REPORT_EVERY_S
+            if why != reported[0] or is_due:
                 log.error("Error trying to connect to route %s: %s", target.address, why)
                 reported = why, now
         else:
+            has_connected = True
             await route.closed.wait()
             if target.node and route.node.is_lame_duck:
                 return
             if time.time() - route.started > MIN_UPTIME_S:
                 failures, failing_since, reported = 0, time.monotonic(), ("", 0.0)
         failures += 1
-        is_out_of_retries = 0 < max_retries < failures - 1
+        is_out_of_retries = 0 < settings.connect_retries < failures - 1
         if target.node and (is_out_of_retries or time.monotonic() > failing_since + FORGET_AFTER_S):
             log.warning("Giving up the route to %s", target.address)
             return
         # With no jitter, two nodes that solicit each other could keep closing each other's route.
-        backoff_s = min(MIN_BACKOFF_S * 2 ** min(failures - 1, 8), MAX_BACKOFF_S)
+        longest_s = MAX_LONG_BACKOFF_S if settings.long_backoff else MAX_BACKOFF_S
+        backoff_s = min(MIN_BACKOFF_S * 2 ** min(failures - 1, 9), longest_s)
         await asyncio.sleep(backoff_s * random.uniform(0.5, 1))

@@ -148,6 +148,7 @@ def _describe(row: ClientStats, clock: Clock, *, auth: bool) -> Page:
             version=connect.version,
             tls_version=tls and tls.version,
             tls_cipher_suite=tls and tls.cipher,
+            tls_first=tls and tls.came_first,
             authorized_user=auth and _user(client),
             subduct_datagram=client.session and bool(client.session.port),
         ),

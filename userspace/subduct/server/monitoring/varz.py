@@ -81,6 +81,7 @@ def _settings(broker: Broker) -> Page:
             ws_connect_urls=server.connect_urls.get(Transport.WEBSOCKET),
             max_subscriptions=limits.max_subscriptions,
             tags=list(settings.tags),
+            metadata=dict(settings.metadata),
         ),
         "max_connections": settings.max_connections,
         "ping_interval": nanoseconds(settings.ping_interval_s),

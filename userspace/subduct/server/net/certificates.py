@@ -35,13 +35,24 @@ class TlsState(NamedTuple):
     cipher: str
     identities: tuple[str, ...]
     """The names in the peer's verified certificate, in the order that `verify_and_map` tries."""
+    dns_names: tuple[str, ...] = ()
+    """Those of them that are names of hosts."""
+    came_first: bool = False
+    """Whether the handshake came before INFO, on the client port."""
+
+    def is_for_host(self, host: str) -> bool:
+        """A wildcard stands for the first label alone."""
+        names = host.lower(), "*." + host.lower().partition(".")[2]
+        return any(name.lower() in names for name in self.dns_names)
 
 
 def tls_state_of(session: TlsSession) -> TlsState:
+    alternatives = session.peer_alternative_names() if session.is_peer_verified else []
     return TlsState(
         session.version.removeprefix("TLSv"),
         GO_SUITE_NAMES.get(session.cipher, session.cipher),
         identities_of(session) if session.is_peer_verified else (),
+        tuple(name for kind, name in alternatives if kind == "DNS"),
     )
 
 

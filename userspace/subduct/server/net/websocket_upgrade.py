@@ -33,8 +33,11 @@ class UpgradeError(HandshakeError):
         self.response = Response(status.value, status.phrase, Headers(fields)).serialize() + body
 
 
-async def upgrade(channel: Channel, settings: WebSocket, *, secure: bool) -> None:
-    """Reads the request, and answers it if it is good. An UpgradeError has the other answer."""
+async def upgrade(channel: Channel, settings: WebSocket, *, secure: bool) -> dict[str, str]:
+    """Reads the request, and answers it if it is good. An UpgradeError has the other answer.
+
+    Returns the fields of a login that came in cookies.
+    """
     searched = 0
     while not (end := _END_OF_REQUEST.search(channel.unread, searched, MAX_REQUEST_BYTES)):
         if channel.unread and not channel.unread[:1].isalpha():
@@ -48,6 +51,14 @@ async def upgrade(channel: Channel, settings: WebSocket, *, secure: bool) -> Non
     response, channel.may_deflate = answer_upgrade(request, settings, secure=secure)
     await channel.send(response)
     channel.is_websocket = True
+    return login_in_cookies(request, settings) if settings.cookies else {}
+
+
+def login_in_cookies(request: bytes, settings: WebSocket) -> dict[str, str]:
+    # SimpleCookie would give up all of a site's cookies at the first that it finds odd.
+    pairs = ";".join(_parse(request)[2].get("cookie", ())).split(";")
+    jar = {name: value.strip('"') for name, _, value in (p.strip().partition("=") for p in pairs)}
+    return {field: jar[name] for field, name in settings.cookies if jar.get(name)}
 
 
 def last_frames(text: bytes) -> bytes:
@@ -87,6 +98,8 @@ def answer_upgrade(request: bytes, settings: WebSocket, *, secure: bool) -> tupl
     )
     if deflate:
         answer["Sec-WebSocket-Extensions"] = _DEFLATE
+    for name, value in settings.headers:
+        answer[name] = value
     return Response(101, "Switching Protocols", answer).serialize(), deflate
 
 

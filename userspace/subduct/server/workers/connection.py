@@ -1,7 +1,6 @@
 """What clients and routes have in common once the core has them: pings, tracing and closing."""
 
 import asyncio
-import math
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -66,8 +65,6 @@ C = TypeVar("C", bound=Connection)
 class Connections(ABC, Generic[C]):
     """The open connections of one kind. ``Clients`` and ``Routes`` are the two kinds."""
 
-    max_ping_interval_s = math.inf
-
     def __init__(self, server: ServerInfo, dispatcher: EventDispatcher) -> None:
         self._server, self._pool, self._dispatcher = server, dispatcher.pool, dispatcher
         self._loop = asyncio.get_running_loop()
@@ -92,13 +89,21 @@ class Connections(ABC, Generic[C]):
         return self._dispatcher.register(self._handler)
 
     def _schedule_ping(self, connection: C) -> None:
-        interval_s = min(self._server.settings.ping_interval_s, self.max_ping_interval_s)
-        self._pings.start(connection, interval_s)
+        self._pings.start(connection, self._ping_interval_s(connection))
+
+    @abstractmethod
+    def _ping_interval_s(self, connection: C) -> float: ...
+
+    def _max_pings_out(self) -> int:
+        return self._server.settings.max_pings_out
+
+    def _write_deadline_s(self) -> float:
+        return self._server.settings.limits.write_deadline_s
 
     def _ping(self, connection: C) -> None:
         """The worker counts the unanswered pings, and closes a stale connection itself."""
         connection.pinged_at = time.monotonic()
-        self._pool.worker_of(connection.id).ping(connection.id, self._server.settings.max_pings_out)
+        self._pool.worker_of(connection.id).ping(connection.id, self._max_pings_out())
         self._schedule_ping(connection)
 
     def _handle(self, event: events.ConnectionEvent) -> None:
@@ -106,7 +111,8 @@ class Connections(ABC, Generic[C]):
         if isinstance(event, events.Closed):
             (stats,) = read_connections(event.stats)
             if event.reason is not Reason.CLIENT_CLOSED:
-                _log_close(connection.full_name, event.reason, stats, settings.limits)
+                who, deadline_s = connection.full_name, self._write_deadline_s()
+                _log_close(who, event.reason, stats, settings.limits, deadline_s)
             self._pings.cancel(connection)
             if event.lingering:
                 worker = self._pool.worker_of(connection.id)
@@ -115,7 +121,7 @@ class Connections(ABC, Generic[C]):
         elif isinstance(event, events.Pong):
             connection.rtt_s = time.monotonic() - connection.pinged_at
         elif isinstance(event, events.Traced):
-            log_trace(connection, event, settings.logging.max_traced_bytes)
+            log_trace(connection, event, settings.logging)
         else:
             self._on_event(connection, event)
 
@@ -128,11 +134,13 @@ class Connections(ABC, Generic[C]):
         """Forgets a connection that the core has closed."""
 
 
-def _log_close(who: str, reason: Reason, stats: ConnectionStats, limits: Limits) -> None:
+def _log_close(
+    who: str, reason: Reason, stats: ConnectionStats, limits: Limits, deadline_s: float
+) -> None:
     bound = {
         Reason.SLOW_CONSUMER: f"MaxPending of {limits.max_pending}",
         Reason.TOTAL_PENDING: f"MaxPendingTotal of {limits.pending_budget}",
-        Reason.WRITE_DEADLINE: f"WriteDeadline of {limits.write_deadline_s:g}s",
+        Reason.WRITE_DEADLINE: f"WriteDeadline of {deadline_s:g}s",
     }.get(reason)
     if bound:
         log.warning("%s - Slow Consumer Detected: %s Exceeded: %s", who, bound, _backlog(stats))

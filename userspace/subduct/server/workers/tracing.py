@@ -3,6 +3,7 @@
 import json
 import re
 
+from subduct.config.settings import Logging
 from subduct.core.events import Traced
 from subduct.server.base.logs import TRACE, log, quoted
 
@@ -23,7 +24,13 @@ def _redacted(connect: bytes) -> str:
     return f"CONNECT {json.dumps(shown, separators=(',', ':'))}"
 
 
-def log_trace(who: object, event: Traced, max_bytes: int) -> None:
+def _header_size(line: bytes) -> int:
+    """It is the last word but one of an HPUB or an HMSG. A malformed line has none to show."""
+    size = b"".join(line.split()[-2:-1])
+    return int(size) if size.isdigit() and len(size) < 10 else 0
+
+
+def log_trace(who: object, event: Traced, settings: Logging) -> None:
     if not event.inbound:
         for line in event.operation.splitlines():
             text = SECRET.sub('"secret":"[REDACTED]"', line.decode(errors="replace"))
@@ -34,6 +41,10 @@ def log_trace(who: object, event: Traced, max_bytes: int) -> None:
     text = _redacted(line) if is_connect else line.rstrip().decode(errors="replace")
     log.log(TRACE, "%s - <<- [%s]", who, text)
     if WITH_PAYLOAD.match(line):
-        payload = payload[:-2]
+        payload, max_bytes = payload[:-2], settings.max_traced_bytes
+        if settings.trace_headers_only:
+            if line[:1] not in b"Hh":
+                return
+            payload = payload[: _header_size(line)].removesuffix(b"\r\n\r\n")
         shown = payload[:max_bytes] + b"..." if 0 < max_bytes < len(payload) else payload
         log.log(TRACE, "%s - <<- MSG_PAYLOAD: [%s]", who, quoted(shown))
