@@ -20,7 +20,8 @@ struct decision {
 	__u32 only;
 	__u32 answer_to;   /* the session that gets the receipt, or the ack */
 	__u32 skip_client; /* the publisher, if it asked for no echo */
-	__u32 role;        /* this and the next two are copied from the publisher's session */
+	__u32 account;     /* this and the next three are copied from the publisher's session */
+	__u32 role;
 	__u32 counter_slot;
 	__u16 vlan;
 	__u16 payload_bytes;
@@ -92,6 +93,7 @@ static __always_inline enum fallback authenticate(struct packet *packet, struct 
 		return FALLBACK_MALFORMED;
 	decision->answer_to = publisher;
 	decision->skip_client = publisher & (session->echo - 1); /* 0 with echo, and no branch */
+	decision->account = session->account;
 	decision->role = session->role;
 	decision->counter_slot = session->counter_slot;
 	decision->vlan = session->path.vlan;
@@ -230,10 +232,12 @@ static __always_inline enum fallback decide(struct packet *packet, struct ingres
 		return reason;
 	if (READ_ONCE(head->missing))
 		return config->table_full ? FALLBACK_TABLE_FULL : FALLBACK_PENDING_CHANGE;
-	if ((reason = find_patterns(head, walk, decision->role, match, false)))
+	if ((reason = find_patterns(head, walk, decision->account, decision->role, match, false)))
 		return reason;
 	if (!may_publish(decision))
 		return FALLBACK_PUBLISH_RIGHTS;
+	if (match->counts[KIND_IMPORT])
+		return FALLBACK_IMPORT;
 	if (match->counts[KIND_STREAM_MEMBER])
 		return FALLBACK_STREAM_MEMBER;
 	return count_receivers(match) > config->max_fanout ? FALLBACK_FANOUT_LIMIT : FALLBACK_NONE;

@@ -59,6 +59,7 @@ struct session {
 	__u64 secret_high;
 	__u32 secret_low;
 	__u32 token;        /* which an ack for it must show */
+	__u32 account;      /* the root of its account's patterns in the table */
 	__u32 role;         /* the root of its publish rules in the table; 0 if it has none */
 	__u32 counter_slot; /* an index into `session_counters` */
 	__u32 stream;       /* a TCP client's index into `streams`; else 0 */

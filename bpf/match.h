@@ -134,7 +134,8 @@ static __always_inline void add_pattern(struct match *match, struct node *node, 
 		match->early_count += node->early_count;
 #pragma unroll
 	for (int kind = 0; kind < NUM_KINDS; kind++)
-		match->counts[kind] += node->counts[kind];
+		match->counts[kind] += kind < KIND_ALLOW ? node->counts[kind]
+							 : node->rules[kind - KIND_ALLOW];
 	match->lists[count % MAX_STEPS] = first;
 	WRITE_ONCE(match->list_count, count + is_not_zero(first));
 }
@@ -172,15 +173,16 @@ static __always_inline void visit(struct table_head *head, struct walk *walk, st
 }
 
 /*
- * One walk finds the subscriptions and the publisher's rules, which have roots of their own.
+ * One walk finds an account's patterns and the publisher's rules, which have roots of their own.
  * `is_early` takes the receivers of cut-through in place of those of frames.
  */
 static __always_inline enum fallback find_patterns(struct table_head *head, struct walk *walk,
-						   __u32 role, struct match *match, bool is_early)
+						   __u32 root, __u32 role, struct match *match,
+						   bool is_early)
 {
 	WRITE_ONCE(walk->depth, 0);
 	push(walk, role, 0, 0);
-	push(walk, ROOT_SUBSCRIPTIONS, 0, 0);
+	push(walk, root, 0, 0);
 #pragma nounroll
 	for (__u64 step = 0; step < MAX_STEPS; step++) {
 		__u32 depth = READ_ONCE(walk->depth);

@@ -28,8 +28,16 @@
 /*
  * The first nodes. The number 0 stands for no node, or no receiver. Each child of ROOT_QUEUES is a
  * queue group's name. Each child of ROOT_ROLES is a role: the root of a set of publish rules.
+ * ROOT_SUBSCRIPTIONS has the global account's patterns, and a child of ROOT_ACCOUNTS another's.
  */
-enum root { ROOT_SUBSCRIPTIONS = 1, ROOT_QUEUES, ROOT_ROLES, ROOT_NO_PERMISSIONS, FIRST_NODE };
+enum root {
+	ROOT_SUBSCRIPTIONS = 1,
+	ROOT_QUEUES,
+	ROOT_ROLES,
+	ROOT_NO_PERMISSIONS,
+	ROOT_ACCOUNTS,
+	FIRST_NODE,
+};
 
 /* What a pattern stands for. The first two are for frames. The next two go by a byte stream. */
 enum kind {
@@ -37,6 +45,7 @@ enum kind {
 	KIND_MEMBER,
 	KIND_STREAM,
 	KIND_STREAM_MEMBER,
+	KIND_IMPORT, /* a service import, a mapping, or a stream import that renames */
 	KIND_ALLOW,
 	KIND_DENY,
 	NUM_KINDS,
@@ -55,7 +64,8 @@ struct node {
 	__u32 tail;         /* the child for `>` */
 	__u32 receivers;    /* the first of a list */
 	__u32 references;   /* from its children, and from entries */
-	__u32 counts[NUM_KINDS];
+	__u32 counts[KIND_ALLOW];
+	__u16 rules[NUM_KINDS - KIND_ALLOW]; /* the counts of the last kinds, which are 0 or 1 */
 	/* Those of its stream subscriptions that cut-through can serve have a list of their own. */
 	__u32 early_receivers;
 	__u32 early_count;

@@ -167,6 +167,7 @@ static __always_inline enum cut_fallback find_session(struct __sk_buff *skb, str
 	    session->path.vlan != (skb->vlan_tci & VLAN_ID_MASK & -skb->vlan_present))
 		return CUT_UNKNOWN_NEIGHBOUR;
 	state->cut->publisher_path = session->path;
+	decision->account = session->account;
 	decision->role = session->role;
 	decision->skip_client = client & (state->publisher->echo - 1);
 	return is_still_of(session, client, decision) ? CUT_NONE : CUT_PENDING_CHANGE;
@@ -195,12 +196,15 @@ static __always_inline enum cut_fallback match_pub(struct __sk_buff *skb, struct
 	if (READ_ONCE(state->head->missing))
 		return CUT_PENDING_CHANGE;
 
-	enum fallback failure = find_patterns(state->head, walk, decision->role, match, true);
+	enum fallback failure =
+		find_patterns(state->head, walk, decision->account, decision->role, match, true);
 
 	if (failure)
 		return failure == FALLBACK_PENDING_CHANGE ? CUT_PENDING_CHANGE : CUT_UNUSUAL_SUBJECT;
 	if (!may_publish(decision))
 		return CUT_PUBLISH_RIGHTS;
+	if (match->counts[KIND_IMPORT])
+		return CUT_IMPORT;
 	if (count_receivers(match) ||
 	    match->counts[KIND_STREAM] + match->counts[KIND_STREAM_MEMBER] != match->early_count)
 		return CUT_OTHER_SUBSCRIBER;

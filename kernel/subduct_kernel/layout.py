@@ -59,6 +59,7 @@ class Fallback(Reason):
     MIXED_FAMILIES = "it has both IPv4 and IPv6 subscribers"
     FANOUT_LIMIT = "it has more datagram subscribers than --max-fanout"
     TABLE_FULL = "the kernel's table is full"
+    IMPORT = "it is mapped, or goes to a service import or to a stream import that renames it"
 
 
 class CutThroughFallback(Reason):
@@ -86,6 +87,7 @@ class CutThroughFallback(Reason):
     LONG_PATH = "the round trip to a subscriber takes over 1 ms"
     TOO_LARGE = "its MSG does not fit one segment"
     BACKLOG = "earlier bytes for a subscriber are still to be sent or acknowledged"
+    IMPORT = Fallback.IMPORT.explanation
     RING_FULL = "the worker has yet to catch up with a subscriber"
 
 

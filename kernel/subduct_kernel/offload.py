@@ -125,15 +125,16 @@ class Offload:
         if self.is_catching_up and not self._review_catching_up():
             self.attachments.detach_unused()
 
-    def explain(self, subject: bytes, max_fanout: int) -> Explanation:
+    def explain(self, subject: bytes, account: int, max_fanout: int) -> Explanation:
         if reason := fallback_before_lookup(subject):
             return fall_back(reason)
         if self._table.missing:
             return fall_back(Fallback.TABLE_FULL)
-        return explain(self._mode, find(self._table, subject), self._sessions, max_fanout)
+        match = find(self._table, subject, account=account)
+        return explain(self._mode, match, self._sessions, max_fanout)
 
-    def explain_pub(self, subject: bytes) -> Explanation:
-        return explain_pub(subject, self._table, self._sessions)
+    def explain_pub(self, subject: bytes, account: int) -> Explanation:
+        return explain_pub(subject, account, self._table, self._sessions)
 
     def status(self) -> dict[str, Any]:
         counters = self.programs.counters()

@@ -81,18 +81,24 @@ def publish(runner):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_programs_deliver_to_those_whom_the_trie_finds(runner, publish, seed):
     random, sids, served = Random(seed), {}, 0
+    accounts = ["$G", "A", "B"][: 1 + seed]
     for step in range(1, 1500):
         if step % 50 == 1:
-            rules = random_rules(random)
+            rules, account = random_rules(random), random.choice(accounts)
             encoded = (tuple(map(str.encode, each)) for each in (rules.allow or ">", rules.deny))
-            runner.sessions.add_peer(PUBLISHER, peer(PUBLISHER, rules=PublishRules(*encoded)))
+            rights = {
+                "rules": PublishRules(*encoded),
+                "account": runner.router.account_number(account),
+            }
+            runner.sessions.add_peer(PUBLISHER, peer(PUBLISHER, **rights))
             runner.commit()
-        if sids and random.random() < len(sids) / 80:
+        if sids and random.random() < len(sids) / 80 / len(accounts):
             runner.sublist.unsubscribe(gone := random.choice(list(sids)))
             del sids[gone]
         else:
             queue = random.choice([b"", b"", b"p", b"q", b"r" * 16])
-            sids[runner.subscribe(random_pattern(random, 0.4), RECEIVER, step, queue)] = step
+            pattern, owner = random_pattern(random, 0.4), random.choice(accounts)
+            sids[runner.subscribe(pattern, RECEIVER, step, queue, account=owner)] = step
         subject, messages = random_subject(random), random.choice([1, 1, 7])
         found = publish(subject, messages)
         if not matches(b">", subject):
@@ -100,7 +106,7 @@ def test_the_programs_deliver_to_those_whom_the_trie_finds(runner, publish, seed
         elif not is_permitted(rules, subject):
             assert found == ["publish_rights"]
         else:
-            plain, groups = runner.sublist.match(subject)
+            plain, groups = runner.sublist.match(subject, account)
             group_of = {sids[each]: sids[group[0]] for group in groups for each in group}
             expected = [sids[each] for each in [*plain, *(group[0] for group in groups)]]
             assert sorted(group_of.get(sid, sid) for sid in found) == sorted(expected * messages)

@@ -11,6 +11,7 @@ import pytest
 from harness import packets
 from harness.network import Host
 from harness.packets import HOP, PORT, SERVED_MARK, ParsedPacket, ProgramRunner, ones_complement_sum
+from subduct.core.policy import Routing, ServiceImport, SubjectMapping
 from subduct.frame import HEADER_BYTES, LENGTH_BYTES, Frame, Kind
 from subduct_kernel.layout import Fallback
 from subduct_kernel.table.sessions import Peer
@@ -93,6 +94,8 @@ def runner():
         made.subscribe(*subscription)
     made.subscribe(b"restricted", RECEIVER, 1, needs_checks=True)
     made.sublist.set_limit(made.subscribe(b"once", RECEIVER, 1), 1)
+    services, mappings = (ServiceImport("A", "served", "a"),), (SubjectMapping("mapped", ()),)
+    made.router.set_routing("$G", Routing((), services, mappings))
     made.commit(lambda peer: HOPS.get(peer.port - 5000, HOP))
     return made
 
@@ -239,6 +242,8 @@ FALLBACKS = [
     (packet(FRAME._replace(payloads=[bytes(557)])), "frame_too_large"),
     (on(b"stock"), "stream_receiver"),
     (on(b"staff"), "stream_member"),
+    (on(b"mapped"), "import"),
+    (on(b"served"), "import"),
     (on(b"once"), "unsubscribe_count"),
     (on(b"restricted"), "subscribe_rights"),
     (on(b"deep" + b".x" * 7), "inner_wildcard"),

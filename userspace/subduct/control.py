@@ -121,9 +121,9 @@ class Control:
         options = {"detach": detach, "cut_through": cut_through}
         return self._ask({"command": "offload", "mode": mode} | options)
 
-    def explain(self, subject: str) -> dict[str, Any]:
+    def explain(self, subject: str, account: str = "$G") -> dict[str, Any]:
         """Which path a frame on this subject takes now, and why."""
-        return self._ask({"command": "explain", "subject": subject})
+        return self._ask({"command": "explain", "subject": subject, "account": account})
 
     def kick(self, client: int) -> None:
         """Closes the connection that has this cid in /connz and the log."""

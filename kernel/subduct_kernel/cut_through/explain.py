@@ -8,13 +8,13 @@ from subduct_kernel.table.sessions import Sessions
 from subduct_kernel.table.trie import Table
 
 
-def explain_pub(subject: bytes, table: Table, sessions: Sessions) -> Explanation:
+def explain_pub(subject: bytes, account: int, table: Table, sessions: Sessions) -> Explanation:
     """Assumes a permitted publisher that the kernel knows, and connections with no backlog."""
     if early := fallback_before_lookup(subject):
         return fall_back(CutThroughFallback[early.name])
     if table.missing:
         return fall_back(CutThroughFallback.PENDING_CHANGE)
-    match = find(table, subject)
+    match = find(table, subject, account=account)
     copies = len({each.queue or -index for index, each in enumerate(match.early_receivers)})
     if reason := _fallback(match, copies, sessions):
         return fall_back(reason)
@@ -29,6 +29,8 @@ def _fallback(match: Match, copies: int, sessions: Sessions) -> CutThroughFallba
     """The checks come in the programs' order, so that the reason is the one that they count."""
     if match.is_too_complex:
         return CutThroughFallback.UNUSUAL_SUBJECT
+    if match.imports:
+        return CutThroughFallback.IMPORT
     if match.plain or match.members or match.streams + match.stream_members != match.early_count:
         return CutThroughFallback.OTHER_SUBSCRIBER
     if match.early_count > MAX_EARLY_RECEIVERS:

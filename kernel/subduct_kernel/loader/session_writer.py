@@ -74,17 +74,24 @@ class SessionWriter:
         rules = session.peer.rules
         role = self._acquire(rules)
         with contextlib.suppress(OSError):
-            self._map.write(client, self._value(client, session, role))
-            self._rules_of[client] = rules
+            if account := self._account_root(session.peer.account):
+                self._map.write(client, self._value(client, session, account, role))
+                self._rules_of[client] = rules
         if client not in self._rules_of or role == NO_PERMISSIONS:
             self._waiting[client] = session
         if client not in self._rules_of:
             self._release(rules)
 
-    def _value(self, client: int, session: Session, role: int) -> Any:
+    def _account_root(self, account: int) -> int | None:
+        while not (root := self._segments.table.account_root(account)) and self._segments.grow():
+            pass
+        return root
+
+    def _value(self, client: int, session: Session, account: int, role: int) -> Any:
         peer, hop = session
         value = self._new_value(
             client=client,
+            account=account,
             role=role,
             counter_slot=peer.counter_slot,
             stream=peer.stream,

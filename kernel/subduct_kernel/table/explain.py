@@ -58,6 +58,8 @@ def _explain_path(mode: str, match: Match, sessions: Sessions, max_fanout: int) 
 def _fallback_of_patterns(match: Match, max_fanout: int) -> Fallback | None:
     if match.is_too_complex:
         return Fallback.INNER_WILDCARD
+    if match.imports:
+        return Fallback.IMPORT
     if match.stream_members:
         return Fallback.STREAM_MEMBER
     return Fallback.FANOUT_LIMIT if match.plain + match.members > max_fanout else None

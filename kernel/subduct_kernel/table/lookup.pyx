@@ -3,22 +3,22 @@
 from libc.stdint cimport int64_t, uint32_t
 
 from subduct_kernel.table.trie cimport (
-    KIND_ALLOW, KIND_DENY, KIND_MEMBER, KIND_PLAIN, KIND_STREAM, KIND_STREAM_MEMBER, LABEL_BYTES,
-    MAX_STEPS, RESERVED_BITS, ROOT_SUBSCRIPTIONS, Label, Node, Receiver, Table, TableState,
-    bucket_of, has_subscriptions, is_child, label_of, node_at, pthread_mutex_lock,
-    pthread_mutex_unlock, receiver_at
+    KIND_IMPORT, KIND_MEMBER, KIND_PLAIN, KIND_STREAM, KIND_STREAM_MEMBER, LABEL_BYTES, MAX_STEPS,
+    RESERVED_BITS, Label, Node, Receiver, Table, TableState, bucket_of, has_subscriptions, is_child,
+    label_of, node_at, pthread_mutex_lock, pthread_mutex_unlock, receiver_at
 )
 
 from subduct_kernel.layout import MAX_FANOUT
 from subduct_kernel.table.match import Listed, Match
 
 
-def find(Table table, bytes subject, uint32_t role=0):
+def find(Table table, bytes subject, uint32_t role=0, account=0):
+    cdef uint32_t root = table.account_root(account) or 0
     match = Match()
     tokens = subject.split(b".")
     pthread_mutex_lock(&table.state.mutex)
     try:
-        steps = visit(&table.state, ROOT_SUBSCRIPTIONS, tokens, (), match)
+        steps = visit(&table.state, root, tokens, (), match) if root else 0
         steps += visit(&table.state, role, tokens, (), match) if role else 0
     finally:
         pthread_mutex_unlock(&table.state.mutex)
@@ -61,8 +61,9 @@ cdef add_pattern(TableState* table, Node* node, bytes pattern, match):
     match.members += node.counts[<int>KIND_MEMBER]
     match.streams += node.counts[<int>KIND_STREAM]
     match.stream_members += node.counts[<int>KIND_STREAM_MEMBER]
-    match.allows += node.counts[<int>KIND_ALLOW]
-    match.denies += node.counts[<int>KIND_DENY]
+    match.allows += node.rules[0]
+    match.denies += node.rules[1]
+    match.imports += node.counts[<int>KIND_IMPORT]
     match.early_count += node.early_count
     list_receivers(table, node.receivers, match.receivers)
     list_receivers(table, node.early_receivers, match.early_receivers)

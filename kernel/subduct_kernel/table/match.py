@@ -25,6 +25,7 @@ class Match:
     members: int = 0
     streams: int = 0
     stream_members: int = 0
+    imports: int = 0
     allows: int = 0
     denies: int = 0
     is_too_complex: bool = False  # The programs would give up, and the rest may be incomplete.

@@ -28,6 +28,7 @@ class Peer(NamedTuple):
     rules: PublishRules = PublishRules()
     features: int = 0  # as flags of a frame
     token: int = 0
+    account: int = 0  # its number
     stream: int = 0  # a TCP client's slot
 
 
@@ -62,9 +63,9 @@ class Sessions:
         self._peers[client] = peer
         self._changed_clients.add(client)
 
-    def set_rules(self, client: int, rules: PublishRules) -> None:
+    def set_rights(self, client: int, account: int, rules: PublishRules) -> None:
         if peer := self._peers.get(client):
-            self.add_peer(client, peer._replace(rules=rules))
+            self.add_peer(client, peer._replace(account=account, rules=rules))
 
     def remove_peer(self, client: int) -> None:
         self._peers.pop(client, None)

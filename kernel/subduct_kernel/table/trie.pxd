@@ -1,7 +1,7 @@
 # The writer of the kernel's table. bpf/table.h explains the layout, and the fence.
 # Any thread may call these functions.
 
-from libc.stdint cimport int64_t, uint32_t, uint64_t, uint8_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t, uint8_t
 from libc.string cimport memcmp, memcpy, memset
 
 
@@ -25,6 +25,7 @@ cdef extern from "table.h" nogil:
         MAX_SUBJECT_BYTES
         RESERVED_BITS
         RESERVED_MASK
+        ROOT_ACCOUNTS
         ROOT_NO_PERMISSIONS
         ROOT_QUEUES
         ROOT_ROLES
@@ -37,6 +38,7 @@ cdef extern from "table.h" nogil:
         KIND_MEMBER
         KIND_STREAM
         KIND_STREAM_MEMBER
+        KIND_IMPORT
         KIND_ALLOW
         KIND_DENY
         NUM_KINDS
@@ -52,7 +54,8 @@ cdef extern from "table.h" nogil:
         uint32_t tail
         uint32_t receivers
         uint32_t references
-        uint32_t counts[6]
+        uint32_t counts[5]
+        uint16_t rules[2]
         uint32_t early_receivers
         uint32_t early_count
 
@@ -126,6 +129,7 @@ cdef class Table:
 cdef bint table_insert(
     TableState* table, uint32_t root, Pattern pattern, const Receiver* given, Entry* entry
 ) noexcept nogil
+cdef uint32_t table_account_root(TableState* table, uint16_t account) noexcept nogil
 cdef void table_remove(TableState* table, Entry entry) noexcept nogil
 cdef void table_set_checks(
     TableState* table, uint32_t index, bint needs_checks, uint64_t since_ns
@@ -164,4 +168,5 @@ cdef inline bint has_subscriptions(const Node* node) noexcept nogil:
     return (
         node.counts[<int>KIND_PLAIN] | node.counts[<int>KIND_MEMBER]
         | node.counts[<int>KIND_STREAM] | node.counts[<int>KIND_STREAM_MEMBER]
+        | node.counts[<int>KIND_IMPORT]
     ) != 0

@@ -22,6 +22,9 @@ class Table:
         """Whether the pool may grow, and is nearly used up or has fewer free slots than that."""
 
     def add_segment(self, pool: str, segment: mmap) -> None: ...
+    def account_root(self, account: int) -> int | None:
+        """The node from which that account's patterns hang. None if there is no room for it."""
+
     def add_role(self, allow: Iterable[bytes], deny: Iterable[bytes]) -> int | None:
         """Returns the root of these publish rules, or None if there is no room."""
 

@@ -209,7 +209,10 @@ cdef void count_entry(TableState* table, Entry entry, int change) noexcept nogil
     cdef Node* node = node_at(table, entry.node)
     raise_fence(table, entry.node)
     table.patterns -= has_subscriptions(node)
-    node.counts[<int>entry.kind] += change
+    if entry.kind < KIND_ALLOW:
+        node.counts[<int>entry.kind] += change
+    else:
+        node.rules[<int>entry.kind - <int>KIND_ALLOW] += change
     table.patterns += has_subscriptions(node)
 
 
@@ -257,6 +260,19 @@ cdef bint table_insert(
         entry.receiver = receiver
     end_change(table)
     return has_room
+
+
+cdef uint32_t table_account_root(TableState* table, uint16_t account) noexcept nogil:
+    """The node from which an account's patterns hang, and which then stays. 0 if none fits."""
+    if not account:
+        return ROOT_SUBSCRIPTIONS
+    cdef uint32_t root = 0
+    pthread_mutex_lock(&table.mutex)
+    if room_in(&table.nodes):
+        root = literal_child(table, ROOT_ACCOUNTS, Label([account, 0]))
+        node_at(table, root).references += not node_at(table, root).references
+    end_change(table)
+    return root
 
 
 cdef void table_remove(TableState* table, Entry entry) noexcept nogil:
@@ -359,13 +375,16 @@ cdef class Table:
         pool.high_water = pool.capacity - max(pool.capacity // 8, margin)
         pthread_mutex_unlock(&self.state.mutex)
 
+    def account_root(self, uint16_t account):
+        return table_account_root(&self.state, account) or None
+
     def add_role(self, allow, deny):
         cdef Entry role = Entry(0, 0, KIND_ALLOW), rule
         if not insert_rule(&self.state, ROOT_ROLES, b"%d" % next(self.role_numbers), &role):
             return None
         entries = self.roles[role.node] = [role]
         for kind, patterns in (KIND_ALLOW, allow), (KIND_DENY, deny):
-            for pattern in patterns:
+            for pattern in dict.fromkeys(patterns):
                 rule = Entry(0, 0, kind)
                 if not insert_rule(&self.state, role.node, pattern, &rule):
                     self.remove_role(role.node)

@@ -80,11 +80,11 @@ ROUTED = [
     (b"RMSG $G a + 0\r\n\r\n", Verb.PUB, (b"a", b"+", 0, b"")),
     (b"RMSG $G a + back p q 0\r\n\r\n", Verb.PUB, (b"a", b"back", 0, b"", b"p", b"q")),
     (b"HMSG $G a | p 7 1 2\r\nhi\r\n", Verb.PUB, (b"a", b"", 1, b"hi", b"p", b"7")),
-    (b"RS+ $G a.*\r\n", Verb.SUB, (b"a.*", b"", b"a.*", -1)),
-    (b"RS+ $G a q 3\r\n", Verb.SUB, (b"a", b"q", b"a q", 3)),
-    (b"RS- $G a q\r\n", Verb.UNSUB, (b"a q", -1)),
-    (b"RS+ $SYS a\r\n", Verb.IGNORED, ()),
-    (b"RMSG $SYS a 6\r\nPING\r\n\r\n", Verb.IGNORED, ()),
+    (b"RS+ $G a.*\r\n", Verb.SUB, (b"a.*", b"", b"$G a.*", -1)),
+    (b"RS+ $G a q 3\r\n", Verb.SUB, (b"a", b"q", b"$G a q", 3)),
+    (b"RS- $G a q\r\n", Verb.UNSUB, (b"$G a q", -1)),
+    (b"RS+ $SYS a\r\n", Verb.SUB, (b"a", b"", b"$SYS a", -1)),
+    (b"RMSG $SYS a 6\r\nPING\r\n\r\n", Verb.PUB, (b"a", b"", 0, b"PING\r\n")),
     (b"INFO {}\r\n", Verb.INFO, (b"{}",)),
 ]
 

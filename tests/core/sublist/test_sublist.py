@@ -97,7 +97,7 @@ def test_a_change_elsewhere_leaves_a_cached_answer_in_place(off, answer):
         assert lookups(probe, [b"md.eq.acme"]) == {answer: 1}
 
 
-@pytest.mark.parametrize("depth", [1, 4, 5, 6, 42])
+@pytest.mark.parametrize("depth", [1, 4, 5, 6, 41])
 def test_a_change_at_any_depth_of_a_cached_subject_is_seen(probe, depth):
     subject = b".".join([b"a"] * depth)
     for pattern in [*(b"a." * before + b">" for before in range(depth)), subject]:
@@ -110,7 +110,7 @@ def test_a_change_at_any_depth_of_a_cached_subject_is_seen(probe, depth):
         assert probe.match(subject) == ([], [])
 
 
-@pytest.mark.parametrize("size", [83, 84, 85, 256])
+@pytest.mark.parametrize("size", [81, 82, 83, 256])
 def test_a_subject_of_dots_alone_reaches_nobody(probe, size):
     probe.subscribe(b">")
     assert [probe.match(b"." * size) for _ in range(4)] == [([], [])] * 4

@@ -75,6 +75,9 @@ def offload(argv: list[str]) -> int:
     parser.add_argument("action", choices=[*MODES, "status", "explain"])
     parser.add_argument("subject", nargs="?", help="the subject to explain")
     parser.add_argument(
+        "--account", default="$G", metavar="NAME", help="the subject's account (%(default)s)"
+    )
+    parser.add_argument(
         "--detach",
         action="store_true",
         help="detach a native XDP program that the mode does not need, which may reset the NIC",
@@ -97,7 +100,7 @@ def offload(argv: list[str]) -> int:
         parser.error("--cut-through goes with a mode, as in `subduct offload tc --cut-through`")
     control = Control(flags.control)
     if flags.action == "explain":
-        result = control.explain(flags.subject)
+        result = control.explain(flags.subject, flags.account)
     elif flags.action == "status":
         result = control.status()
     else:

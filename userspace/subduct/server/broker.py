@@ -7,6 +7,7 @@ from typing import Any
 from subduct.config.checks import check_reload
 from subduct.config.settings import Settings
 from subduct.errors import SubductError
+from subduct.server.auth.accounts import Accounts
 from subduct.server.auth.authenticator import PasswordChecker
 from subduct.server.base.logs import open_log, use_log
 from subduct.server.base.server_info import ServerInfo
@@ -32,8 +33,11 @@ class Broker:
         self.dispatcher = EventDispatcher(self.router, pool, self.offloader.lower_fence)
         self._sessions = Sessions(server, pool, client_port.udp[0], self.offloader)
         self._streams = Streams(pool, self.offloader)
+        self.accounts = Accounts(self.router, pool.workers, settings)
         passwords = PasswordChecker(on_failure)
-        self.clients = Clients(server, self.dispatcher, self._sessions, self._streams, passwords)
+        self.clients = Clients(
+            server, self.dispatcher, self._sessions, self._streams, self.accounts, passwords
+        )
         self._switching = asyncio.Lock()
         self.cluster = None
         if listeners.cluster:
@@ -56,6 +60,7 @@ class Broker:
         """Every step that can fail comes first, so a failure leaves the old settings in force."""
         old = self.server.settings
         check_reload(old, settings)
+        accounts = self.accounts.prepare(settings)
         contexts, handler = TlsContexts.of(settings), open_log(settings.logging)
         cut_through = None if settings.cut_through == old.cut_through else settings.cut_through
         if settings.offload != old.offload or cut_through is not None:
@@ -68,6 +73,7 @@ class Broker:
         self.server.settings, self.server.config_loaded = settings, time.time()
         self.tls.contexts = contexts
         self.pool.configure(settings)
+        self.accounts.apply(accounts)
         await self.clients.reload()
         if self.cluster:
             await self.cluster.reload()

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from subduct import frame
+from subduct.core.policy import GLOBAL_ACCOUNT
 from subduct.errors import SubductError
 from subduct.server.base.protocol import Refusal
 from subduct.server.broker import Broker
@@ -69,7 +70,9 @@ async def _run_command(broker: Broker, request: dict[str, Any]) -> dict[str, Any
         case {"command": "offload"}:
             raise SubductError(f"the offload mode must be one of {', '.join(MODES)}")
         case {"command": "explain", "subject": str(subject)}:
-            return await asyncio.wrap_future(broker.offloader.explain(_frame_subject(subject)))
+            account = broker.accounts.number_of(str(request.get("account", GLOBAL_ACCOUNT)))
+            explanation = broker.offloader.explain(_frame_subject(subject), account)
+            return await asyncio.wrap_future(explanation)
         case {"command": "kick", "client": int(client)}:
             if client not in broker.clients.by_id:
                 raise SubductError(f"no client has the cid {client}: `subduct top` lists them")

@@ -14,6 +14,7 @@ from subduct.core.base.linux cimport eventfd_write
 from subduct.core.base.output cimport output_size
 from subduct.core.base.sort cimport compare, sort
 from subduct.core.base.span cimport first_word, span
+from subduct.core.broker.forwarding cimport MAX_FORWARDS, match_target
 from subduct.core.broker.queue_groups cimport is_group_full
 from subduct.core.router.event_queue cimport REASON_TOTAL_PENDING, REASON_WRITE_DEADLINE
 from subduct.core.shard.authorization cimport is_readable
@@ -21,12 +22,11 @@ from subduct.core.shard.backlog cimport (
     check_budget, keep_watching, level_of, note_route_alive, review_backlog
 )
 from subduct.core.shard.connection cimport (
-    cut_off, filter_connections, find_connection, mark_dirty, write_line
+    cut_off, filter_connections, find_connection, mark_dirty, match_published, write_line
 )
 from subduct.core.shard.state cimport ENDED, FULL, LAGGING, NEVER, OPEN, Stall, skip_client
-from subduct.core.sublist.match cimport QueueGroup, find_group
-from subduct.core.sublist.sublist cimport sublist_match
-from subduct.core.sublist.subscription cimport Subscription
+from subduct.core.sublist.match cimport QueueGroup, find_group, match_release
+from subduct.core.sublist.subscription cimport RESPONSES, Subscription
 
 cdef enum:
     HEARTBEAT_MS = 100
@@ -56,22 +56,61 @@ cdef bint has_full_subscriber(
     return False
 
 
-cdef bint must_wait(
-    Shard* shard, Connection* publisher, Match* match, Span subject, Span queues
+cdef bint has_full_receiver(
+    Shard* shard, Connection* publisher, Match* match, Span subject
 ) noexcept nogil:
     cdef QueueGroup* group
     if has_full_subscriber(shard, publisher, match, subject):
         return True
-    if publisher.grammar.is_route:
-        while queues.size:
-            group = find_group(match, first_word(&queues))
-            if group and is_group_full(shard, publisher, match, group, subject):
-                return True
-        return False
     for group in match.groups[:match.group_count]:
         if is_group_full(shard, publisher, match, group, subject):
             return True
     return False
+
+
+cdef bint has_full_target(
+    Shard* shard, Connection* publisher, Match* match, Span subject, uint32_t forwards
+) noexcept nogil:
+    """Looks behind the forwarders. Of a weighted mapping, it looks at every destination."""
+    cdef Buffer renamed = Buffer(NULL, 0, 0)
+    cdef Subscription* forwarder
+    cdef Match* target
+    cdef uint32_t percent
+    cdef bint is_full = False, is_routed = publisher.grammar.is_route and not forwards
+    for forwarder in match.forwarders[:match.forwarder_count if forwards < MAX_FORWARDS else 0]:
+        percent = 100 if is_routed and forwarder.kind != RESPONSES else 0
+        while percent < 100 and not is_full:
+            renamed.size = 0
+            target = match_target(shard, forwarder, subject, &percent, &renamed)
+            is_full = target != NULL and (
+                has_full_receiver(shard, publisher, target, buffer_span(&renamed))
+                or has_full_target(shard, publisher, target, buffer_span(&renamed), forwards + 1)
+            )
+            match_release(target)
+    buffer_free(&renamed)
+    return is_full
+
+
+cdef bint must_wait(
+    Shard* shard, Connection* publisher, Match* match, Span subject, Span queues
+) noexcept nogil:
+    """The match stays good until the caller's next lookup."""
+    cdef QueueGroup* group
+    cdef Match* in_use = shard.sublist.in_use
+    cdef bint is_full
+    if match.forwarder_count:
+        shard.sublist.in_use = match
+        is_full = has_full_target(shard, publisher, match, subject, 0)
+        shard.sublist.in_use = in_use
+        if is_full:
+            return True
+    if not publisher.grammar.is_route:
+        return has_full_receiver(shard, publisher, match, subject)
+    while queues.size:
+        group = find_group(match, first_word(&queues))
+        if group and is_group_full(shard, publisher, match, group, subject):
+            return True
+    return has_full_subscriber(shard, publisher, match, subject)
 
 
 cdef void stall(Shard* shard, Connection* connection) noexcept nogil:
@@ -112,7 +151,8 @@ cdef bint must_stay_stalled(Shard* shard, Connection* connection) noexcept nogil
     state.retry_ms = shard.now_ms
     cdef Span subject = span(state.message.data, state.subject_size)
     cdef Span queues = span(subject.at + subject.size, state.message.size - subject.size)
-    return must_wait(shard, connection, sublist_match(connection.sublist, subject), subject, queues)
+    cdef Match* match = match_published(shard, connection, subject)
+    return must_wait(shard, connection, match, subject, queues)
 
 
 cdef void retry_stalled(Shard* shard, Keep stays_stalled) noexcept nogil:

@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t, uint64_t
 from libc.stdlib cimport free
 
 from subduct.core.base.buffer cimport buffer_push
-from subduct.core.base.hash_table cimport table_list
+from subduct.core.base.hash_table cimport HashTable, table_list
 from subduct.core.base.intrinsics cimport (
     allocate, atomic_cas64, atomic_get, atomic_get64, atomic_set64
 )
@@ -29,7 +29,7 @@ from subduct.core.shard.gates cimport (
     close_gates, copy_early_bytes, reset_on_close, set_input_gate, written_seq
 )
 from subduct.core.shard.state cimport NEVER, OPEN, CutThrough, Watch
-from subduct.core.sublist.subscription cimport Subscription
+from subduct.core.sublist.subscription cimport SHADOW, Subscription, renaming_of
 
 cdef enum:
     CATCH_UP_MS = 5
@@ -44,6 +44,16 @@ cdef enum:
     RECORD_IS_BUSY = 1 << 31
 
 
+cdef void offer_early(Shard* shard, HashTable* table) noexcept nogil:
+    cdef Subscription** subscriptions = <Subscription**>table_list(table)
+    cdef Subscription* each
+    for each in subscriptions[:table.count]:
+        if each.sid_size <= MAX_SID_BYTES and not each.by_datagram:
+            if each.kind != SHADOW or not renaming_of(each).size:
+                router_offer_early(shard.router, each)
+    free(subscriptions)
+
+
 cdef void start_cut_through(Shard* shard, Connection* connection, uint32_t slot) noexcept nogil:
     """The connection may be NULL, if it has gone."""
     cdef Streams* streams = &shard.router.offload.streams
@@ -56,12 +66,8 @@ cdef void start_cut_through(Shard* shard, Connection* connection, uint32_t slot)
     reset_on_close(connection, True)
     # Its permissions may have changed since the control plane wrote its session.
     router_fence_session(shard.router, connection.client)
-    cdef Subscription** subscriptions = <Subscription**>table_list(&connection.subscriptions)
-    cdef Subscription* each
-    for each in subscriptions[:connection.subscriptions.count]:
-        if each.sid_size <= MAX_SID_BYTES and not each.by_datagram:
-            router_offer_early(shard.router, each)
-    free(subscriptions)
+    offer_early(shard, &connection.subscriptions)
+    offer_early(shard, &connection.shadows)
     mark_dirty(shard, connection)
 
 

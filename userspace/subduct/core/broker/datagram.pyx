@@ -6,13 +6,15 @@ from libc.stdlib cimport free
 from subduct.core.auth.permissions cimport may_publish
 from subduct.core.base.intrinsics cimport allocate
 from subduct.core.base.span cimport equal, has_blank, span
+from subduct.core.broker.forwarding cimport forward_batch
 from subduct.core.broker.frame_batch cimport forward_whole, unpack
 from subduct.core.broker.frames cimport forward_ack, send_control_frame
 from subduct.core.broker.handoff cimport (
     begin_batch, hand_off_ack, post_handoffs, receive_handoffs
 )
 from subduct.core.broker.input cimport close_for_error
-from subduct.core.broker.publish cimport offer, report_no_responders
+from subduct.core.broker.offers cimport offer
+from subduct.core.broker.publish cimport report_no_responders
 from subduct.core.broker.queue_groups cimport offer_to_groups
 from subduct.core.broker.reliable cimport route_reliable_frame
 from subduct.core.protocol.frame cimport (
@@ -26,14 +28,13 @@ from subduct.core.protocol.subjects cimport is_reserved_reply
 from subduct.core.router.event_queue cimport EVENT_HANDSHAKE, Event, event_for, post_event
 from subduct.core.router.router cimport router_open_session
 from subduct.core.shard.authorization cimport authorize_publish
-from subduct.core.shard.connection cimport count_input, find_connection
+from subduct.core.shard.connection cimport count_input, find_connection, match_published
 from subduct.core.shard.fair_queue cimport (
     WORK_PER_ROUND, charge_work, may_work, queue_for_turn, renew_work, take_queued, trim_queue,
     work_done
 )
 from subduct.core.shard.state cimport OPEN, FairQueue, FrameQueue, QueuedFrame
 from subduct.core.sublist.match cimport Match
-from subduct.core.sublist.sublist cimport sublist_match
 from subduct.core.sublist.subscription cimport Subscription
 
 cdef enum:
@@ -168,13 +169,13 @@ cdef void offer_frame(
     Shard* shard, Connection* sender, const Batch* batch, Span frame, bint served
 ) noexcept nogil:
     """A frame that the kernel has served still goes to the plain subscriptions that it cannot."""
-    cdef Match* match = sublist_match(sender.sublist, batch.messages.subject)
+    cdef Match* match = match_published(shard, sender, batch.messages.subject)
     cdef Subscription* subscription
     cdef uint32_t taken = batch.count if served else 0
     cdef uint32_t count = match.plain_count
     if match.has_remote_members and not served:
         count = match.local_count
-    shard.drops.no_interest += not (match.count or served)
+    shard.drops.no_interest += not (match.count or match.forwarder_count or served)
     begin_batch(shard)
     for subscription in match.subscriptions[:count]:
         if subscription.client == batch.skip_client or (served and subscription.offloadable):
@@ -185,6 +186,8 @@ cdef void offer_frame(
             taken = max(taken, offer(shard, match, subscription, batch))
     if match.group_count and not served:
         taken = max(taken, offer_to_groups(shard, match, batch))
+    if match.forwarder_count:
+        taken = max(taken, forward_batch(shard, sender, match, batch))
     report_no_responders(shard, sender, batch, taken)
 
 

@@ -1,11 +1,13 @@
 """From a subscription of this worker's to its client's output. `deliver` is the way in."""
 
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from subduct.core.auth.permissions cimport Permissions, shares_verdict, verdict_prefix
 from subduct.core.auth.replies cimport allow_reply
+from subduct.core.base.buffer cimport Buffer, buffer_free, buffer_span
+from subduct.core.base.intrinsics cimport atomic_add64, atomic_get64, unlikely
 from subduct.core.base.output cimport output_seal, output_size
-from subduct.core.base.span cimport SLACK, hash_of, put, span
+from subduct.core.base.span cimport SLACK, put, span
 from subduct.core.broker.frames cimport add_to_frame, copy_frame
 from subduct.core.broker.routes cimport forward_to_route
 from subduct.core.protocol.encoder cimport (
@@ -16,14 +18,18 @@ from subduct.core.protocol.frame cimport (
     frame_header, frame_reply, frame_size, frame_trailer, trailer_of
 )
 from subduct.core.protocol.message cimport NO_VERDICT, single_message
+from subduct.core.protocol.transform cimport transform_subject
+from subduct.core.router.router cimport router_claim
 from subduct.core.shard.authorization cimport is_readable
 from subduct.core.shard.backlog cimport add_unthrottled, drops_frames
 from subduct.core.shard.connection cimport count_output, make_room, trace_delivery
 from subduct.core.shard.limits cimport end_if_at_limit, may_deliver
 from subduct.core.shard.state cimport exact_time_ns
 from subduct.core.sublist.cache cimport CacheEntry
-from subduct.core.sublist.sublist cimport SublistView, find_in_l1
-from subduct.core.sublist.subscription cimport framing_of, sid_of
+from subduct.core.sublist.sublist cimport Space, SublistView, find_in_l1, subject_hash
+from subduct.core.sublist.subscription cimport (
+    CLAIMS_SHARED, SHADOW, counted_as, framing_of, renaming_of, shadow_of, sid_of
+)
 
 
 cdef uint32_t deliver(Shard* shard, Subscription* subscription, const Batch* batch) noexcept nogil:
@@ -33,14 +39,16 @@ cdef uint32_t deliver(Shard* shard, Subscription* subscription, const Batch* bat
     requests of a batch all have one subject.
     """
     if subscription.is_remote:
-        return forward_to_route(shard, subscription.client, batch, span(NULL, 0))
+        return forward_to_route(shard, subscription, batch, span(NULL, 0))
+    if unlikely(subscription.kind == SHADOW):
+        return deliver_imported(shard, subscription, batch)
     cdef Connection* connection = <Connection*>subscription.connection
     if (
         connection
         and not (subscription.limit or subscription.by_datagram or shard.settings.tracing)
         and can_copy(connection, subscription, batch)
         and shard.switches.coalescing
-        and (not subscription.needs_checks or passes_checks(connection, subscription, batch))
+        and (not subscription.needs_checks or passes_checks(shard, connection, subscription, batch))
     ):
         count_output(shard, connection, batch.count, batch.payload_size)
         subscription.delivered += batch.count
@@ -55,8 +63,46 @@ cdef uint32_t deliver(Shard* shard, Subscription* subscription, const Batch* bat
     return taken
 
 
+cdef uint32_t deliver_imported(
+    Shard* shard, Subscription* shadow, const Batch* batch
+) noexcept nogil:
+    """As in nats-server, what came from a service import is not exported as a stream."""
+    cdef Batch single
+    cdef uint32_t index, taken = 0
+    if batch.is_imported:
+        return 0
+    if not renaming_of(shadow).size:
+        return deliver(shard, shadow_of(shadow).parent, batch)
+    for index in range(batch.count):
+        single = single_message(batch, index)
+        if deliver_to_parent(shard, shadow, &single):
+            taken = index + 1
+    return taken
+
+
+cdef bint deliver_to_parent(Shard* shard, Subscription* shadow, const Batch* single) noexcept nogil:
+    cdef Subscription* parent = shadow_of(shadow).parent
+    cdef Buffer subject = Buffer(NULL, 0, 0)
+    cdef Message message = single.messages[0]
+    cdef Batch renamed = single[0]
+    cdef bint is_delivered = False
+    if renaming_of(shadow).size:
+        transform_subject(renaming_of(shadow), message.subject, 0, &subject)
+        message.subject = buffer_span(&subject)
+        renamed.messages, renamed.pub_size, renamed.by_stream = &message, 0, True
+    if not parent.queue_size:
+        is_delivered = deliver_one(shard, parent, &renamed)
+    elif not atomic_get64(&parent.claimed) & CLAIMS_SHARED:
+        atomic_add64(&parent.claimed, 1)
+        is_delivered = deliver_claimed(shard, parent, &renamed)
+    elif router_claim(shard.router, parent, 1):
+        is_delivered = deliver_claimed(shard, parent, &renamed)
+    buffer_free(&subject)
+    return is_delivered
+
+
 cdef bint passes_checks(
-    Connection* reader, Subscription* subscription, const Batch* batch
+    Shard* shard, Connection* reader, Subscription* subscription, const Batch* batch
 ) noexcept nogil:
     """Whether the whole batch may be read, and has no request whose reply must be allowed."""
     cdef const Permissions* permissions = <Permissions*>subscription.filter
@@ -66,7 +112,9 @@ cdef bint passes_checks(
         return False
     if not permissions or batch.may_read == permissions.serial:
         return True
-    cdef SublistView* view = reader.sublist
+    cdef SublistView* view = &shard.sublist
+    cdef Space* space = &reader.account.space
+    cdef uint64_t hash
     cdef CacheEntry* entry
     for message in batch.messages[:1 if batch.has_one_subject else batch.count]:
         if not shares_verdict(&permissions.subscribe, message.subject, prefix):
@@ -74,7 +122,8 @@ cdef bint passes_checks(
                 return False
             prefix = verdict_prefix(&permissions.subscribe, message.subject)
         if batch.may_read == NO_VERDICT:
-            entry = find_in_l1(view, message.subject, hash_of(message.subject, view.shared.seed))
+            hash = subject_hash(view, space, message.subject)
+            entry = find_in_l1(view, space, message.subject, hash)
             if entry:
                 entry.may_read = permissions.serial
     return True
@@ -123,8 +172,9 @@ cdef inline bint send_one(
     Shard* shard, Connection* connection, Subscription* subscription, const Batch* single
 ) noexcept nogil:
     """Sends it in a frame if it can, and else by TCP. Returns False if it was dropped."""
-    if subscription.by_datagram and add_to_frame(shard, connection.session, subscription, single):
-        return True
+    if subscription.by_datagram and not single.by_stream:
+        if add_to_frame(shard, connection.session, subscription, single):
+            return True
     if single.publisher and drops_frames(shard, connection):
         shard.drops.backlog_full += 1
         return False
@@ -160,8 +210,10 @@ cdef void deliver_frame(
     """
     cdef Connection* connection = <Connection*>subscription.connection
     cdef const frame_header* sent = <const frame_header*>frame.at
+    cdef int64_t since_ns = subscription.since_ns
     if not connection:
         return
+    subscription = counted_as(subscription)
     if subscription.limit and not sent.flags & FRAME_REPAIR:
         if not may_deliver(shard, subscription, sent.count):
             return
@@ -175,7 +227,7 @@ cdef void deliver_frame(
         header.flags &= ~FRAME_AFTER_STREAM  # It has its place in the stream.
     address_to(header, framing_of(subscription).sid | <uint64_t>total << 32)
     header.flags &= ~FRAME_FIRST
-    if subscription.since_ns > exact_time_ns(shard) - trailer_of(frame).previous_age_us * 1000LL:
+    if since_ns > exact_time_ns(shard) - trailer_of(frame).previous_age_us * 1000LL:
         header.flags |= FRAME_FIRST
     cdef Span reply = frame_reply(header)
     if connection.auth.replies and reply.size:
@@ -198,7 +250,11 @@ cdef void deliver_frame(
 
 cdef bint deliver_claimed(Shard* shard, Subscription* member, const Batch* single) noexcept nogil:
     """For a message that some worker has claimed for this queue member."""
-    cdef bint is_delivered = deliver_one(shard, member, single)
+    cdef bint is_delivered
+    if unlikely(member.kind == SHADOW):
+        is_delivered = deliver_to_parent(shard, member, single)
+    else:
+        is_delivered = deliver_one(shard, member, single)
     member.arrived += 1
     if member.limit and member.connection:
         end_if_at_limit(shard, member)

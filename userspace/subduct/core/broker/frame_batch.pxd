@@ -11,7 +11,7 @@ from subduct.core.protocol.frame cimport (
 from subduct.core.protocol.message cimport Batch, Message, batch_of
 from subduct.core.shard.connection cimport count_output
 from subduct.core.shard.state cimport Connection, Shard, skip_client
-from subduct.core.sublist.subscription cimport Subscription, framing_of
+from subduct.core.sublist.subscription cimport Subscription, counted_as, framing_of
 
 
 cdef inline Batch unpack(
@@ -43,6 +43,6 @@ cdef inline bint forward_whole(
     if (<const frame_header*>frame.at).flags & FRAME_HEADERS & ~subscription.features:
         return False
     forward_frame(shard, receiver.session, frame, framing_of(subscription).sid)
-    subscription.delivered += batch.count
+    counted_as(subscription).delivered += batch.count
     count_output(shard, receiver, batch.count, batch.payload_size)
     return True

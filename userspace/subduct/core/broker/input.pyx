@@ -13,7 +13,7 @@ from subduct.core.base.buffer cimport (
 from subduct.core.base.intrinsics cimport atomic_add64, atomic_get, atomic_set
 from subduct.core.base.mailbox cimport Mailbox
 from subduct.core.base.output cimport output_size
-from subduct.core.base.span cimport span
+from subduct.core.base.span cimport equal, span
 from subduct.core.broker.backpressure cimport end_stall, stall
 from subduct.core.broker.handoff cimport receive_handoffs
 from subduct.core.broker.publish cimport acknowledge, publish_fast, publish_one
@@ -24,6 +24,7 @@ from subduct.core.protocol.parser cimport (
     UNKNOWN_OPERATION, UNSUB, Operation, parse
 )
 from subduct.core.protocol.subjects cimport count_tokens, is_valid_subject
+from subduct.core.router.accounts cimport Account, find_account, name_of
 from subduct.core.router.event_queue cimport (
     EVENT_CONNECT_OR_INFO, EVENT_PEER_ERROR, REASON_BAD_RECORD, REASON_CLIENT_CLOSED,
     REASON_LINE_TOO_LONG, REASON_NOT_LOGGED_IN, REASON_PAYLOAD_TOO_LARGE, REASON_PEER_ERROR,
@@ -32,7 +33,9 @@ from subduct.core.router.event_queue cimport (
 from subduct.core.router.offload cimport is_spent
 from subduct.core.router.router cimport router_set_limit
 from subduct.core.router.streams cimport MAX_SID_BYTES
-from subduct.core.shard.authorization cimport authorize_subscribe, update_filter
+from subduct.core.shard.authorization cimport (
+    authorize_subscribe, has_max_subscriptions, update_filter
+)
 from subduct.core.shard.backlog cimport note_route_alive
 from subduct.core.shard.connection cimport (
     close_connection, end_subscription, is_paused, is_running, mark_dirty, note_input,
@@ -40,6 +43,7 @@ from subduct.core.shard.connection cimport (
     write_line
 )
 from subduct.core.shard.limits cimport end_if_at_limit, end_spent_subscriptions, find_unless_spent
+from subduct.core.shard.shadows cimport next_shadow, withdraw_shadows
 from subduct.core.shard.state cimport OPEN, Input, Session, exact_time_ns
 from subduct.core.sublist.subscription cimport (
     Subscription, close_claims, framing_of, subscription_new
@@ -90,6 +94,8 @@ cdef size_t consume(Shard* shard, Connection* connection, Span data) noexcept no
             break
         if shard.settings.tracing and verb < INCOMPLETE and not connection.input.is_traced:
             trace(shard, connection, True, span(data.at + used, operation.size))
+        if connection.grammar.is_route and verb in (PUB, SUB):
+            verb = enter_account(shard, connection, verb, operation.account)
         if verb != PUB:
             perform(shard, connection, verb, &operation)
         else:
@@ -99,6 +105,17 @@ cdef size_t consume(Shard* shard, Connection* connection, Span data) noexcept no
             break
         used += operation.size
     return used
+
+
+cdef Verb enter_account(Shard* shard, Connection* route, Verb verb, Span name) noexcept nogil:
+    """Interest in an unknown account is kept, since a reload may yet bring that account."""
+    cdef Account* account = route.account
+    if not equal(name, name_of(account)):
+        account = find_account(&shard.router.accounts, name, verb == SUB)
+    if not account:
+        return IGNORED
+    route.account = account
+    return verb
 
 
 cdef Span finish_partial(Shard* shard, Connection* connection, Span data) noexcept nogil:
@@ -188,7 +205,7 @@ cdef inline bint must_wait_for_routes(Shard* shard, Connection* connection) noex
 cdef void subscribe(Shard* shard, Connection* connection, Operation* operation) noexcept nogil:
     cdef Span subject = operation.message.subject
     cdef bint is_route = connection.grammar.is_route
-    if 0 < shard.settings.max_subscriptions <= connection.subscriptions.count:
+    if has_max_subscriptions(shard, connection):
         end_spent_subscriptions(shard, connection)
     if not (is_route or authorize_subscribe(shard, connection, subject, operation.queue)):
         return
@@ -210,7 +227,9 @@ cdef void add_subscription(Shard* shard, Connection* connection, Operation* sub)
     cdef bint by_datagram = is_bound and read_frame_sid(sub.sid, &sid)
     if by_datagram and session.features & FRAME_RELIABLE and sid >> 32:
         by_datagram = False
-    cdef Subscription* made = subscription_new(sub.message.subject, sub.queue, sub.sid, by_datagram)
+    cdef Subscription* made = subscription_new(
+        sub.message.subject, sub.queue, sub.sid, by_datagram, 0
+    )
     made.weight, made.since_ns = sub.number, exact_time_ns(shard)
     made.needs_checks = update_filter(connection.auth.permissions, made)
     if by_datagram:
@@ -240,6 +259,7 @@ cdef void unsubscribe(Shard* shard, Connection* connection, Operation* operation
     if subscription:
         stop_early_delivery(shard, connection)
         if has_count:
+            withdraw_shadows(shard, connection, subscription)
             router_set_limit(shard.router, subscription, operation.number)
         if subscription.queue_size and awaits_messages(shard, subscription, has_count):
             stall(shard, connection)
@@ -256,7 +276,13 @@ cdef bint awaits_messages(Shard* shard, Subscription* member, bint has_count) no
     cdef uint64_t claimed = atomic_add64(&member.claimed, 0)  # A full barrier, behind the limit.
     if has_count and not is_spent(&shard.router.offload, member, claimed):
         return False
-    return not close_claims(member)
+    cdef Connection* client = <Connection*>member.connection
+    cdef Subscription* shadow = next_shadow(client, member, NULL)
+    cdef bint has_all = close_claims(member)
+    while shadow:
+        has_all &= close_claims(shadow)
+        shadow = next_shadow(client, member, shadow)
+    return not has_all
 
 
 cdef void answer_ping(Shard* shard, Connection* connection) noexcept nogil:

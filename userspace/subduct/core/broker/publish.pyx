@@ -11,19 +11,21 @@ from subduct.core.base.intrinsics cimport unlikely
 from subduct.core.base.span cimport equal_with_slack, span
 from subduct.core.broker.backpressure cimport stall_if_full
 from subduct.core.broker.delivery cimport write_msg
-from subduct.core.broker.handoff cimport begin_batch, post_handoffs
-from subduct.core.broker.queue_groups cimport offer_to_groups
+from subduct.core.broker.forwarding cimport forward_batch
+from subduct.core.broker.handoff cimport post_handoffs
+from subduct.core.broker.offers cimport offer_to_all
 from subduct.core.protocol.message cimport (
     NO_VERDICT, UNCACHED, Message, batch_bytes, batch_of, move_message
 )
 from subduct.core.protocol.parser cimport Grammar, parse_pub_fast
 from subduct.core.protocol.subjects cimport is_valid_subject
 from subduct.core.shard.authorization cimport authorize_publish
-from subduct.core.shard.connection cimport count_input
+from subduct.core.shard.connection cimport count_input, match_published
 from subduct.core.shard.state cimport OPEN, skip_client
 from subduct.core.sublist.cache cimport CacheEntry
+from subduct.core.sublist.match cimport Match
 from subduct.core.sublist.sublist cimport SublistView, sublist_match
-from subduct.core.sublist.subscription cimport sid_of
+from subduct.core.sublist.subscription cimport MAPPING, Subscription, sid_of
 
 cdef enum:
     MAX_BATCH_MESSAGES = 128
@@ -36,17 +38,10 @@ cdef Span NO_RESPONDERS = span(b"NATS/1.0 503\r\n\r\n", 16)
 cdef void publish(
     Shard* shard, Connection* publisher, Match* match, const Batch* batch
 ) noexcept nogil:
-    """Offers the batch to each plain subscription, and then to each queue group."""
-    # A message from a route stays on this node. If a group has remote members, `offer_to_groups`
-    # serves the other nodes' plain subscriptions too.
-    cdef bint only_local = batch.from_route or match.has_remote_members
-    cdef uint32_t index, taken = 0
     count_input(shard, publisher, batch.count, batch.payload_size)
-    begin_batch(shard)
-    for index in range(match.local_count if only_local else match.plain_count):
-        taken = max(taken, offer(shard, match, match.subscriptions[index], batch))
-    if match.group_count:
-        taken = max(taken, offer_to_groups(shard, match, batch))
+    cdef uint32_t taken = offer_to_all(shard, match, batch)
+    if unlikely(match.forwarder_count):
+        taken = max(taken, forward_batch(shard, publisher, match, batch))
     if taken < batch.count:
         report_no_responders(shard, publisher, batch, taken)
     if shard.peers.handoffs_are_due:
@@ -59,10 +54,10 @@ cdef void publish_one(
     """Does nothing if it stalls the publisher. If the operation came in several reads, `partial`
     holds it, and may be taken over."""
     cdef Message* message = &operation.message
-    cdef Match* match = sublist_match(publisher.sublist, message.subject)
+    cdef Match* match = match_published(shard, publisher, message.subject)
     if stall_if_full(shard, publisher, match, message.subject, operation.queue):
         return
-    if not (publisher.grammar.is_route or accept_pub(shard, publisher, message)):
+    if not (publisher.grammar.is_route or accept_pub(shard, publisher, match, message)):
         return
     cdef Batch batch = batch_of(message, 1, skip_client(publisher))
     cdef Span bytes = batch_bytes(&batch)
@@ -79,10 +74,14 @@ cdef void publish_one(
     block_release(&shard.blocks, batch.block)
 
 
-cdef bint accept_pub(Shard* shard, Connection* publisher, const Message* message) noexcept nogil:
+cdef bint accept_pub(
+    Shard* shard, Connection* publisher, Match* match, const Message* message
+) noexcept nogil:
+    """A subject that is mapped is judged once it has been."""
+    cdef bint is_mapped = match.forwarder_count and match.forwarders[0].kind == MAPPING
     if publisher.options.pedantic and not is_valid_subject(message.subject, False):
         write_line(shard, publisher, b"-ERR 'Invalid Publish Subject'\r\n")
-    if not authorize_publish(shard, publisher, message):
+    if not (is_mapped or authorize_publish(shard, publisher, message)):
         count_input(shard, publisher, 1, message.payload.size)
         return False
     acknowledge(shard, publisher)
@@ -104,7 +103,7 @@ cdef size_t publish_fast(Shard* shard, Connection* publisher, Span data) noexcep
     cdef const char* start = data.at
     cdef const char* at = start
     cdef const char* after
-    cdef SublistView* sublist = publisher.sublist
+    cdef SublistView* sublist = &shard.sublist
     cdef Match* match = NULL
     cdef Match* next_match = NULL
     cdef const Permissions* permissions = publisher.auth.permissions
@@ -114,6 +113,8 @@ cdef size_t publish_fast(Shard* shard, Connection* publisher, Span data) noexcep
     cdef bint is_new_subject = False
     cdef uint32_t may_read = UNCACHED
     batch.from_route = grammar.is_route
+    if grammar.is_route:  # The fast parser reads only the global account's messages.
+        publisher.account = shard.router.accounts.by_number[0]
     while True:
         after = parse_pub_fast(at, end, grammar, shard.skip_word, message)
         if after:
@@ -121,7 +122,7 @@ cdef size_t publish_fast(Shard* shard, Connection* publisher, Span data) noexcep
                 message.subject, (message - 1).subject
             )
             if is_new_subject:
-                next_match = sublist_match(sublist, message.subject)
+                next_match = match_published(shard, publisher, message.subject)
                 if not is_allowed(permissions, sublist.entry, message.subject, &prefix, &may_read):
                     after = NULL
                 elif reply_size:  # A batch's requests all have its last subject.
@@ -198,7 +199,7 @@ cdef void report_no_responders(
 
 cdef void answer_no_responders(Shard* shard, Connection* requester, Span reply) noexcept nogil:
     cdef Message answer = Message(reply, span(NULL, 0), NO_RESPONDERS, NO_RESPONDERS.size, 0)
-    cdef Match* match = sublist_match(requester.sublist, reply)
+    cdef Match* match = sublist_match(&shard.sublist, &requester.account.space, reply)
     cdef Subscription* inbox
     for inbox in match.subscriptions[:match.local_count]:
         if inbox.client == requester.client and inbox.connection:

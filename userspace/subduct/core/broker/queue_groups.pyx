@@ -8,7 +8,7 @@ from libc.stdint cimport uint64_t
 
 from subduct.core.base.buffer cimport Buffer, buffer_push
 from subduct.core.base.intrinsics cimport (
-    atomic_add, atomic_cas64, atomic_get, atomic_get64, atomic_set, atomic_set64, multiply_and_fold
+    atomic_add, atomic_cas64, atomic_get, atomic_get64, atomic_set, atomic_set64
 )
 from subduct.core.base.sort cimport compare, sort
 from subduct.core.base.span cimport first_word
@@ -21,10 +21,10 @@ from subduct.core.router.router cimport router_claim
 from subduct.core.shard.authorization cimport is_readable
 from subduct.core.shard.backlog cimport level_of
 from subduct.core.shard.state cimport (
-    FULL, KEEPING_UP, LAGGING, NO_BACKLOG, NO_LEVEL, BacklogLevel, skip_client
+    FULL, KEEPING_UP, LAGGING, NO_BACKLOG, NO_LEVEL, BacklogLevel, next_random, skip_client
 )
 from subduct.core.sublist.match cimport find_group
-from subduct.core.sublist.subscription cimport CLAIMS_CLOSED, CLAIMS_SHARED, Subscription
+from subduct.core.sublist.subscription cimport CLAIMS_CLOSED, CLAIMS_SHARED, SHADOW, Subscription
 
 cdef enum:
     MAX_SKIPPED = 1024  # members for one message, which so costs no more in a larger group
@@ -111,6 +111,8 @@ cdef bint offer_to_locals(
         for step in range(size):
             member = members[(turn + step) % size]
             if not would_take(shard, member, batch.skip_client, batch.messages[index].subject):
+                continue
+            if batch.is_imported and member.kind == SHADOW:
                 continue
             level = level_of(member)
             if level > wanted:
@@ -224,9 +226,3 @@ cdef void forward_to_remotes(
             kind = LAST_REMOTE if is_last else REMOTE
             hand_off(shard, match, batch, Record(kind, index, picked[at]))
     shard.picker.remotes.size = 0
-
-
-cdef inline uint64_t next_random(Shard* shard) noexcept nogil:
-    cdef uint64_t state = shard.picker.random + 0xA0761D6478BD642FULL
-    shard.picker.random = state
-    return multiply_and_fold(state, state ^ 0xE7037ED1A0B428DBULL)

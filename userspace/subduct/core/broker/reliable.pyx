@@ -15,10 +15,12 @@ from subduct.core.base.intrinsics cimport allocate, atomic_get, atomic_get64, or
 from subduct.core.base.span cimport SLACK, put, span
 from subduct.core.broker.backpressure cimport must_wait
 from subduct.core.broker.delivery cimport deliver_frame
+from subduct.core.broker.forwarding cimport forward_batch
 from subduct.core.broker.frame_batch cimport forward_whole, unpack
 from subduct.core.broker.frames cimport send_ack
 from subduct.core.broker.handoff cimport FRAME, Record, begin_batch, hand_off, post_handoffs
-from subduct.core.broker.publish cimport offer, report_no_responders
+from subduct.core.broker.offers cimport offer
+from subduct.core.broker.publish cimport report_no_responders
 from subduct.core.broker.queue_groups cimport offer_to_groups
 from subduct.core.protocol.frame cimport (
     ACK_GAP, ACK_OF_REPAIR, ACK_ROUTED, ACK_STALLED, BROKER_WINDOW_FRAMES, FRAME_HEADERS,
@@ -29,10 +31,9 @@ from subduct.core.protocol.message cimport Message, batch_of, single_message
 from subduct.core.protocol.subjects cimport is_reserved_reply
 from subduct.core.router.offload cimport is_spent
 from subduct.core.shard.authorization cimport authorize_publish, is_readable
-from subduct.core.shard.connection cimport count_input, filter_connections
+from subduct.core.shard.connection cimport count_input, filter_connections, match_published
 from subduct.core.shard.state cimport OPEN, HeldFrame, Reassembly, exact_time_ns
 from subduct.core.sublist.match cimport Match
-from subduct.core.sublist.sublist cimport sublist_match
 from subduct.core.sublist.subscription cimport CLAIMS_CLOSED, Subscription, framing_of
 
 cdef enum:
@@ -133,7 +134,7 @@ cdef void route_reliable_frame(
     cdef uint8_t flags = (<const frame_header*>frame.at).flags
     cdef uint8_t* marks = marks_of(state, trailer.number)
     cdef Routing routing = Routing(
-        frame, batch, sublist_match(sender.sublist, batch.messages.subject), INT64_MAX,
+        frame, batch, match_published(shard, sender, batch.messages.subject), INT64_MAX,
         trailer.total if served else 0, served, flags & FRAME_REPAIR != 0, True, True
     )
     if routing.is_repair:
@@ -146,7 +147,8 @@ cdef void route_reliable_frame(
             serve_groups_late(shard, &routing)
         marks[0] |= SEEN if served else SEEN | FOR_GROUPS
         count_input(shard, sender, batch.count, batch.payload_size)
-        shard.drops.no_interest += not (routing.match.count or served)
+        if not (routing.match.count or routing.match.forwarder_count or served):
+            shard.drops.no_interest += 1
     if routing.is_repair and marks and groups_are_owed(&routing):
         marks[0] |= FOR_GROUPS
     cdef bint asks_members = routing.is_repair and not (marks and marks[0] & FOR_GROUPS)
@@ -234,7 +236,8 @@ cdef void sum_weights(Shard* shard, Routing* routing, bint asks_members) noexcep
     previous_ns -= trailer_of(routing.frame).previous_age_us * 1000LL
     cdef bint has_receiver = routing.served
     routing.has_stream_side = match.group_count and not (routing.served or asks_members)
-    routing.needs_previous = False
+    routing.needs_previous = match.forwarder_count != 0
+    routing.has_stream_side |= routing.needs_previous
     cdef Walk walk = Walk(match, 0, 0, asks_members)
     while advance(&walk, &each):
         if not is_due(shard, routing, each):
@@ -303,7 +306,7 @@ cdef bint deliver_unless_full(Shard* shard, Connection* sender, Routing* routing
             shard.drops.forbidden += 1
             break
         single = single_message(&batch, index)
-        routing.match = sublist_match(sender.sublist, single.messages.subject)
+        routing.match = match_published(shard, sender, single.messages.subject)
         deliver_to_streams(shard, sender, routing, &single, marks[0] & FOR_GROUPS, True)
     return True
 
@@ -332,6 +335,8 @@ cdef void deliver_to_streams(
             taken = max(taken, offer(shard, match, each, batch))
     if match.group_count and to_groups:
         taken = max(taken, offer_to_groups(shard, match, batch))
+    if match.forwarder_count:
+        taken = max(taken, forward_batch(shard, sender, match, batch))
     report_no_responders(shard, sender, batch, taken)
 
 
@@ -400,7 +405,7 @@ cdef bint release(Shard* shard, Connection* sender, HeldFrame* held) noexcept no
     cdef Message[FRAME_MAX_PAYLOADS] messages
     cdef Batch batch = unpack(header, sender, messages)
     cdef Routing routing = Routing(
-        frame, &batch, sublist_match(sender.sublist, batch.messages.subject), held.sent_ns,
+        frame, &batch, match_published(shard, sender, batch.messages.subject), held.sent_ns,
         held.total, held.served, header.flags & FRAME_REPAIR != 0, True, True
     )
     if deliver_unless_full(shard, sender, &routing):

@@ -12,7 +12,7 @@ from subduct.core.sublist.subscription cimport Subscription
 cdef void open_route(Shard* shard, Connection* route) noexcept nogil
 cdef void send_route_interest(Shard* shard) noexcept nogil
 cdef uint32_t forward_to_route(
-    Shard* shard, uint32_t client, const Batch* batch, Span queues
+    Shard* shard, const Subscription* remote, const Batch* batch, Span queues
 ) noexcept nogil
 cdef void forward_to_groups(
     Shard* shard, Subscription* remote, const Batch* single, bint is_last

@@ -7,13 +7,15 @@ from subduct.core.base.buffer cimport Buffer, buffer_append, buffer_free, buffer
 from subduct.core.base.linux cimport pthread_mutex_lock, pthread_mutex_unlock
 from subduct.core.base.mailbox cimport mailbox_take
 from subduct.core.base.output cimport output_size
-from subduct.core.base.span cimport SLACK, span
+from subduct.core.base.span cimport SLACK
 from subduct.core.protocol.encoder cimport (
     begin_rmsg, can_copy_pubs, copy_as_rmsgs, finish_message, rmsg_line_size, rmsgs_size
 )
 from subduct.core.protocol.message cimport Message
 from subduct.core.protocol.parser cimport MAX_ROUTE_LINE
+from subduct.core.router.accounts cimport name_of
 from subduct.core.router.route_interest cimport RouteInterest, all_route_interest
+from subduct.core.router.state cimport account_of
 from subduct.core.shard.backlog cimport add_unthrottled, drops_frames
 from subduct.core.shard.connection cimport (
     count_output, find_connection, make_room, trace_delivery, write
@@ -64,29 +66,35 @@ cdef inline bint has_cr(Span word) noexcept nogil:
 
 
 cdef void write_rmsg(
-    Shard* shard, Connection* route, const Message* message, Span queues, Block* block
+    Shard* shard, Connection* route, Span account, const Message* message, Span queues, Block* block
 ) noexcept nogil:
-    cdef size_t line_size = rmsg_line_size(message, queues)
+    cdef size_t line_size = rmsg_line_size(message, account, queues)
     if line_size > MAX_ROUTE_LINE or has_cr(message.subject) or has_cr(message.reply):
         shard.counters.unroutable += 1
         return
     if not make_room(shard, route, line_size + message.payload.size, line_size):
         return
-    cdef char* to = begin_rmsg(route.output.to, message, queues, route.options.headers)
+    cdef char* to = begin_rmsg(route.output.to, message, account, queues, route.options.headers)
     finish_message(&route.output, &shard.blocks, to, message, route.options.headers, block)
+    cdef Buffer verb = Buffer(NULL, 0, 0)
     if shard.settings.tracing:
-        trace_delivery(shard, route, span(b"RMSG $G", 7), message, queues)
+        buffer_push(&verb, b"RMSG ", 5)
+        buffer_append(&verb, account)
+        trace_delivery(shard, route, buffer_span(&verb), message, queues)
+        buffer_free(&verb)
 
 
 cdef uint32_t forward_to_route(
-    Shard* shard, uint32_t client, const Batch* batch, Span queues
+    Shard* shard, const Subscription* remote, const Batch* batch, Span queues
 ) noexcept nogil:
     """For the other node's plain subscriptions, and for the groups in `queues`.
 
-    It takes the route's id, since the subscription that led here may stand for several.
+    It goes by the route's id, since `remote` may stand for several, and have ended before them.
     """
     flush_route_interest(shard)
-    cdef Connection* route = find_connection(shard, client)
+    cdef Connection* route = find_connection(shard, remote.client)
+    cdef Span account = name_of(account_of(shard.router, remote))
+    cdef size_t size = rmsgs_size(batch, account)
     cdef const Message* message
     if not route or route.life.phase != OPEN:
         return 0
@@ -95,12 +103,12 @@ cdef uint32_t forward_to_route(
         return batch.count
     cdef size_t before = output_size(&route.output)
     if can_copy_pubs(batch, route.options.headers) and not (queues.size or shard.settings.tracing):
-        if make_room(shard, route, rmsgs_size(batch), rmsgs_size(batch) + SLACK):
-            copy_as_rmsgs(&route.output, batch)
+        if make_room(shard, route, size, size + SLACK):
+            copy_as_rmsgs(&route.output, batch, account)
     else:
         for message in batch.messages[:batch.count]:
             if route.life.phase == OPEN:
-                write_rmsg(shard, route, message, queues, <Block*>batch.block)
+                write_rmsg(shard, route, account, message, queues, <Block*>batch.block)
     if batch.publisher:
         add_unthrottled(route, output_size(&route.output) - before)
     count_output(shard, route, batch.count, batch.payload_size)
@@ -117,5 +125,5 @@ cdef void forward_to_groups(
         buffer_append(&shard.routes.queues, queue_of(remote))
         buffer_push(&shard.routes.queues, b" ", 1)
     if is_last:
-        forward_to_route(shard, remote.client, single, buffer_span(&shard.routes.queues))
+        forward_to_route(shard, remote, single, buffer_span(&shard.routes.queues))
         shard.routes.queues.size = 0

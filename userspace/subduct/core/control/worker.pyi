@@ -2,7 +2,7 @@ from mmap import mmap
 from typing import ClassVar
 
 from subduct.core.auth.permissions import CompiledPermissions
-from subduct.core.policy import Extensions, Handover, Limits, Options
+from subduct.core.policy import Binding, Extensions, Handover, Limits, Options
 from subduct.core.router.router import Router
 from subduct.core.tuning import Tuning
 
@@ -52,6 +52,7 @@ class Worker:
         permissions: CompiledPermissions | None = ...,
         must_log_in: bool = ...,
         handover: Handover = ...,
+        binding: Binding | None = ...,
     ) -> None:
         """Takes ownership of a non-blocking socket, and sends ``info`` on it."""
 
@@ -67,6 +68,12 @@ class Worker:
         extensions: Extensions = ...,
     ) -> None:
         """Answers a client's CONNECT, and reads on."""
+
+    def bind(self, client: int, binding: Binding) -> None:
+        """If the account changes, the client's subscriptions end."""
+
+    def review_imports(self) -> None:
+        """Applies each account's present stream imports to the subscriptions that are there."""
 
     def resume(self, client: int) -> None:
         """Reads on after a route's INFO."""

@@ -4,7 +4,7 @@ worker.pyi says what each command does.
 """
 
 cimport cython
-from libc.stdint cimport uint32_t, uint64_t, uint8_t
+from libc.stdint cimport UINT32_MAX, uint32_t, uint64_t, uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 from posix.unistd cimport close
@@ -13,7 +13,7 @@ from subduct.core.auth.permissions cimport CompiledPermissions, Permissions
 from subduct.core.base.block cimport block_pool_drain
 from subduct.core.base.buffer cimport Buffer, buffer_free, buffer_span
 from subduct.core.base.hash_table cimport table_list
-from subduct.core.base.intrinsics cimport allocate, atomic_set
+from subduct.core.base.intrinsics cimport allocate, atomic_get, atomic_set
 from subduct.core.base.linux cimport sockaddr_in6
 from subduct.core.base.mailbox cimport (
     mailbox_add, mailbox_init, mailbox_signal, mailbox_take, new_eventfd
@@ -28,24 +28,27 @@ from subduct.core.broker.wrapping cimport decrypted_received, start_wrapping
 from subduct.core.protocol.frame cimport FRAME_MAX_BYTES, FRAME_SECRET_BYTES
 from subduct.core.protocol.parser cimport best_skip_word, route_grammar
 from subduct.core.protocol.websocket cimport deflater_free
+from subduct.core.router.accounts cimport Account
 from subduct.core.router.event_queue cimport (
     EVENT_SNAPSHOT, REASON_CONTROL_PLANE, Event, event_for, post_event
 )
+from subduct.core.router.router cimport router_fence_session
 from subduct.core.router.streams cimport GATE_BUSY
 from subduct.core.shard.authorization cimport set_permissions
 from subduct.core.shard.backlog cimport check_budget
 from subduct.core.shard.connection cimport (
-    abort_connection, close_connection, find_connection, mark_dirty, open_connection, send_info,
-    send_ping, write
+    abort_connection, close_connection, end_all_subscriptions, find_connection, mark_dirty,
+    open_connection, send_info, send_ping, write
 )
 from subduct.core.shard.gates cimport close_gates
 from subduct.core.shard.limits cimport end_spent_subscriptions, find_unless_spent
+from subduct.core.shard.shadows cimport update_shadows
 from subduct.core.shard.snapshot cimport snapshot_connection, snapshot_part
 from subduct.core.shard.state cimport (
     NEVER, OPEN, Connection, DatagramPath, Options, Session, Settings, Watch
 )
 from subduct.core.sublist.sublist cimport view_close, view_open
-from subduct.core.sublist.subscription cimport MAX_WORKERS
+from subduct.core.sublist.subscription cimport MAX_WORKERS, Subscription
 from subduct.core.sublist.trie cimport MAX_TOKENS
 from subduct.core.tls.session cimport Tls, TlsSession
 
@@ -63,6 +66,7 @@ cdef enum CommandKind:
     ADOPT_ROUTE
     ADMIT
     RESUME
+    BIND
     SET_PERMISSIONS
     OPEN_SESSION
     BIND_SESSION
@@ -77,9 +81,16 @@ cdef enum CommandKind:
     WATCH_RING
     # The rest are for every connection.
     END_ALL_SPENT
+    REVIEW_IMPORTS
     CONFIGURE
     CLOSE_ALL
     STOP
+
+
+cdef struct Binding:  # policy.Binding
+    uint32_t account
+    uint32_t max_payload
+    uint32_t max_subscriptions
 
 
 cdef struct Command:  # Text for the client follows it.
@@ -100,6 +111,7 @@ cdef struct Command:  # Text for the client follows it.
     uint64_t serial
     uint64_t max_pings_out
     const Permissions* permissions
+    Binding binding
     Options options
     Session session
     Settings settings
@@ -141,10 +153,39 @@ cdef void adopt(Shard* shard, Command* command, Span text) noexcept nogil:
     cdef Connection* connection = open_connection(shard, command.client, command.fd)
     if command.tls != NULL or command.is_websocket:
         start_wrapping(shard, connection, command.tls, command.is_websocket, command.may_deflate)
+    if command.kind == ADOPT:
+        bind(shard, connection, command.binding)
     text.size -= command.unread_size
     connection.input.received_bytes = command.unread_size
     apply(shard, connection, command, text)
     decrypted_received(shard, connection, span(text.at + text.size, command.unread_size))
+
+
+cdef void apply_limits(Connection* client, const Settings* settings) noexcept nogil:
+    client.grammar.max_line = settings.max_control_line
+    client.grammar.max_payload = min(settings.max_payload, client.auth.max_payload)
+
+
+cdef void bind(Shard* shard, Connection* client, Binding binding) noexcept nogil:
+    cdef Account* account = shard.router.accounts.by_number[binding.account]
+    if account != client.account:
+        end_all_subscriptions(shard, client)
+        client.account = account
+        if client.session != NULL or client.cut_through != NULL:
+            router_fence_session(shard.router, client.client)
+    client.auth.max_payload = binding.max_payload
+    client.auth.max_subscriptions = binding.max_subscriptions
+    apply_limits(client, &shard.settings)
+
+
+cdef void review_imports(Shard* shard, Connection* client) noexcept nogil:
+    if not (client.shadows.count or atomic_get(&client.account.has_imports)):
+        return
+    cdef Subscription** subscriptions = <Subscription**>table_list(&client.subscriptions)
+    cdef Subscription* each
+    for each in subscriptions[:client.subscriptions.count]:
+        update_shadows(shard, client, each)
+    free(subscriptions)
 
 
 cdef void apply(Shard* shard, Connection* connection, Command* command, Span text) noexcept nogil:
@@ -156,7 +197,9 @@ cdef void apply(Shard* shard, Connection* connection, Command* command, Span tex
         while text.size:
             find_unless_spent(shard, connection, first_word(&text))
         return
-    if connection.cut_through != NULL and kind in (ADMIT, SET_PERMISSIONS, OPEN_SESSION, CONFIGURE):
+    if connection.cut_through != NULL and kind in (
+        ADMIT, BIND, SET_PERMISSIONS, OPEN_SESSION, REVIEW_IMPORTS, CONFIGURE
+    ):
         close_gates(shard, connection, GATE_BUSY)
         mark_dirty(shard, connection)
     write(shard, connection, text)
@@ -175,6 +218,10 @@ cdef void apply(Shard* shard, Connection* connection, Command* command, Span tex
         connection.options, connection.grammar.headers = command.options, command.options.headers
         set_permissions(shard, connection, command.permissions, False)
         resume_input(shard, connection)
+    elif kind == BIND:
+        bind(shard, connection, command.binding)
+    elif kind == REVIEW_IMPORTS and not connection.grammar.is_route:
+        review_imports(shard, connection)
     elif kind == RESUME:
         resume_input(shard, connection)
     elif kind == OPEN_SESSION and not connection.session:
@@ -186,8 +233,7 @@ cdef void apply(Shard* shard, Connection* connection, Command* command, Span tex
     elif kind == SEND_PING:
         send_ping(shard, connection, command.max_pings_out)
     elif kind == CONFIGURE and not connection.grammar.is_route:
-        connection.grammar.max_line = command.settings.max_control_line
-        connection.grammar.max_payload = command.settings.max_payload
+        apply_limits(connection, &command.settings)
 
 
 cdef void apply_to_all(Shard* shard, Command* command, Span text) noexcept nogil:
@@ -245,6 +291,14 @@ cdef Settings read_settings(limits, bint tracing) except *:
         limits.min_pace // 1000,
         tracing,
     )
+
+
+cdef Binding read_binding(Router router, binding) except *:
+    account, *limits = binding
+    if not 0 <= account < router.state.accounts.by_name.count:
+        raise ValueError(f"there is no account number {account}")
+    limits = [UINT32_MAX if each is None else min(each, UINT32_MAX) for each in limits]
+    return Binding(account, limits[0], limits[1])
 
 
 cdef Command command_for(
@@ -358,9 +412,13 @@ cdef class Worker:
         post(self.shard, command)
 
     def adopt(
-        self, client, fd, bytes info, permissions=None, must_log_in=False, handover=Handover()
+        self, client, fd, bytes info, permissions=None, must_log_in=False, handover=Handover(),
+        binding=None
     ):
         cdef Command command = command_for(ADOPT, client, permissions)
+        command.binding = Binding(0, UINT32_MAX, UINT32_MAX)
+        if binding is not None:
+            command.binding = read_binding(self.router, binding)
         command.must_log_in = must_log_in
         post_adoption(self.shard, command, fd, info, handover)
 
@@ -381,6 +439,14 @@ cdef class Worker:
             extensions.heartbeats,
         )
         post(self.shard, command, answer)
+
+    def bind(self, client, binding):
+        cdef Command command = command_for(BIND, client)
+        command.binding = read_binding(self.router, binding)
+        post(self.shard, command)
+
+    def review_imports(self):
+        post(self.shard, command_for(REVIEW_IMPORTS, 0))
 
     def resume(self, client):
         post(self.shard, command_for(RESUME, client))

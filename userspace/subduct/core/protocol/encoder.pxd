@@ -44,20 +44,21 @@ cdef inline void copy_as_msgs(Output* output, const Batch* batch, Span sid) noex
     output.to = to
 
 
-cdef inline size_t rmsgs_size(const Batch* batch) noexcept nogil:
+cdef inline size_t rmsgs_size(const Batch* batch, Span account) noexcept nogil:
     """At most: an HPUB grows by one byte less than a PUB."""
-    return batch.pub_size + 4 * batch.count
+    return batch.pub_size + (2 + account.size) * batch.count
 
 
-cdef inline void copy_as_rmsgs(Output* output, const Batch* batch) noexcept nogil:
-    """Needs SLACK more room."""
+cdef inline void copy_as_rmsgs(Output* output, const Batch* batch, Span account) noexcept nogil:
+    """Needs SLACK more room. A space follows the account, and SLACK bytes can be read behind it."""
     cdef char* to = output.to
     cdef const Message* message
     for message in batch.messages[:batch.count]:
-        memcpy(to, b"RMSG $G ", 8)
+        memcpy(to, b"RMSG ", 5)
         if message.header_size:
             to[0] = c'H'
-        to = put_with_slack(to + 8, span(message.subject.at, message.subject.size + 1))
+        to = put_with_slack(to + 5, span(account.at, account.size + 1))
+        to = put_with_slack(to, span(message.subject.at, message.subject.size + 1))
         to = put_with_slack(to, tail_of(message))
     output.to = to
 
@@ -75,16 +76,17 @@ cdef inline char* begin_msg(
     return put_word(to, message.reply) if message.reply.size else to
 
 
-cdef inline size_t rmsg_line_size(const Message* message, Span queues) noexcept nogil:
-    return LINE_OVERHEAD + 8 + message.subject.size + message.reply.size + queues.size
+cdef inline size_t rmsg_line_size(const Message* message, Span account, Span queues) noexcept nogil:
+    cdef size_t size = LINE_OVERHEAD + 6 + account.size
+    return size + message.subject.size + message.reply.size + queues.size
 
 
 cdef inline char* begin_rmsg(
-    char* to, const Message* message, Span queues, bint headers
+    char* to, const Message* message, Span account, Span queues, bint headers
 ) noexcept nogil:
     """As `begin_msg`. A space follows each of the queue names."""
-    to = put(to, span(b"HMSG $G " if message.header_size and headers else b"RMSG $G ", 8))
-    to = put_word(to, message.subject)
+    to = put(to, span(b"HMSG " if message.header_size and headers else b"RMSG ", 5))
+    to = put_word(put_word(to, account), message.subject)
     if queues.size:
         to = put_word(to, span(b"+" if message.reply.size else b"|", 1))
     if message.reply.size:

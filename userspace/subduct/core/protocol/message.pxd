@@ -1,7 +1,7 @@
 # A message, as it lies in the input, and a batch: neighbouring messages from one publisher that go
 # to the same subscribers. The work for a subscriber is done once for each batch.
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint32_t, uint64_t, uint8_t
 from libc.string cimport memset
 
 from subduct.core.base.block cimport Block
@@ -31,6 +31,9 @@ cdef struct Batch:
     bint has_headers
     bint has_one_subject
     bint from_route  # and so for this node alone
+    uint8_t by_stream  # It has been renamed, so no frame's numbering holds for it.
+    uint8_t is_imported  # from another account, for a service, and so not exported as a stream
+    uint8_t forwards  # the forwarders that it has been through
     Span queues  # the queue groups that the route named, with spaces between
     Block* block  # holds the bytes, if they are to be shared and not copied
     uint32_t publisher  # the id in the frame, if they came in one; else 0

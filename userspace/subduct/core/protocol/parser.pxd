@@ -31,7 +31,7 @@ cpdef enum Verb:  # A route's RMSG, RS+ and RS- are PUB, SUB and UNSUB. A server
     PONG
     CONNECT
     INFO  # from a route or a server
-    IGNORED  # +OK, a client's INFO, and what a route says of other accounts
+    IGNORED  # +OK, a client's INFO, and a route's CONNECT
     ERR
     INCOMPLETE
     UNKNOWN_OPERATION
@@ -53,6 +53,7 @@ cdef struct Operation:
     Message message  # SUB sets only the subject; CONNECT, INFO and ERR set only the payload
     Span queue  # In an RMSG, this is the whole list of queue groups.
     Span sid
+    Span account  # from a route
     int64_t number  # UNSUB's count, or the weight of an RS+; -1 for none
 
 

@@ -182,10 +182,6 @@ cdef int64_t last_number(Span* line) noexcept nogil:
     return number(word) if word.size else -1
 
 
-cdef inline bint is_our_account(Span account) noexcept nogil:
-    return equal(account, span(b"$G", 2))
-
-
 cdef Verb parse_routed(
     Span text, Span line, const Grammar* grammar, Operation* operation
 ) noexcept nogil:
@@ -193,7 +189,7 @@ cdef Verb parse_routed(
     cdef Message* message = &operation.message
     cdef int64_t size = last_number(&line)
     cdef int64_t header_size = last_number(&line) if normalize(text.at[0]) == c'H' else 0
-    cdef Span account = first_word(&line)
+    operation.account = first_word(&line)
     message.subject = first_word(&line)
     message.reply = first_word(&line)
     if not (0 <= header_size <= size and message.subject.size):
@@ -205,22 +201,21 @@ cdef Verb parse_routed(
     elif line.size:
         return BAD_ARGUMENTS
     message.header_size, message.line_end_size, operation.queue = header_size, 0, line
-    cdef Verb verb = parse_payload(text, operation.size, size, grammar, operation)
-    return IGNORED if verb == PUB and not is_our_account(account) else verb
+    return parse_payload(text, operation.size, size, grammar, operation)
 
 
 cdef Verb parse_interest(Verb verb, Span line, Operation* operation) noexcept nogil:
-    """account subject [queue, and in RS+ its weight]. The subject and queue serve as the sid."""
+    """account subject [queue, and in RS+ its weight]. All but the weight serves as the sid."""
     cdef Span[MAX_ARGUMENTS] words
     cdef int count = split(line, words, True)
     if count != 2 and count != 3 + (verb == SUB):
         return BAD_ARGUMENTS
     cdef Span last = words[min(count, 3) - 1]
-    operation.message.subject = words[1]
+    operation.account, operation.message.subject = words[0], words[1]
     operation.queue = words[2] if count > 2 else span(NULL, 0)
-    operation.sid = span(words[1].at, last.at + last.size - words[1].at)
+    operation.sid = span(words[0].at, last.at + last.size - words[0].at)
     operation.number = max(number(words[3]), 1) if count == 4 else -1
-    return verb if is_our_account(words[0]) else IGNORED
+    return verb
 
 
 cdef Verb parse_msg(

@@ -49,6 +49,7 @@ cdef void offload_insert(Offload* offload, Subscription* added) noexcept nogil
 cdef void offload_remove(Offload* offload, Subscription* ended) noexcept nogil
 cdef void offload_offer_early(Offload* offload, Subscription* each) noexcept nogil
 cdef void offload_update_checks(Offload* offload, const Subscription* changed) noexcept nogil
+cdef void offload_withdraw(Offload* offload, Subscription* checked) noexcept nogil
 cdef void offload_share_limit(Offload* offload, Subscription* limited) noexcept nogil
 cdef bint offload_claim(Offload* offload, Subscription* limited, uint32_t messages) noexcept nogil
 cdef bint insert_missing(Offload* offload, Sublist* sublist) noexcept nogil

@@ -8,12 +8,13 @@ from subduct.core.base.span cimport Span, put, span
 from subduct.core.router.event_queue cimport EVENT_FENCE_RAISED, Event, event_for, post_event
 from subduct.core.sublist.sublist cimport sublist_visit
 from subduct.core.sublist.subscription cimport (
-    CLAIMS_CLOSED, CLAIMS_SHARED, framing_of, queue_of, sid_of, subject_of
+    CLAIMS_CLOSED, CLAIMS_SHARED, SERVICE, SHADOW, framing_of, queue_of, renaming_of, sid_of,
+    subject_of
 )
 from subduct_kernel.table.trie cimport (
-    KIND_MEMBER, KIND_PLAIN, KIND_STREAM, KIND_STREAM_MEMBER, ROOT_SUBSCRIPTIONS, UNLIMITED,
-    Entry, Pattern, table_add_missing, table_insert, table_remove, table_set_allowance,
-    table_set_checks
+    KIND_IMPORT, KIND_MEMBER, KIND_PLAIN, KIND_STREAM, KIND_STREAM_MEMBER, UNLIMITED, Entry,
+    Pattern, table_account_root, table_add_missing, table_insert, table_remove,
+    table_set_allowance, table_set_checks
 )
 
 
@@ -36,6 +37,8 @@ cdef bint try_insert(Offload* offload, Subscription* each) noexcept nogil:
     if each.offloadable:
         each.entry.kind = KIND_MEMBER if queue.size else KIND_PLAIN
         receiver.sid, receiver.features = framing_of(each).sid, each.features
+    elif each.kind >= SERVICE or (each.kind == SHADOW and renaming_of(each).size):
+        each.entry.kind = KIND_IMPORT
     else:
         each.entry.kind = KIND_STREAM_MEMBER if queue.size else KIND_STREAM
     if each.is_early:
@@ -43,7 +46,8 @@ cdef bint try_insert(Offload* offload, Subscription* each) noexcept nogil:
         receiver.sid_size = each.sid_size
     cdef Pattern pattern = Pattern(subject.at, subject.size, queue.at, queue.size)
     cdef Receiver* given = &receiver if each.offloadable or each.is_early else NULL
-    each.is_in_table = table_insert(offload.table, ROOT_SUBSCRIPTIONS, pattern, given, &each.entry)
+    cdef uint32_t root = table_account_root(offload.table, each.account)
+    each.is_in_table = root and table_insert(offload.table, root, pattern, given, &each.entry)
     return each.is_in_table
 
 
@@ -53,10 +57,12 @@ cdef void offload_insert(Offload* offload, Subscription* added) noexcept nogil:
 
 
 cdef void offload_remove(Offload* offload, Subscription* ended) noexcept nogil:
+    if not offload.table:
+        return
     if ended.is_in_table:
         table_remove(offload.table, ended.entry)
         atomic_set(&ended.entry.receiver, 0)
-    elif offload.table:
+    else:
         table_add_missing(offload.table, -1)
 
 
@@ -85,6 +91,13 @@ cdef void offload_update_checks(Offload* offload, const Subscription* changed) n
         table_set_checks(
             offload.table, changed.entry.receiver, needs_userspace(changed), changed.since_ns
         )
+
+
+cdef void offload_withdraw(Offload* offload, Subscription* checked) noexcept nogil:
+    """Waits for the programs that are about to send to a subscription which now needs checks."""
+    offload_update_checks(offload, checked)
+    if checked.entry.receiver:
+        table_set_allowance(offload.table, checked.entry.receiver, 0)
 
 
 cdef void offload_share_limit(Offload* offload, Subscription* limited) noexcept nogil:

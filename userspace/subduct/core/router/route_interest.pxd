@@ -8,6 +8,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from subduct.core.base.buffer cimport Buffer
 from subduct.core.base.hash_table cimport HashTable
 from subduct.core.base.mailbox cimport Mailbox
+from subduct.core.base.span cimport Span
 from subduct.core.sublist.subscription cimport MAX_WORKERS, Subscription
 
 
@@ -20,6 +21,6 @@ cdef struct RouteInterest:
 
 
 cdef void update_route_interest(
-    RouteInterest* routes, const Subscription* subscription, int change
+    RouteInterest* routes, Span account, const Subscription* subscription, int change
 ) noexcept nogil
 cdef Buffer all_route_interest(const RouteInterest* routes) noexcept nogil

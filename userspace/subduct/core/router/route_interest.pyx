@@ -1,4 +1,4 @@
-"""Counts this node's subscriptions by subject and queue, and tells the routes of each change."""
+"""Counts this node's subscriptions by account, subject and queue, and tells routes of changes."""
 
 from libc.stdlib cimport free
 
@@ -6,12 +6,13 @@ from subduct.core.base.buffer cimport buffer_append, buffer_free, buffer_reserve
 from subduct.core.base.hash_table cimport HashLink, table_add, table_chain, table_list, table_remove
 from subduct.core.base.intrinsics cimport allocate
 from subduct.core.base.mailbox cimport mailbox_post
-from subduct.core.base.span cimport Span, equal, hash_of, put, put_decimal, span
-from subduct.core.sublist.subscription cimport subject_of
+from subduct.core.base.span cimport equal, hash_of, put, put_decimal, put_word, span
+from subduct.core.sublist.subscription cimport MAPPING, SERVICE, subject_of
 
 
 cdef struct Interest:  # The subject and the queue follow it.
     HashLink by_subject
+    Span account  # its name, which outlasts this
     uint32_t count
     uint32_t subject_size
     uint32_t size
@@ -21,9 +22,9 @@ cdef void encode(Buffer* into, const Interest* interest) noexcept nogil:
     """Writes RS+, or RS- if the count is 0. A queue group's weight is its number of members."""
     cdef const char* text = <const char*>(interest + 1)
     cdef Span queue = span(text + interest.subject_size, interest.size - interest.subject_size)
-    cdef char* to = buffer_reserve(into, interest.size + 32)
-    to = put(to, span(b"RS+ $G ", 7) if interest.count else span(b"RS- $G ", 7))
-    to = put(to, span(text, interest.subject_size))
+    cdef char* to = buffer_reserve(into, interest.account.size + interest.size + 32)
+    to = put(to, span(b"RS+ " if interest.count else b"RS- ", 4))
+    to = put(put_word(to, interest.account), span(text, interest.subject_size))
     if queue.size:
         to = put(put(to, span(b" ", 1)), queue)
     if queue.size and interest.count:
@@ -32,29 +33,32 @@ cdef void encode(Buffer* into, const Interest* interest) noexcept nogil:
     buffer_append(into, span(b"\r\n", 2))
 
 
-cdef Interest* find_or_add(RouteInterest* routes, const Subscription* subscription) noexcept nogil:
+cdef Interest* find_or_add(
+    RouteInterest* routes, Span account, const Subscription* subscription
+) noexcept nogil:
     cdef Span text = subject_of(subscription)
     text.size += subscription.queue_size
-    cdef uint64_t hash = hash_of(text, routes.seed)
+    cdef uint64_t hash = hash_of(text, routes.seed + subscription.account)
     cdef Interest* interest = <Interest*>table_chain(&routes.by_subject, hash)
     while interest:
-        if interest.subject_size == subscription.subject_size:
+        if interest.subject_size == subscription.subject_size and interest.account.at == account.at:
             if equal(text, span(<char*>(interest + 1), interest.size)):
                 return interest
         interest = <Interest*>interest.by_subject.next
     interest = <Interest*>allocate(sizeof(Interest) + text.size)
     interest.subject_size, interest.size = subscription.subject_size, text.size
+    interest.account = account
     put(<char*>(interest + 1), text)
     table_add(&routes.by_subject, &interest.by_subject, hash)
     return interest
 
 
 cdef void update_route_interest(
-    RouteInterest* routes, const Subscription* subscription, int change
+    RouteInterest* routes, Span account, const Subscription* subscription, int change
 ) noexcept nogil:
-    if not routes.is_wanted or subscription.is_remote:
+    if not routes.is_wanted or subscription.is_remote or subscription.kind in (SERVICE, MAPPING):
         return
-    cdef Interest* interest = find_or_add(routes, subscription)
+    cdef Interest* interest = find_or_add(routes, account, subscription)
     cdef Buffer line = Buffer(NULL, 0, 0)
     cdef uint32_t index
     cdef bint must_announce = subscription.queue_size or not interest.count

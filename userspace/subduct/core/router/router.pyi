@@ -1,6 +1,7 @@
 from mmap import mmap
 
 from subduct.core.events import ClientEvent
+from subduct.core.policy import Routing
 from subduct.core.tuning import Tuning
 from subduct_kernel.table.trie import Table
 
@@ -18,6 +19,12 @@ class Router:
     def subscriptions(self) -> int: ...
     @property
     def subscriptions_made(self) -> int: ...
+    def account_number(self, name: str) -> int:
+        """Makes the account if it is new. Raises ValueError for a bad name, or for too many."""
+
+    def set_routing(self, name: str, routing: Routing) -> None:
+        """Then have each worker ``review_imports``. If it raises ValueError, nothing changes."""
+
     def take_client_events(self) -> list[ClientEvent]: ...
     def attach(self, table: Table, fence: mmap, session_counters: mmap) -> None:
         """Writes every later change to the table. The present subscriptions count as missing."""

@@ -9,17 +9,19 @@ from subduct.core.base.linux cimport pthread_mutex_init, pthread_mutex_lock, pth
 from subduct.core.base.lock cimport begin_writing, end_writing
 from subduct.core.base.mailbox cimport mailbox_init, new_eventfd
 from subduct.core.protocol.frame cimport FRAME_SECRET_BYTES
+from subduct.core.router.accounts cimport Account, accounts_free, accounts_init
 from subduct.core.router.event_queue cimport close_event_queue, decode_events, take_events
 from subduct.core.router.offload cimport (
-    MAX_SESSIONS, fence, fence_session, insert_missing, offload_claim, offload_insert,
-    offload_offer_early, offload_remove, offload_share_limit, offload_update_checks,
-    return_counter_slot, session_counter, take_counter_slot
+    MAX_SESSIONS, fence, fence_session, insert_missing, offload_claim, offload_offer_early,
+    offload_share_limit, offload_update_checks, offload_withdraw, return_counter_slot,
+    session_counter, take_counter_slot
 )
-from subduct.core.router.route_interest cimport update_route_interest
+from subduct.core.router.routing cimport clear_routing, named_account, set_routing
+from subduct.core.router.state cimport insert_everywhere, remove_everywhere
 from subduct.core.router.streams cimport (
     MAX_STREAM_WORKERS, MAX_STREAMS, EarlyRing, Stream, Streams, StreamWorker
 )
-from subduct.core.sublist.sublist cimport sublist_free, sublist_init, sublist_insert, sublist_remove
+from subduct.core.sublist.sublist cimport sublist_free, sublist_init
 from subduct_kernel.table.trie cimport Table, table_add_missing
 
 import secrets
@@ -28,19 +30,15 @@ from subduct.core.protocol.frame import new_secret
 from subduct.core.tuning import Tuning
 
 
-cdef void router_insert(RouterState* router, Sublist* sublist, Subscription* added) noexcept nogil:
+cdef void router_insert(RouterState* router, Subscription* added) noexcept nogil:
     begin_writing(&router.lock)
-    sublist_insert(sublist, added)
-    update_route_interest(&router.route_interest, added, 1)
-    offload_insert(&router.offload, added)
+    insert_everywhere(router, added)
     end_writing(&router.lock)
 
 
-cdef void router_remove(RouterState* router, Sublist* sublist, Subscription* ended) noexcept nogil:
+cdef void router_remove(RouterState* router, Subscription* ended) noexcept nogil:
     begin_writing(&router.lock)
-    sublist_remove(sublist, ended)
-    update_route_interest(&router.route_interest, ended, -1)
-    offload_remove(&router.offload, ended)
+    remove_everywhere(router, ended)
     end_writing(&router.lock)
 
 
@@ -70,6 +68,14 @@ cdef void router_set_checks(
     pthread_mutex_lock(&router.lock.mutex)
     each.needs_checks = needs_checks
     offload_update_checks(&router.offload, each)
+    pthread_mutex_unlock(&router.lock.mutex)
+
+
+cdef void router_withdraw(RouterState* router, Subscription* each) noexcept nogil:
+    """From its return on, the kernel delivers nothing to the subscription, and falls back."""
+    pthread_mutex_lock(&router.lock.mutex)
+    each.needs_checks = True
+    offload_withdraw(&router.offload, each)
     pthread_mutex_unlock(&router.lock.mutex)
 
 
@@ -109,14 +115,21 @@ cdef class Router:
         pthread_mutex_init(&self.state.lock.mutex, NULL)
         mailbox_init(&self.state.client_events, new_eventfd())
         sublist_init(&self.state.sublist, &self.state.lock, vars(tuning))
+        accounts_init(&self.state.accounts, secrets.randbits(64))
         self.state.route_interest.seed = secrets.randbits(64)
         self.state.route_interest.is_wanted = clustered
         mark = new_secret()
         memcpy(self.state.offload.served_mark, <char*>mark, FRAME_SECRET_BYTES)
 
     def __dealloc__(self):
+        cdef Account* account
         if self.state:
+            self.state.offload.table = NULL  # The collector may have freed it first.
+            self.state.route_interest.reader_count = 0
+            for account in self.state.accounts.by_number[:self.state.accounts.by_name.count]:
+                clear_routing(self.state, account)
             sublist_free(&self.state.sublist)
+            accounts_free(&self.state.accounts)
             close_event_queue(&self.state.client_events)
             free(self.state)
 
@@ -135,6 +148,12 @@ cdef class Router:
     @property
     def subscriptions_made(self):
         return self.state.sublist.last_serial
+
+    def account_number(self, str name):
+        return named_account(self.state, name).space.number
+
+    def set_routing(self, str name, routing):
+        set_routing(self.state, named_account(self.state, name), routing)
 
     def take_client_events(self):
         return decode_events(take_events(&self.state.client_events))

@@ -24,3 +24,8 @@ cdef inline bint is_readable(Subscription* subscription, Span subject) noexcept 
     """Any worker may ask."""
     cdef const Permissions* permissions = <Permissions*>atomic_get_pointer(&subscription.filter)
     return not permissions or may_read(permissions, subject, queue_of(subscription))
+
+
+cdef inline bint has_max_subscriptions(Shard* shard, Connection* client) noexcept nogil:
+    cdef size_t count = client.subscriptions.count
+    return 0 < shard.settings.max_subscriptions <= count or client.auth.max_subscriptions <= count

@@ -16,6 +16,7 @@ from subduct.core.router.event_queue cimport (
 )
 from subduct.core.router.router cimport router_fence_session, router_set_checks
 from subduct.core.shard.connection cimport end_subscription, write
+from subduct.core.shard.shadows cimport recheck_shadows
 from subduct.core.shard.state cimport OPEN, Auth, exact_time_ns
 from subduct.core.sublist.subscription cimport sid_of, subject_of
 
@@ -111,7 +112,7 @@ cdef bint authorize_subscribe(
         send_error(shard, client, line, b"")
     elif count_tokens(pattern) > shard.settings.max_subscription_tokens:
         send_error(shard, client, violation(b"Subscription to ", pattern), b", too many tokens")
-    elif 0 < shard.settings.max_subscriptions <= client.subscriptions.count:
+    elif has_max_subscriptions(shard, client):
         buffer_append(&line, span_of_text(b"-ERR 'maximum subscriptions exceeded"))
         send_error(shard, client, line, b"")
     else:
@@ -136,6 +137,7 @@ cdef void reauthorize(Shard* shard, Connection* client, Subscription* subscripti
         needs_checks = update_filter(client.auth.permissions, subscription)
         if needs_checks != subscription.needs_checks:
             router_set_checks(shard.router, subscription, needs_checks)
+        recheck_shadows(shard, client, subscription)
         return
     line = violation(b"Subscription to ", pattern)
     add_quoted(&line, b" (sid ", sid_of(subscription))
@@ -155,7 +157,7 @@ cdef void set_permissions(
         replies_free(client.auth.replies)
         client.auth.replies = NULL
     elif not client.auth.replies:
-        client.auth.replies = replies_new(client.sublist.shared.seed)
+        client.auth.replies = replies_new(shard.sublist.shared.seed)
     if client.session != NULL or client.cut_through != NULL:
         router_fence_session(shard.router, client.client)
     cdef Subscription** subscriptions = <Subscription**>table_list(&client.subscriptions)

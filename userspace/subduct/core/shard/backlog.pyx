@@ -18,7 +18,7 @@ from subduct.core.base.intrinsics cimport (
 )
 from subduct.core.base.linux cimport TIOCOUTQ, ioctl
 from subduct.core.base.output cimport output_size
-from subduct.core.router.router cimport RouterState
+from subduct.core.router.state cimport RouterState
 from subduct.core.shard.state cimport (
     ENDED, FULL, KEEPING_UP, NEVER, NO_BACKLOG, OPEN, wrapped_bytes,
 )

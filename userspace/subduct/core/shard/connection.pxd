@@ -6,12 +6,15 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from subduct.core.base.buffer cimport Buffer
+from subduct.core.base.intrinsics cimport unlikely
 from subduct.core.base.output cimport Output, output_room, output_size
 from subduct.core.base.span cimport Span, span_of_text
 from subduct.core.protocol.message cimport Message
 from subduct.core.router.event_queue cimport Event, Reason, add_event
 from subduct.core.shard.gates cimport close_output_gate
 from subduct.core.shard.state cimport OPEN, Connection, Shard
+from subduct.core.sublist.match cimport Match
+from subduct.core.sublist.sublist cimport sublist_match
 from subduct.core.sublist.subscription cimport Subscription
 
 ctypedef bint (*Keep)(Shard* shard, Connection* connection) noexcept nogil
@@ -26,9 +29,10 @@ cdef void cut_off(Shard* shard, Connection* connection, Reason reason) noexcept 
 cdef void free_connection(Shard* shard, Connection* connection) noexcept nogil
 
 
-cdef Subscription* find_subscription(Connection* connection, Span sid) noexcept nogil
+cdef Subscription* find_subscription(Shard* shard, Connection* connection, Span sid) noexcept nogil
 cdef void start_subscription(Shard* shard, Connection* connection, Subscription* new) noexcept nogil
 cdef void end_subscription(Shard* shard, Subscription* subscription) noexcept nogil
+cdef void end_all_subscriptions(Shard* shard, Connection* connection) noexcept nogil
 
 
 cdef bint grow_output(Shard* shard, Connection* connection, size_t size, size_t room) noexcept nogil
@@ -108,6 +112,12 @@ cdef inline void stop_early_delivery(Shard* shard, Connection* connection) noexc
     if connection.cut_through:
         close_output_gate(shard, connection)
         mark_dirty(shard, connection)
+
+
+cdef inline Match* match_published(Shard* shard, Connection* sender, Span subject) noexcept nogil:
+    """As `sublist_match`. A mapping applies on the node where a message is published."""
+    cdef Match* match = sublist_match(&shard.sublist, &sender.account.space, subject)
+    return match.mapped if unlikely(match.mapped != NULL) and not sender.grammar.is_route else match
 
 
 cdef inline bint is_paused(const Connection* connection) noexcept nogil:

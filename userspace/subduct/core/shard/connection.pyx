@@ -1,12 +1,13 @@
 """A connection from its opening to its end: its subscriptions, its output and its pings."""
 
+from libc.stdint cimport UINT32_MAX
 from libc.stdlib cimport free
 from posix.unistd cimport close
 
 from subduct.core.auth.replies cimport replies_free
 from subduct.core.base.buffer cimport buffer_append, buffer_free, buffer_reserve, buffer_span
 from subduct.core.base.hash_table cimport HashLink, table_add, table_chain, table_list, table_remove
-from subduct.core.base.intrinsics cimport allocate, atomic_add, atomic_set_pointer
+from subduct.core.base.intrinsics cimport allocate, atomic_add, atomic_get, atomic_set_pointer
 from subduct.core.base.output cimport (
     output_copy, output_drop, output_grow, output_seal, output_truncate
 )
@@ -25,6 +26,7 @@ from subduct.core.shard.backlog cimport (
 )
 from subduct.core.shard.fair_queue cimport drop_queue
 from subduct.core.shard.gates cimport close_gates, owes_early_bytes, release_stream
+from subduct.core.shard.shadows cimport end_shadows, update_shadows
 from subduct.core.shard.snapshot cimport snapshot_connection
 from subduct.core.shard.state cimport (
     ENDED, LAGGING, LINGERING, HeldFrame, Pings, Reassembly, Settings, wrapped_bytes
@@ -44,7 +46,8 @@ cdef enum:
 cdef Connection* open_connection(Shard* shard, uint32_t client, int fd) noexcept nogil:
     cdef Settings* settings = &shard.settings
     cdef Connection* opened = <Connection*>allocate(sizeof(Connection) + shard.engine.socket_size)
-    opened.client, opened.fd, opened.sublist = client, fd, &shard.sublist
+    opened.client, opened.fd, opened.account = client, fd, shard.router.accounts.by_number[0]
+    opened.auth.max_payload = opened.auth.max_subscriptions = UINT32_MAX
     opened.grammar = client_grammar(settings.max_control_line, settings.max_payload)
     opened.life.active_ms = shard.now_ms
     # What nats-server assumes of a client that has sent no CONNECT.
@@ -77,12 +80,12 @@ cdef void filter_connections(Shard* shard, Buffer* clients, Keep keep) noexcept 
     clients.size = kept * sizeof(uint32_t)
 
 
-cdef inline uint64_t sid_hash(Connection* connection, Span sid) noexcept nogil:
-    return hash_of(sid, connection.sublist.shared.seed)
+cdef inline uint64_t sid_hash(Shard* shard, Span sid) noexcept nogil:
+    return hash_of(sid, shard.sublist.shared.seed)
 
 
-cdef Subscription* find_subscription(Connection* connection, Span sid) noexcept nogil:
-    cdef HashLink* link = table_chain(&connection.subscriptions, sid_hash(connection, sid))
+cdef Subscription* find_subscription(Shard* shard, Connection* connection, Span sid) noexcept nogil:
+    cdef HashLink* link = table_chain(&connection.subscriptions, sid_hash(shard, sid))
     while link and not equal(sid, sid_of(<Subscription*>link)):
         link = link.next
     return <Subscription*>link
@@ -96,21 +99,34 @@ cdef void start_subscription(
     new.is_remote = connection.grammar.is_route
     new.backlog = connection.backlog.shared
     atomic_add(&new.backlog.references, 1)
-    table_add(&connection.subscriptions, &new.by_sid, sid_hash(connection, sid_of(new)))
-    router_insert(shard.router, connection.sublist.shared, new)
+    table_add(&connection.subscriptions, &new.by_sid, sid_hash(shard, sid_of(new)))
+    new.account = connection.account.space.number
+    router_insert(shard.router, new)
+    if atomic_get(&connection.account.has_imports) and not new.is_remote:
+        update_shadows(shard, connection, new)
 
 
 cdef void end_subscription(Shard* shard, Subscription* subscription) noexcept nogil:
     cdef Connection* connection = <Connection*>subscription.connection
     stop_early_delivery(shard, connection)
+    if connection.shadows.count:
+        end_shadows(shard, connection, subscription)
     connection.traffic.messages_out += kernel_delivered(&shard.router.offload, subscription)
     connection.traffic.bytes_out += kernel_bytes(&shard.router.offload, subscription)
     close_claims(subscription)
     table_remove(&connection.subscriptions, &subscription.by_sid)
     subscription.connection = NULL
     atomic_set_pointer(&subscription.filter, NULL)  # A stale match may outlive the permissions.
-    router_remove(shard.router, connection.sublist.shared, subscription)
+    router_remove(shard.router, subscription)
     subscription_release(subscription)
+
+
+cdef void end_all_subscriptions(Shard* shard, Connection* connection) noexcept nogil:
+    cdef Subscription** subscriptions = <Subscription**>table_list(&connection.subscriptions)
+    cdef size_t index, count = connection.subscriptions.count
+    for index in range(count):
+        end_subscription(shard, subscriptions[index])
+    free(subscriptions)
 
 
 cdef void drop_held_frames(Shard* shard, Reassembly* reassembly) noexcept nogil:
@@ -127,11 +143,7 @@ cdef void leave(Shard* shard, Connection* connection, Reason reason, bint linger
     """Takes the client out of all routing, the kernel's included, and reports that it closed."""
     cdef Buffer stats = Buffer(NULL, 0, 0)
     snapshot_connection(shard, connection, SUBSCRIPTIONS_REMEMBERED, &stats)
-    cdef Subscription** subscriptions = <Subscription**>table_list(&connection.subscriptions)
-    cdef size_t index, count = connection.subscriptions.count
-    for index in range(count):
-        end_subscription(shard, subscriptions[index])
-    free(subscriptions)
+    end_all_subscriptions(shard, connection)
     cdef Event event = event_for(EVENT_CLOSED, connection.client)
     event.reason, event.lingering = reason, lingering
     cdef bint is_routine = reason == REASON_CLIENT_CLOSED and not connection.grammar.is_route

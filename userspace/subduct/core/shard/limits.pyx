@@ -28,7 +28,7 @@ cdef bint end_if_at_limit(Shard* shard, Subscription* limited) noexcept nogil:
 
 
 cdef Subscription* find_unless_spent(Shard* shard, Connection* client, Span sid) noexcept nogil:
-    cdef Subscription* found = find_subscription(client, sid)
+    cdef Subscription* found = find_subscription(shard, client, sid)
     if found != NULL and found.limit != 0 and end_if_at_limit(shard, found):
         return NULL
     return found

@@ -13,6 +13,7 @@ from subduct.core.base.span cimport span
 from subduct.core.router.offload cimport (
     Offload, kernel_bytes, kernel_delivered, read_counter, session_counter, total_delivered
 )
+from subduct.core.shard.shadows cimport delivered_by_shadows
 from subduct.core.shard.state cimport Traffic
 from subduct.core.sublist.subscription cimport Subscription, sid_of
 
@@ -43,14 +44,24 @@ cdef int busiest_first(const void* left, const void* right) noexcept nogil:
     return compare((<Subscription**>right)[0].delivered, (<Subscription**>left)[0].delivered)
 
 
-cdef void list_one(Offload* offload, Subscription* each, Buffer* into) noexcept nogil:
-    cdef uint64_t delivered = total_delivered(offload, each)
+cdef void list_one(Shard* shard, Subscription* each, Buffer* into) noexcept nogil:
+    cdef uint64_t delivered = total_delivered(&shard.router.offload, each)
+    delivered += delivered_by_shadows(shard, <Connection*>each.connection, each)
     cdef Entry entry = Entry(
         delivered, each.limit, each.sid_size, each.subject_size, each.queue_size
     )
     cdef size_t text_size = each.sid_size + 1 + each.subject_size + each.queue_size
     buffer_push(into, &entry, sizeof(entry))
     buffer_append(into, span(sid_of(each).at, text_size))
+
+
+cdef void add_kernel_output(Offload* offload, HashTable* table, Traffic* traffic) noexcept nogil:
+    cdef Subscription** listed = <Subscription**>table_list(table)
+    cdef Subscription* each
+    for each in listed[:table.count]:
+        traffic.messages_out += kernel_delivered(offload, each)
+        traffic.bytes_out += kernel_bytes(offload, each)
+    free(listed)
 
 
 cdef void snapshot_connection(
@@ -69,8 +80,7 @@ cdef void snapshot_connection(
     )
     cdef Subscription** subscriptions = NULL
     cdef session_counter counted
-    cdef bint is_offloaded = connection.session != NULL or connection.cut_through != NULL
-    if max_listed or is_offloaded:
+    if max_listed:
         subscriptions = <Subscription**>table_list(&connection.subscriptions)
     if connection.session:
         counted = read_counter(offload, connection.session.counter_slot)
@@ -79,15 +89,14 @@ cdef void snapshot_connection(
     if connection.cut_through:
         summary.traffic.messages_in += atomic_get64(&connection.cut_through.stream.messages_in)
         summary.traffic.bytes_in += atomic_get64(&connection.cut_through.stream.bytes_in)
-    if is_offloaded:
-        for index in range(count):
-            summary.traffic.messages_out += kernel_delivered(offload, subscriptions[index])
-            summary.traffic.bytes_out += kernel_bytes(offload, subscriptions[index])
+    if connection.session != NULL or connection.cut_through != NULL:
+        add_kernel_output(offload, &connection.subscriptions, &summary.traffic)
+        add_kernel_output(offload, &connection.shadows, &summary.traffic)
     if count > max_listed > 0:
         qsort(subscriptions, count, sizeof(Subscription*), busiest_first)
     buffer_push(into, &summary, sizeof(summary))
     for index in range(min(count, max_listed)):
-        list_one(offload, subscriptions[index], into)
+        list_one(shard, subscriptions[index], into)
         if max_listed != <size_t>-1 and into.size - start > SHORT_LISTING_BYTES:
             break
     free(subscriptions)
@@ -117,7 +126,7 @@ cdef void snapshot_part(
         link = table.buckets[index]
         while link:
             if link.hash & (parts - 1) == part:
-                list_one(&shard.router.offload, <Subscription*>link, into)
+                list_one(shard, <Subscription*>link, into)
                 summary.subscriptions += 1
             link = link.next
         index += parts

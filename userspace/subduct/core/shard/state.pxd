@@ -12,6 +12,7 @@ from subduct.core.auth.replies cimport AllowedReplies
 from subduct.core.base.block cimport BlockPool
 from subduct.core.base.buffer cimport Buffer
 from subduct.core.base.hash_table cimport HashLink, HashTable
+from subduct.core.base.intrinsics cimport multiply_and_fold
 from subduct.core.base.linux cimport mmsghdr, monotonic_ns, sockaddr_in6
 from subduct.core.base.mailbox cimport Mailbox
 from subduct.core.base.output cimport Output, output_size
@@ -21,7 +22,8 @@ from subduct.core.protocol.frame cimport (
 )
 from subduct.core.protocol.parser cimport Grammar, skip_word_fn
 from subduct.core.protocol.websocket cimport WebSocket
-from subduct.core.router.router cimport RouterState
+from subduct.core.router.accounts cimport Account
+from subduct.core.router.state cimport RouterState
 from subduct.core.router.streams cimport EarlyRing, Gate, Stream
 from subduct.core.sublist.match cimport Match
 from subduct.core.sublist.sublist cimport SublistView
@@ -78,6 +80,8 @@ cdef struct Auth:
     const Permissions* permissions
     AllowedReplies* replies  # NULL without `allow_responses`
     bint must_log_in
+    uint32_t max_payload  # This and the next are its account's or its user's own.
+    uint32_t max_subscriptions
 
 
 cdef struct Input:
@@ -237,12 +241,13 @@ cdef struct Connection:  # A client or a route. The engine's state for its socke
     HashLink by_client
     uint32_t client
     int fd
-    SublistView* sublist  # where it subscribes and publishes
+    Account* account  # control/worker; broker/input sets a route's for each operation
     Options options  # control/worker
     Grammar grammar  # control/worker
     Lifecycle life  # shard/connection
     Traffic traffic  # shard/connection
     HashTable subscriptions  # shard/connection; by sid
+    HashTable shadows  # shard/shadows; by their parents' hashes
     Output output  # shard/connection, which makes room for broker/delivery and broker/routes
     Backlog backlog  # shard/backlog
     Auth auth  # shard/authorization; broker/delivery allows replies
@@ -433,3 +438,9 @@ cdef inline size_t wrapped_bytes(const Connection* connection) noexcept nogil:
 cdef inline uint32_t skip_client(const Connection* publisher) noexcept nogil:
     """The client that must not get this publisher's messages, or 0."""
     return 0 if publisher.options.echo else publisher.client
+
+
+cdef inline uint64_t next_random(Shard* shard) noexcept nogil:
+    cdef uint64_t state = shard.picker.random + 0xA0761D6478BD642FULL
+    shard.picker.random = state
+    return multiply_and_fold(state, state ^ 0xE7037ED1A0B428DBULL)

@@ -8,7 +8,7 @@ from subduct.core.base.span cimport Span, equal, put, span
 from subduct.core.sublist.match cimport Match, match_release
 
 cdef enum:
-    MAX_KEY_BYTES = 84  # so that an entry fills 128 bytes
+    MAX_KEY_BYTES = 82  # so that an entry fills 128 bytes
     KEPT_ZONES = 5
     MAX_CACHED_SUBSCRIPTIONS = 1 << 20  # over all of a cache's matches, which bounds its memory
 
@@ -21,6 +21,7 @@ cdef struct CacheEntry:
     uint32_t may_publish
     uint32_t may_read
     uint16_t zones[KEPT_ZONES]
+    uint16_t account
     uint8_t zone_count
     uint8_t key_size  # 0 in an entry that answers for no key
     char key[MAX_KEY_BYTES]
@@ -45,8 +46,8 @@ cdef inline Span key_of(const CacheEntry* entry) noexcept nogil:
     return span(entry.key, entry.key_size)
 
 
-cdef inline bint entry_holds(const CacheEntry* entry, Span key) noexcept nogil:
-    return equal(key, key_of(entry))
+cdef inline bint entry_holds(const CacheEntry* entry, uint16_t account, Span key) noexcept nogil:
+    return entry.account == account and equal(key, key_of(entry))
 
 
 cdef inline void entry_clear(Cache* cache, CacheEntry* entry) noexcept nogil:
@@ -57,14 +58,16 @@ cdef inline void entry_clear(Cache* cache, CacheEntry* entry) noexcept nogil:
         entry.key_size = 0
 
 
-cdef inline void entry_fill(Cache* cache, CacheEntry* entry, Span key, Match* match) noexcept nogil:
+cdef inline void entry_fill(
+    Cache* cache, CacheEntry* entry, uint16_t account, Span key, Match* match
+) noexcept nogil:
     """Takes over the reference. If the key is too long, the entry only keeps the match alive."""
     entry_clear(cache, entry)
     while cache.subscriptions and cache.subscriptions + match.count > MAX_CACHED_SUBSCRIPTIONS:
         cache.hand += 1
         entry_clear(cache, cache_entry(cache, cache.hand))
     cache.subscriptions += match.count
-    entry.match, entry.may_publish, entry.may_read = match, 0, 0
+    entry.match, entry.may_publish, entry.may_read, entry.account = match, 0, 0, account
     entry.key_size = key.size if key.size <= MAX_KEY_BYTES else 0
     put(entry.key, span(key.at, entry.key_size))
 

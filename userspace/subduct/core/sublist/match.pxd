@@ -27,6 +27,7 @@ cdef struct Match:
     uint32_t plain_count  # then one for each other node that has any,
     uint32_t count  # and then the groups.
     uint32_t group_count
+    uint32_t forwarder_count
     bint has_duplicate_client  # One client might get a message on two of its subscriptions.
     bint has_remote_members
     # Atomic hints, which spare back-pressure a search for a full backlog among the plain ones.
@@ -34,6 +35,8 @@ cdef struct Match:
     uint64_t none_full_at  # the count of backlogs that had ever filled, when there was none
     Subscription** subscriptions
     QueueGroup* groups
+    Subscription** forwarders  # for service imports and their responses
+    Match* mapped  # If the subject has a mapping, a match with only that forwarder; else NULL.
 
 
 cdef struct LargeGroups:  # The matches that were built from a long list of subscriptions.
@@ -60,7 +63,12 @@ cdef inline Match* match_hold(Match* match) noexcept nogil:
 
 cdef inline void match_release(Match* match) noexcept nogil:
     cdef uint32_t index
-    if match and atomic_add(&match.references, -1) == 0:
+    cdef Match* mapped
+    while match and atomic_add(&match.references, -1) == 0:
         for index in range(match.count):
             subscription_release(match.subscriptions[index])
+        for index in range(match.forwarder_count):
+            subscription_release(match.forwarders[index])
+        mapped = match.mapped
         free(match)
+        match = mapped

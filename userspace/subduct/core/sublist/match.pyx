@@ -10,7 +10,7 @@ from libc.string cimport memcmp
 from subduct.core.base.intrinsics cimport allocate, atomic_get, atomic_set, atomic_set_pointer
 from subduct.core.base.sort cimport compare, sort
 from subduct.core.base.span cimport equal
-from subduct.core.sublist.subscription cimport close_claims, queue_of
+from subduct.core.sublist.subscription cimport MAPPING, SERVICE, close_claims, queue_of
 
 cdef enum:
     LARGE_GROUP = 64  # A group with so many local members gets spare slots for a quarter more.
@@ -108,33 +108,58 @@ cdef inline void append(Match* match, Subscription* added) noexcept nogil:
     fill_slot(match, added)
 
 
+cdef Match* new_match(size_t slots, size_t groups, size_t forwarders) noexcept nogil:
+    cdef Match* match = <Match*>allocate(
+        sizeof(Match) + (slots + forwarders) * sizeof(Subscription*) + groups * sizeof(QueueGroup)
+    )
+    match.references = 1
+    match.subscriptions = <Subscription**>(match + 1)
+    match.forwarders = match.subscriptions + slots
+    match.groups = <QueueGroup*>(match.forwarders + forwarders)
+    return match
+
+
+cdef void add_forwarder(Match* match, Subscription* forwarder) noexcept nogil:
+    """Its messages go one at a time, since each may take another way."""
+    atomic_add(&forwarder.references, 1)
+    match.forwarders[match.forwarder_count] = forwarder
+    match.forwarder_count += 1
+    match.has_duplicate_client = True
+
+
 cdef Match* build_match(Subscription** lists, size_t list_count) noexcept nogil:
     """Each list is linked by `next`."""
     cdef Subscription* subscription
-    cdef size_t index, count = 0, members = 0
+    cdef Subscription* mapping = NULL
+    cdef size_t index, count = 0, members = 0, forwarders = 0
     for index in range(list_count):
         subscription = lists[index]
         while subscription:
-            count += 1
+            count += subscription.kind < SERVICE
+            forwarders += subscription.kind >= SERVICE
             members += subscription.queue_size != 0
             subscription = subscription.next
 
     cdef size_t slots = count + (members // 4 if members >= LARGE_GROUP else 0)
-    cdef Match* match = <Match*>allocate(
-        sizeof(Match) + slots * sizeof(Subscription*) + members * sizeof(QueueGroup)
-    )
-    match.references = 1
-    match.subscriptions = <Subscription**>(match + 1)
-    match.groups = <QueueGroup*>(match.subscriptions + slots)
+    cdef Match* match = new_match(slots, members, forwarders)
     # They are sorted in the array's last slots. Lists begin with the newest, so fill backwards.
     cdef Subscription** listed = match.subscriptions + slots
     for index in range(list_count):
         subscription = lists[index]
         while subscription:
-            listed -= 1
-            listed[0], subscription = subscription, subscription.next
+            if subscription.kind < SERVICE:
+                listed -= 1
+                listed[0] = subscription
+            elif subscription.kind != MAPPING:
+                add_forwarder(match, subscription)
+            elif not mapping or subscription.serial < mapping.serial:
+                mapping = subscription
+            subscription = subscription.next
+    if mapping:
+        match.mapped = new_match(0, 0, 1)
+        add_forwarder(match.mapped, mapping)
     sort(listed, count, sizeof(Subscription*), by_queue_then_place)
-    match.has_duplicate_client = count > 1 and has_duplicate_client(listed, count)
+    match.has_duplicate_client |= count > 1 and has_duplicate_client(listed, count)
     for index in range(count):
         append(match, listed[index])
     add_spare_slots(match)

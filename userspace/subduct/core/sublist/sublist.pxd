@@ -13,7 +13,7 @@ from subduct.core.base.switches cimport Switches
 from subduct.core.sublist.cache cimport Cache, CacheEntry, cache_entry, entry_holds
 from subduct.core.sublist.match cimport Match
 from subduct.core.sublist.subscription cimport Subscription
-from subduct.core.sublist.trie cimport Trie, Walker
+from subduct.core.sublist.trie cimport Node, Trie, Walker
 
 cdef enum:
     L1_ENTRIES = 4096
@@ -21,6 +21,12 @@ cdef enum:
     SECOND_ENTRY_SHIFT = 28  # picks the bits of the hash that give a subject's second entry in L1
     ZONE_BITS = 14
     ZONES = 1 << ZONE_BITS
+
+
+cdef struct Space:  # The subjects of one account. All share the trie's table and the caches.
+    Node root
+    uint64_t salt  # of its subjects' hashes
+    uint16_t number
 
 
 cdef struct Sublist:
@@ -63,7 +69,9 @@ ctypedef bint (*Visitor)(void* context, Subscription* subscription) noexcept nog
 
 cdef void sublist_init(Sublist* sublist, Lock* lock, Switches switches) except *
 cdef void sublist_free(Sublist* sublist) noexcept nogil
-cdef void sublist_insert(Sublist* sublist, Subscription* subscription) noexcept nogil
+cdef void space_init(Space* space, uint16_t number) noexcept nogil
+cdef void space_free(Space* space) noexcept nogil
+cdef void sublist_insert(Sublist* sublist, Space* space, Subscription* subscription) noexcept nogil
 cdef void sublist_remove(Sublist* sublist, Subscription* subscription) noexcept nogil
 cdef bint sublist_visit(
     Sublist* sublist, size_t* cursor, Visitor visit, void* context
@@ -71,30 +79,40 @@ cdef bint sublist_visit(
 cdef void view_open(SublistView* view, Sublist* shared) noexcept nogil
 cdef void view_close(SublistView* view) noexcept nogil
 cdef void view_sweep(SublistView* view) noexcept nogil
-cdef Match* match_slowly(SublistView* view, Span subject, uint64_t hash) noexcept nogil
+cdef Match* match_slowly(
+    SublistView* view, Space* space, Span subject, uint64_t hash
+) noexcept nogil
+
+
+cdef inline uint64_t subject_hash(SublistView* view, Space* space, Span subject) noexcept nogil:
+    return hash_of(subject, view.shared.seed ^ space.salt)
 
 
 cdef inline bint l1_holds(
-    SublistView* view, size_t index, Span subject, uint64_t hash
+    SublistView* view, size_t index, Space* space, Span subject, uint64_t hash
 ) noexcept nogil:
-    return view.tags[index] == hash >> 48 and entry_holds(&view.l1.entries[index], subject)
+    return view.tags[index] == hash >> 48 and entry_holds(
+        &view.l1.entries[index], space.number, subject
+    )
 
 
-cdef inline CacheEntry* find_in_l1(SublistView* view, Span subject, uint64_t hash) noexcept nogil:
+cdef inline CacheEntry* find_in_l1(
+    SublistView* view, Space* space, Span subject, uint64_t hash
+) noexcept nogil:
     """A subject has two entries in L1, so those that collide in one soon settle in the other."""
     cdef size_t first = hash % L1_ENTRIES, second = (hash >> SECOND_ENTRY_SHIFT) % L1_ENTRIES
-    if l1_holds(view, first, subject, hash):
+    if l1_holds(view, first, space, subject, hash):
         return &view.l1.entries[first]
-    return &view.l1.entries[second] if l1_holds(view, second, subject, hash) else NULL
+    return &view.l1.entries[second] if l1_holds(view, second, space, subject, hash) else NULL
 
 
-cdef inline Match* sublist_match(SublistView* view, Span subject) noexcept nogil:
+cdef inline Match* sublist_match(SublistView* view, Space* space, Span subject) noexcept nogil:
     """The result is good until the next match, or while it is `in_use`. No subject is empty."""
-    cdef uint64_t hash = hash_of(subject, view.shared.seed)
+    cdef uint64_t hash = subject_hash(view, space, subject)
     cdef CacheEntry* entry = cache_entry(&view.l1, hash)
-    if l1_holds(view, hash % L1_ENTRIES, subject, hash):
+    if l1_holds(view, hash % L1_ENTRIES, space, subject, hash):
         if entry.generation == atomic_get64(&view.shared.generation):
             view.lookups.l1_hits += 1
             view.entry = entry
             return entry.match
-    return match_slowly(view, subject, hash)
+    return match_slowly(view, space, subject, hash)

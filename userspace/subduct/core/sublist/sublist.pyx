@@ -21,7 +21,7 @@ from subduct.core.sublist.cache cimport (
 from subduct.core.sublist.match cimport match_hold, match_release
 from subduct.core.sublist.subscription cimport subject_of
 from subduct.core.sublist.trie cimport (
-    Node, trie_free, trie_insert, trie_match, trie_remove, walker_free, walker_new
+    trie_insert, trie_match, trie_remove, walker_free, walker_new
 )
 
 import secrets
@@ -30,7 +30,7 @@ cdef enum:
     # To fill L2 stops every worker, so subjects that share an entry must not take turns in it.
     WALKS_PER_EVICTION = 251
     BUCKETS_PER_VISIT = 2048
-    ZONE_START = 0x011C9DC5  # the hash of the empty prefix
+    ZONE_START = 0x011C9DC5
 
 
 cdef void sublist_init(Sublist* sublist, Lock* lock, Switches switches) except *:
@@ -42,7 +42,20 @@ cdef void sublist_init(Sublist* sublist, Lock* lock, Switches switches) except *
 
 cdef void sublist_free(Sublist* sublist) noexcept nogil:
     cache_free(&sublist.l2)
-    trie_free(&sublist.trie)
+
+
+cdef void space_init(Space* space, uint16_t number) noexcept nogil:
+    """The space must be all zeros."""
+    space.number, space.salt = number, number * 0x9E3779B97F4A7C15ULL
+
+
+cdef void space_free(Space* space) noexcept nogil:
+    match_release(space.root.match)
+
+
+cdef inline uint32_t zone_start(uint16_t account) noexcept nogil:
+    """The hash of the account's empty prefix."""
+    return ZONE_START + account * 0x85EBCA6BU
 
 
 cdef inline uint32_t zone_step(uint32_t hash, uint8_t byte) noexcept nogil:
@@ -55,7 +68,7 @@ cdef inline uint32_t zone_of(uint32_t hash) noexcept nogil:
 
 cdef uint32_t subscription_zone(const Subscription* subscription) noexcept nogil:
     cdef Span prefix = literal_prefix(subject_of(subscription))
-    cdef uint32_t hash = ZONE_START
+    cdef uint32_t hash = zone_start(subscription.account)
     cdef size_t at
     for at in range(prefix.size):
         hash = zone_step(hash, prefix.at[at])
@@ -67,12 +80,12 @@ cdef inline void invalidate(Sublist* sublist, const Subscription* changed) noexc
     atomic_add64(&sublist.generation, 1)
 
 
-cdef void sublist_insert(Sublist* sublist, Subscription* subscription) noexcept nogil:
+cdef void sublist_insert(Sublist* sublist, Space* space, Subscription* subscription) noexcept nogil:
     """The subject must be valid. The sublist borrows the caller's reference until the removal."""
     sublist.count += 1
     sublist.last_serial += 1
     subscription.serial = sublist.last_serial
-    trie_insert(&sublist.trie, subscription)
+    trie_insert(&sublist.trie, &space.root, subscription)
     invalidate(sublist, subscription)
 
 
@@ -104,9 +117,9 @@ cdef bint sublist_visit(
     return True
 
 
-cdef inline size_t list_zones(Span key, uint16_t* zones) noexcept nogil:
+cdef inline size_t list_zones(uint16_t account, Span key, uint16_t* zones) noexcept nogil:
     """Lists a zone for each token, and leaves out that of the empty prefix, where all lie."""
-    cdef uint32_t hash = ZONE_START
+    cdef uint32_t hash = zone_start(account)
     cdef size_t at, count = 0
     for at in range(key.size):
         if key.at[at] == c'.':
@@ -118,35 +131,35 @@ cdef inline size_t list_zones(Span key, uint16_t* zones) noexcept nogil:
 
 
 cdef inline uint64_t sum_zones(
-    Sublist* sublist, const uint16_t* zones, size_t count
+    Sublist* sublist, uint16_t account, const uint16_t* zones, size_t count
 ) noexcept nogil:
     if not sublist.switches.zones:
         return atomic_get64(&sublist.generation)
-    cdef uint64_t stamp = atomic_get(&sublist.zone_generations[zone_of(ZONE_START)])
+    cdef uint64_t stamp = atomic_get(&sublist.zone_generations[zone_of(zone_start(account))])
     cdef size_t index
     for index in range(count):
         stamp += atomic_get(&sublist.zone_generations[zones[index]])
     return stamp
 
 
-cdef inline uint64_t subject_stamp(Sublist* sublist, Span key) noexcept nogil:
+cdef inline uint64_t subject_stamp(Sublist* sublist, uint16_t account, Span key) noexcept nogil:
     """The subject must be short enough to be a cache's key."""
     cdef uint16_t[MAX_KEY_BYTES + 1] zones
-    return sum_zones(sublist, zones, list_zones(key, zones))
+    return sum_zones(sublist, account, zones, list_zones(account, key, zones))
 
 
 cdef inline void entry_stamp(CacheEntry* entry, uint64_t generation, uint64_t stamp) noexcept nogil:
     """The entry keeps its zones if they fit, so that a check of it need not hash the key again."""
     cdef uint16_t[MAX_KEY_BYTES + 1] zones
     entry.generation, entry.stamp = generation, stamp
-    entry.zone_count = list_zones(key_of(entry), zones)
+    entry.zone_count = list_zones(entry.account, key_of(entry), zones)
     memcpy(entry.zones, zones, min(entry.zone_count, KEPT_ZONES) * sizeof(uint16_t))
 
 
 cdef inline bint is_stale(Sublist* sublist, const CacheEntry* entry) noexcept nogil:
     if entry.zone_count > KEPT_ZONES:
-        return entry.stamp != subject_stamp(sublist, key_of(entry))
-    return entry.stamp != sum_zones(sublist, entry.zones, entry.zone_count)
+        return entry.stamp != subject_stamp(sublist, entry.account, key_of(entry))
+    return entry.stamp != sum_zones(sublist, entry.account, entry.zones, entry.zone_count)
 
 
 cdef inline void retain(Match** reference, Match* match) noexcept nogil:
@@ -189,12 +202,14 @@ cdef inline CacheEntry* claim_in_l1(SublistView* view, uint64_t hash) noexcept n
     return &view.l1.entries[index]
 
 
-cdef Match* match_slowly(SublistView* view, Span subject, uint64_t hash) noexcept nogil:
+cdef Match* match_slowly(
+    SublistView* view, Space* space, Span subject, uint64_t hash
+) noexcept nogil:
     # A change raises the generation last, and this reads it first. So an entry may be marked
     # older than it is, which costs a look at its zones, but never newer.
     cdef Sublist* shared = view.shared
     cdef uint64_t generation = atomic_get64(&shared.generation)
-    cdef CacheEntry* own = find_in_l1(view, subject, hash)
+    cdef CacheEntry* own = find_in_l1(view, space, subject, hash)
     view.entry = own
     if own and is_current(shared, own, generation):
         view.lookups.l1_hits += 1
@@ -208,7 +223,7 @@ cdef Match* match_slowly(SublistView* view, Span subject, uint64_t hash) noexcep
     retain(&view.kept, view.in_use)
 
     begin_reading(shared.lock, &view.reader)
-    cdef bint in_l2 = for_l2 and entry_holds(entry, subject)
+    cdef bint in_l2 = for_l2 and entry_holds(entry, space.number, subject)
     if for_l2 and entry.match and not in_l2:
         for_l2 = view.lookups.trie_walks % WALKS_PER_EVICTION == 0
     in_l2 = in_l2 and is_current(shared, entry, generation)
@@ -217,20 +232,23 @@ cdef Match* match_slowly(SublistView* view, Span subject, uint64_t hash) noexcep
     if in_l2:  # A change may have come since `generation`, and the answer is from before it.
         stamp = entry.stamp
     elif for_l1 or for_l2:
-        stamp = subject_stamp(shared, subject)
-    retain(&view.latest, entry.match if in_l2 else trie_match(&shared.trie, &view.walker, subject))
+        stamp = subject_stamp(shared, space.number, subject)
+    retain(
+        &view.latest,
+        entry.match if in_l2 else trie_match(&shared.trie, &view.walker, &space.root, subject),
+    )
     end_reading(&view.reader)
 
     view.lookups.l2_hits += in_l2
     view.lookups.trie_walks += not in_l2
     if for_l2:
         begin_writing(shared.lock)
-        entry_fill(&shared.l2, entry, subject, match_hold(view.latest))
+        entry_fill(&shared.l2, entry, space.number, subject, match_hold(view.latest))
         entry_stamp(entry, generation, stamp)
         end_writing(shared.lock)
     if for_l1:
         entry = view.entry = own if own else claim_in_l1(view, hash)
-        entry_fill(&view.l1, entry, subject, match_hold(view.latest))
+        entry_fill(&view.l1, entry, space.number, subject, match_hold(view.latest))
         entry_stamp(entry, generation, stamp)
     return view.latest
 

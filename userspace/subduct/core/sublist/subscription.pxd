@@ -1,7 +1,7 @@
 # A subscription. It is counted by reference, because caches and other workers may hold it after it
 # has left the sublist.
 
-from libc.stdint cimport int64_t, uint32_t, uint64_t, uint8_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t, uint8_t
 from libc.stdlib cimport free
 
 from subduct.core.base.hash_table cimport HashLink
@@ -16,6 +16,15 @@ cdef enum:
 cdef extern from *:
     const uint64_t CLAIMS_CLOSED "(1ULL << 63)"
     const uint64_t CLAIMS_SHARED "(1ULL << 62)"
+
+
+cdef enum SubscriptionKind:
+    ORDINARY
+    SHADOW  # stands for a client's subscription, in an account that the client's imports from
+    # The rest are forwarders, which belong to no client. See router/routing.
+    SERVICE
+    RESPONSES
+    MAPPING
 
 
 cdef struct SharedLevel:  # The level of a connection's backlog, which its subscriptions share.
@@ -59,7 +68,15 @@ cdef struct Subscription:
     Subscription* next
     uint64_t serial
     Entry entry  # in the kernel's table
-    # The sid, a space, the subject and the queue follow, and then any Framing.
+    # Fixed from the start, and here to fill a gap.
+    uint16_t account  # its number
+    uint8_t kind
+    # The sid, a space, the subject and the queue follow, then any Framing, and its kind's extra.
+
+
+cdef struct Shadow:  # A shadow's extra. The transform to its parent's subjects follows it.
+    Subscription* parent  # of which it holds a reference
+    size_t renaming_size
 
 
 cdef struct Framing:  # Only a subscription that is `by_datagram` has room for this.
@@ -83,11 +100,29 @@ cdef inline Framing* framing_of(const Subscription* subscription) noexcept nogil
     return <Framing*>((<size_t>queue_of(subscription).at + subscription.queue_size + 7) & ~7)
 
 
+cdef inline void* extra_of(const Subscription* subscription) noexcept nogil:
+    return framing_of(subscription) + subscription.by_datagram
+
+
+cdef inline Shadow* shadow_of(const Subscription* shadow) noexcept nogil:
+    return <Shadow*>extra_of(shadow)
+
+
+cdef inline Span renaming_of(const Subscription* shadow) noexcept nogil:
+    return span(<const char*>(shadow_of(shadow) + 1), shadow_of(shadow).renaming_size)
+
+
+cdef inline Subscription* counted_as(Subscription* subscription) noexcept nogil:
+    """The client's own subscription: this one, or its parent."""
+    return shadow_of(subscription).parent if subscription.kind == SHADOW else subscription
+
+
 cdef inline Subscription* subscription_new(
-    Span subject, Span queue, Span sid, bint by_datagram
+    Span subject, Span queue, Span sid, bint by_datagram, size_t extra_size
 ) noexcept nogil:
     cdef size_t size = sid.size + 1 + subject.size + queue.size
-    size = size + 7 + sizeof(Framing) if by_datagram else max(size, <size_t>PADDED_SID)
+    extra_size += by_datagram * sizeof(Framing)
+    size = max(size + 7 + extra_size if extra_size else size, <size_t>PADDED_SID)
     cdef Subscription* made = <Subscription*>allocate(sizeof(Subscription) + size)
     made.by_datagram = by_datagram
     made.references = 1
@@ -113,6 +148,9 @@ cdef inline void level_release(SharedLevel* level) noexcept nogil:
 
 
 cdef inline void subscription_release(Subscription* subscription) noexcept nogil:
-    if atomic_add(&subscription.references, -1) == 0:
+    cdef Subscription* parent
+    while subscription and atomic_add(&subscription.references, -1) == 0:
+        parent = shadow_of(subscription).parent if subscription.kind == SHADOW else NULL
         level_release(subscription.backlog)
         free(subscription)
+        subscription = parent

@@ -28,9 +28,8 @@ cdef struct Node:
     # The token follows.
 
 
-cdef struct Trie:  # All zeros, with a seed, is an empty trie.
-    Node root
-    HashTable edges  # every node but the root, by its parent and its token
+cdef struct Trie:  # All zeros, with a seed, is an empty trie. Each account has a root of its own.
+    HashTable edges  # every node but the roots, by its parent and its token
     uint64_t last_version
     uint64_t seed
 
@@ -40,9 +39,8 @@ cdef struct Walker:
     Cache unions  # the matches of several nodes together, by their versions
 
 
-cdef void trie_insert(Trie* trie, Subscription* subscription) noexcept nogil
+cdef void trie_insert(Trie* trie, Node* root, Subscription* subscription) noexcept nogil
 cdef void trie_remove(Trie* trie, Subscription* subscription) noexcept nogil
-cdef Match* trie_match(Trie* trie, Walker* walker, Span subject) noexcept nogil
-cdef void trie_free(Trie* trie) noexcept nogil
+cdef Match* trie_match(Trie* trie, Walker* walker, Node* root, Span subject) noexcept nogil
 cdef Walker walker_new() noexcept nogil
 cdef void walker_free(Walker* walker) noexcept nogil

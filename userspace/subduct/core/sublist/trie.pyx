@@ -72,11 +72,11 @@ cdef inline void forget_match(Trie* trie, Node* node, bint has_members) noexcept
         node.large_groups = large_groups_new(node.subscriptions)
 
 
-cdef void trie_insert(Trie* trie, Subscription* subscription) noexcept nogil:
+cdef void trie_insert(Trie* trie, Node* root, Subscription* subscription) noexcept nogil:
     """The subject must be valid. The trie borrows the caller's reference until trie_remove."""
     cdef Span token, subject = subject_of(subscription)
     cdef const char* at = subject.at
-    cdef Node* node = &trie.root
+    cdef Node* node = root
     cdef Node* child
     while at < subject.at + subject.size:
         token = token_at(at, subject.at + subject.size)
@@ -149,33 +149,28 @@ cdef Match* match_of_nodes(Trie* trie, Cache* unions, Node** nodes, size_t count
         versions[index] = nodes[index].version
     cdef Span key = span(<char*>versions, known * sizeof(uint64_t))
     cdef CacheEntry* entry = cache_entry(unions, hash_of(key, trie.seed))
-    if known and entry_holds(entry, key):
+    if known and entry_holds(entry, 0, key):
         return entry.match
     cdef Subscription** lists = <Subscription**>or_die(malloc(count * sizeof(Subscription*)))
     for index in range(count):
         lists[index] = nodes[index].subscriptions
-    entry_fill(unions, entry, key, build_match(lists, count))
+    entry_fill(unions, entry, 0, key, build_match(lists, count))
     free(lists)
     for index in range(count):
         track_match(nodes[index].large_groups, entry.match)
     return entry.match
 
 
-cdef Match* trie_match(Trie* trie, Walker* walker, Span subject) noexcept nogil:
+cdef Match* trie_match(Trie* trie, Walker* walker, Node* root, Span subject) noexcept nogil:
     """The result is good until the trie changes, or the walker walks again."""
     walker.reached.size = 0
     if not has_empty_token(subject):
-        walk(trie, &walker.reached, &trie.root, subject.at, subject.at + subject.size)
+        walk(trie, &walker.reached, root, subject.at, subject.at + subject.size)
     cdef Node** nodes = <Node**>walker.reached.data
     cdef size_t count = walker.reached.size // sizeof(Node*)
     if count > 1:
         return match_of_nodes(trie, &walker.unions, nodes, count)
-    return match_of_node(nodes[0] if count else &trie.root)  # Nobody subscribes at the root.
-
-
-cdef void trie_free(Trie* trie) noexcept nogil:
-    """Every subscription must have been removed."""
-    forget_match(trie, &trie.root, False)
+    return match_of_node(nodes[0] if count else root)  # Nobody subscribes at the root.
 
 
 cdef Walker walker_new() noexcept nogil:

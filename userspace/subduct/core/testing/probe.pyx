@@ -10,9 +10,11 @@ from subduct.core.protocol.parser cimport (
     parse_pub_fast, skip_word_fn
 )
 from subduct.core.protocol.subjects cimport is_valid_subject
+from subduct.core.router.accounts cimport Account
 from subduct.core.router.router cimport (
     Router, router_claim, router_insert, router_remove, router_set_limit
 )
+from subduct.core.router.routing cimport named_account
 from subduct.core.sublist.match cimport Match
 from subduct.core.sublist.sublist cimport (
     SublistView, sublist_match, view_close, view_open, view_sweep
@@ -90,26 +92,28 @@ cdef class SublistProbe:
 
     def subscribe(
         self, bytes subject, bytes queue=b"", *, client=0, sid=None, features=0, since_ns=0,
-        needs_checks=False, limit=0
+        needs_checks=False, limit=0, str account="$G"
     ):
         if not is_valid_subject(span_of(subject), True):
             raise ValueError(f"invalid subject {subject!r}")
+        number = self.router.account_number(account)
         cdef Subscription* made = subscription_new(
-            span_of(subject), span_of(queue), span_of(b""), True
+            span_of(subject), span_of(queue), span_of(b""), True, 0
         )
         made.client, made.offloadable, framing_of(made).sid = client, sid is not None, sid or 0
         made.features, made.since_ns, made.needs_checks = features, since_ns, needs_checks
+        made.account = number
         if limit:
             router_set_limit(self.router.state, made, limit)
         with nogil:
-            router_insert(self.router.state, self.view.shared, made)
+            router_insert(self.router.state, made)
         self.by_serial[made.serial] = <size_t>made
         return made.serial
 
     def unsubscribe(self, serial):
         cdef Subscription* subscription = <Subscription*><size_t>self.by_serial.pop(serial)
         with nogil:
-            router_remove(self.router.state, self.view.shared, subscription)
+            router_remove(self.router.state, subscription)
         subscription_release(subscription)
 
     def set_limit(self, serial, limit):
@@ -121,10 +125,11 @@ cdef class SublistProbe:
     def sweep(self):
         view_sweep(&self.view)
 
-    def match(self, bytes subject):
+    def match(self, bytes subject, str account="$G"):
         if not subject:
             raise ValueError("the subject is empty")
-        cdef Match* match = sublist_match(&self.view, span_of(subject))
+        cdef Account* found = named_account(self.router.state, account)
+        cdef Match* match = sublist_match(&self.view, &found.space, span_of(subject))
         groups = [match.groups[index] for index in range(match.group_count)]
         members = [serials(match, group["start"], group["local_end"]) for group in groups]
         return serials(match, 0, match.plain_count), [each for each in members if each]

@@ -12,8 +12,9 @@ from subduct.config.settings import User
 from subduct.core import events
 from subduct.core.auth.permissions import CompiledPermissions
 from subduct.core.events import ConnectionStats, Reason
-from subduct.core.policy import Handover, Permissions
+from subduct.core.policy import Binding, Handover, Permissions
 from subduct.hosts import host_and_port, unmapped
+from subduct.server.auth.accounts import UNBOUND, Accounts
 from subduct.server.auth.authenticator import ANYONE, Authenticator, PasswordChecker, violation
 from subduct.server.base import protocol
 from subduct.server.base.deadlines import Deadlines
@@ -49,6 +50,7 @@ class Client(Connection):
     connect: Connect = NO_CONNECT
     user: User | None = None
     """None until the client may publish and subscribe."""
+    binding: Binding = UNBOUND
     session: Session | None = None
     stream: Stream | None = None
     sent_bytes: int = 0
@@ -90,10 +92,12 @@ class Clients(Connections[Client]):
         dispatcher: EventDispatcher,
         sessions: Sessions,
         streams: Streams,
+        accounts: Accounts,
         passwords: PasswordChecker,
     ) -> None:
         super().__init__(server, dispatcher)
         self._sessions, self._streams, self._passwords = sessions, streams, passwords
+        self._accounts = accounts
         self._compiled: dict[Permissions, CompiledPermissions | None] = {Permissions(): None}
         self._retired: list[CompiledPermissions | None] = []
         """Compiled permissions that no client has now, but that a worker may still be reading."""
@@ -127,7 +131,10 @@ class Clients(Connections[Client]):
         guest = client.user = authenticator.guest
         client.is_adopted = True
         permissions = self._compile(guest.permissions) if guest else None
-        self._pool.worker_of(client.id).adopt(client.id, fd, info, permissions, not guest, handover)
+        client.binding = self._accounts.binding_of(guest) if guest else UNBOUND
+        binding = None if client.binding == UNBOUND else client.binding
+        worker = self._pool.worker_of(client.id)
+        worker.adopt(client.id, fd, info, permissions, not guest, handover, binding)
         if not guest:
             self._login_deadlines.start(client, authenticator.timeout_s)
         self._schedule_ping(client)
@@ -190,13 +197,16 @@ class Clients(Connections[Client]):
         """Raises Refusal."""
         connect.check(has_datagrams=self._server.has_datagrams(client.transport))
         client.connect, client.user = connect, user
+        before, client.binding = client.binding, self._accounts.binding_of(user)
         if connect.frame_version:
             self._close_stream(client)
             self._open_session(client, user)
         elif client.stream:
-            self._streams.update(client.stream, user.permissions.publish)
+            self._tell_kernel(client, user)
         elif self._streams.is_wanted:
             self._open_stream(client)
+        if client.binding != before:
+            self._pool.worker_of(client.id).bind(client.id, client.binding)
         answer = b"+OK\r\n" if connect.options.verbose else b""
         self._pool.worker_of(client.id).admit(
             client.id, connect.options, answer, self._compile(user.permissions), connect.extensions
@@ -212,6 +222,7 @@ class Clients(Connections[Client]):
             endpoints,
             client.connect.options.echo,
             user.permissions.publish,
+            client.binding,
             client.connect.granted_features,
         )
         fields = session.info_fields | {"can_offload": bool(self._server.settings.interfaces)}
@@ -226,7 +237,9 @@ class Clients(Connections[Client]):
         if is_plain and client.user and client.connect is not NO_CONNECT and not client.stream:
             rules = client.user.permissions.publish
             address = unmapped(ipaddress.ip_address(client.ip.partition("%")[0])), client.port
-            client.stream = Stream(client.id, client.fd, address, client.sent_bytes, rules)
+            client.stream = Stream(
+                client.id, client.fd, address, client.sent_bytes, rules, client.binding.account
+            )
             self._streams.open(client.stream)
 
     def _close_stream(self, client: Client) -> None:
@@ -291,18 +304,25 @@ class Clients(Connections[Client]):
         if user and client.connect is connect and not client.close_reason:
             self._login_deadlines.cancel(client)
             before, client.user = client.user, user
-            if not before or before.permissions != user.permissions:
-                self._set_permissions(client, user.permissions)
+            binding = self._accounts.binding_of(user)
+            if not before or (before.permissions, client.binding) != (user.permissions, binding):
+                self._set_rights(client, user, binding)
 
-    def _set_permissions(self, client: Client, permissions: Permissions) -> None:
-        # The kernel's update is queued first. The worker raises the fence when it gets the new
-        # permissions, and the fence comes down only after all that was queued before.
-        if client.session:
-            client.session.publish_rules = permissions.publish
-            self._sessions.update(client.session)
-        elif client.stream:
-            self._streams.update(client.stream, permissions.publish)
-        self._pool.worker_of(client.id).set_permissions(client.id, self._compile(permissions))
+    def _set_rights(self, client: Client, user: User, binding: Binding) -> None:
+        worker, client.binding = self._pool.worker_of(client.id), binding
+        self._tell_kernel(client, user)
+        worker.bind(client.id, binding)
+        worker.set_permissions(client.id, self._compile(user.permissions))
+
+    def _tell_kernel(self, client: Client, user: User) -> None:
+        """Comes before the worker is told. That raises the fence, which then comes down only
+        after all that was queued before."""
+        if session := client.session:
+            session.publish_rules, session.binding = user.permissions.publish, client.binding
+            self._sessions.update(session)
+        elif stream := client.stream:
+            stream.publish_rules, stream.account = user.permissions.publish, client.binding.account
+            self._streams.update(stream)
 
     # The end.
 

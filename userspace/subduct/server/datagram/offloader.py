@@ -136,8 +136,8 @@ class Offloader:
         """Gives the kernel a TCP client, as ``Streams.add`` does, and closes the socket."""
         return self._call(lambda: self._put_stream(client, connection, peer, sent_bytes))
 
-    def set_rules(self, client: int, rules: PublishRules) -> None:
-        self._post(lambda: self._sessions.set_rules(client, rules))
+    def set_rights(self, client: int, account: int, rules: PublishRules) -> None:
+        self._post(lambda: self._sessions.set_rights(client, account, rules))
 
     def lower_fence(self, fence: events.FenceRaised) -> None:
         """Lowers the fence once all that was posted before is in the kernel."""
@@ -150,8 +150,8 @@ class Offloader:
     def status(self) -> Future[dict[str, Any]]:
         return self._call(self._status)
 
-    def explain(self, subject: bytes) -> Future[dict[str, Any]]:
-        return self._call(lambda: self._explain(subject))
+    def explain(self, subject: bytes, account: int) -> Future[dict[str, Any]]:
+        return self._call(lambda: self._explain(subject, account))
 
     def _post(self, call: Callable[[], None]) -> None:
         self._calls.put(call)
@@ -294,13 +294,13 @@ class Offloader:
         log.info("Offload mode is %s", "; ".join([mode, *kernel.attachments.describe()]))
         return kernel.cuts_through
 
-    def _explain(self, subject: bytes) -> dict[str, Any]:
+    def _explain(self, subject: bytes, account: int) -> dict[str, Any]:
         self._sync()
         if not self._kernel or self._mode == "off":
             return OFF._asdict()
-        answer = self._kernel.explain(subject, self._settings.capacity.fanout)._asdict()
+        answer = self._kernel.explain(subject, account, self._settings.capacity.fanout)._asdict()
         if self._kernel.cuts_through:
-            path, why, fallback, *_ = self._kernel.explain_pub(subject)
+            path, why, fallback, *_ = self._kernel.explain_pub(subject, account)
             answer |= {"tcp_path": path, "tcp_why": why, "tcp_fallback": fallback}
         return answer
 

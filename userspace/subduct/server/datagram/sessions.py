@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from subduct import frame
 from subduct.core import events
-from subduct.core.policy import Rules
+from subduct.core.policy import Binding, Rules
 from subduct.hosts import unmapped
 from subduct.server.base.server_info import ServerInfo
 from subduct.server.datagram.offloader import Offloader
@@ -32,6 +32,7 @@ class Session:
     endpoints: Endpoints
     echo: bool
     publish_rules: Rules
+    binding: Binding
     features: int
     token: int = field(init=False)
     """Its receivers learn this from its frames, and must show it in their acks. 0 if none may."""
@@ -135,19 +136,23 @@ class Sessions:
     def _tell_kernel(self, session: Session) -> Future[None]:
         assert session.port, "the client has proven its address"
         address, local, max_frame, scope, _ = session.endpoints
+        max_payload = self._server.settings.limits.max_payload
+        if session.binding.max_payload is not None:
+            max_payload = min(max_payload, session.binding.max_payload)
         peer = Peer(
             unmapped(address),
             session.port,
             unmapped(local),
             session.secret,
             # A longer frame may hold a payload that is too large, which only the core can check.
-            min(max_frame, MIN_FRAME_BYTES + self._server.settings.limits.max_payload),
+            min(max_frame, MIN_FRAME_BYTES + max_payload),
             session.echo,
             scope,
             session.counter_slot,
             rules_for_kernel(session.publish_rules),
             session.features,
             session.token,
+            session.binding.account,
         )
         return self._offloader.put_session(session.client, peer)
 

@@ -33,6 +33,7 @@ class Stream:
     sent_bytes: int
     """That the control plane wrote, before the worker had the socket."""
     publish_rules: Rules
+    account: int
     is_open: bool = True
 
 
@@ -56,9 +57,9 @@ class Streams:
         else:
             self._later.start(stream, PERIOD_S)
 
-    def update(self, stream: Stream, rules: Rules) -> None:
-        stream.publish_rules = rules
-        self._offloader.set_rules(stream.client, rules_for_kernel(rules))
+    def update(self, stream: Stream) -> None:
+        rules = rules_for_kernel(stream.publish_rules)
+        self._offloader.set_rights(stream.client, stream.account, rules)
 
     def close(self, stream: Stream) -> None:
         stream.is_open = False
@@ -81,7 +82,11 @@ class Streams:
                 return
             undo.pop_all()
         peer = Peer(address, endpoints.port, local, frame.new_secret(), endpoints.max_frame, True)
-        peer = peer._replace(scope=endpoints.scope, rules=rules_for_kernel(stream.publish_rules))
+        peer = peer._replace(
+            scope=endpoints.scope,
+            account=stream.account,
+            rules=rules_for_kernel(stream.publish_rules),
+        )
         connection = socket.socket(fileno=fd)
         stored = self._offloader.put_stream(stream.client, connection, peer, stream.sent_bytes)
         asyncio.wrap_future(stored).add_done_callback(functools.partial(self._start, stream))
