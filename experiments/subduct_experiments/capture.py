@@ -4,6 +4,7 @@
 """
 
 import argparse
+import dataclasses
 import math
 import sys
 from importlib.util import find_spec
@@ -80,7 +81,7 @@ def _settings(options: argparse.Namespace) -> "Settings":
     given = connect_arguments(options)
     return Settings(
         addresses=parse_urls(given["url"]),
-        login=Login(given["token"], given["user"], given["password"], given["nkey_seed"]),
+        login=Login(**{each.name: given[each.name] for each in dataclasses.fields(Login)}),
         tls=given["tls"],
         datagram=False,
         name="subduct capture",

@@ -56,6 +56,12 @@ class RawClient(Wire):
         return comparable(info, self._daemon.port)
 
 
+def log_in_with_jwt(daemon, user, **options):
+    """Returns the client, and what the broker has said to its CONNECT."""
+    client = RawClient(daemon)
+    return client, client.log_in(**user.login(client.info["nonce"]), **options)
+
+
 def comparable(info, port):
     """Each field of an INFO as JSON, since Python takes True for 1 and a typed client does not."""
     assert re.fullmatch("N[A-Z2-7]{55}", info["server_id"])

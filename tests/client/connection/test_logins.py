@@ -1,35 +1,21 @@
 """Tokens, passwords, NKeys and permissions, from the library and from the commands."""
 
-import base64
-import binascii
 import signal
 import traceback
 from urllib.parse import quote
 
 import pytest
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from cli.processes import assert_fails, finish, running
 from client.brokers import KINDS, assert_works, configured, reload
+from harness.jwts import Key
 from subduct.client import ClosedError, InvalidError, LoginError, RefusedError, connect, patterns
 
 SECRET = "sesame/@:,%#é"
 
 
-def encode_nkey(key):
-    return (
-        base64.b32encode(key + binascii.crc_hqx(key, 0).to_bytes(2, "little")).decode().strip("=")
-    )
-
-
-def new_nkey():
-    key = Ed25519PrivateKey.generate()
-    return encode_nkey(b"\x95\0" + key.private_bytes_raw()), encode_nkey(
-        b"\xa0" + key.public_key().public_bytes_raw()
-    )
-
-
-SEED, PUBLIC_KEY = new_nkey()
+KEY = Key("user")
+SEED, PUBLIC_KEY = KEY.seed, KEY.public
 USERS = f"""authorization {{ users: [
   {{ user: ann, password: "{SECRET}" }}
   {{ nkey: {PUBLIC_KEY} }}
@@ -73,9 +59,9 @@ async def test_each_kind_of_login_is_accepted(address, token_address, connect_to
 
 async def test_a_refused_login_gives_a_hint_and_not_the_secret(address, token_address):
     for url, login, hint in [
-        (address, {}, "give a token, a user and password, or an NKey seed"),
+        (address, {}, "give a token, a user and password, an NKey seed or a .creds"),
         (f"ann:sesame@{address}", {}, "check the user and password"),
-        (address, {"nkey_seed": new_nkey()[0]}, "check the NKey"),
+        (address, {"nkey_seed": Key("user").seed}, "check the NKey"),
         (token_address, {"token": "sesame"}, "check the token"),
         (token_address, {"nkey_seed": SEED}, "takes no NKeys"),
     ]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import os
 import ssl
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Literal, Self
@@ -36,6 +37,7 @@ async def connect(
     user: str | None = None,
     password: str | None = None,
     nkey_seed: str | None = None,
+    creds: str | os.PathLike[str] | None = None,
     tls: ssl.SSLContext | None = None,
     handshake_first: bool = False,
     datagram: bool | Literal["required"] = False,
@@ -49,6 +51,7 @@ async def connect(
 ) -> "Client":
     """Connects to the first of the given NATS servers that accepts.
 
+    ``creds`` names a .creds file, which is read again for each reconnection.
     A login in a URL takes the place of the arguments' for that server. With ``tls``, or any
     ``tls://`` URL, every TCP connection is encrypted or fails. So it is with ``handshake_first``,
     which begins TLS without waiting for the server's INFO, as a server with that setting wants.
@@ -62,7 +65,7 @@ async def connect(
     silent for ``ping_interval`` seconds, and looks for another after two more such intervals.
     Replies come to subjects under ``inbox_prefix``.
     """
-    login = Login(token, user, password, nkey_seed)
+    login = Login(token, user, password, nkey_seed, creds)
     waits = timeout, reconnect, ping_interval
     options = inbox_prefix, reliable, handshake_first
     settings = Settings(parse_urls(url), login, tls, datagram, name, echo, *waits, *options)

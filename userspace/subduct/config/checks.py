@@ -16,6 +16,7 @@ NOT_RELOADABLE: dict[str, Callable[[Settings], object]] = {
     "port": lambda s: s.port,
     "server_name": lambda s: s.name,
     "system_account": lambda s: s.system_account,
+    "a change to or from operator mode": lambda s: s.authorization.operator is None,
     "pid_file": lambda s: s.pid_file,
     "ports_file_dir": lambda s: s.ports_file_dir,
     "max_closed_clients": lambda s: s.max_closed_clients,

@@ -2,11 +2,35 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from subduct.core.policy import GLOBAL_ACCOUNT, Limits, Permissions, Routing
+from subduct.core.policy import (
+    GLOBAL_ACCOUNT,
+    Limits,
+    Permissions,
+    Routing,
+    ServiceImport,
+    StreamImport,
+)
 from subduct.core.tuning import Tuning
 from subduct_kernel.layout import Capacity
+
+if TYPE_CHECKING:  # Only operator mode loads these.
+    from subduct.jwt.accounts import AccountClaims
+    from subduct.jwt.token import Token
+    from subduct.jwt.users import UserClaims
+
+
+class JwtLogin(NamedTuple):
+    """How a user of operator mode has logged in."""
+
+    token: "Token"
+    claims: "UserClaims"
+    """The token's own, without any template."""
+    is_bearer: bool
+    ends_at: float
+    """In seconds of the epoch, or infinity."""
+    ends_with_account: bool
 
 
 @dataclass(frozen=True)
@@ -24,6 +48,7 @@ class User:
     max_payload: int | None = None
     max_subscriptions: int | None = None
     """A JWT can give a user these two limits. None stands for no limit of its own."""
+    jwt: JwtLogin | None = None
 
 
 @dataclass(frozen=True)
@@ -51,9 +76,32 @@ class Account:
     """Like ``max_payload``, it holds for each connection. None stands for no limit of its own."""
 
 
+class ActivatedImport(NamedTuple):
+    """An import that holds only while its activation token does."""
+
+    importer: str
+    allowed: StreamImport | ServiceImport
+    token: "Token"
+
+
+@dataclass(frozen=True)
+class OperatorMode:
+    """What it takes to check a user's JWT. Accounts go by their public keys."""
+
+    accounts: "dict[str, AccountClaims]"
+    refused: dict[str, str]
+    """Why each of the other preloaded accounts cannot be used."""
+    activated: tuple[ActivatedImport, ...] = ()
+    operators: "tuple[Token, ...]" = ()
+    pinned_accounts: frozenset[str] | None = None
+    """If set, only these accounts' users may log in."""
+    default_sentinel: str = field(default="", repr=False)
+    """The JWT of a client that gives none."""
+
+
 @dataclass(frozen=True)
 class Authorization:
-    """With neither a token nor users, anyone may connect."""
+    """With no token, no users and no operator, anyone may connect."""
 
     token: str = field(default="", repr=False)
     """Plain text, or a bcrypt hash."""
@@ -64,10 +112,12 @@ class Authorization:
     """None means 2 s, or with TLS a second more than the TLS timeout."""
     allows_anonymous: bool = False
     """Whether a client with no credentials gets into the global account, though there are users."""
+    operator: OperatorMode | None = None
+    """If set, only JWTs log in."""
 
     @property
     def is_required(self) -> bool:
-        return bool(self.token or self.users)
+        return bool(self.token or self.users or self.operator)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,9 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def _import_everything() -> None:
     """Later, the user may be unable to read the installation, as when that is under /root."""
-    for package in map(importlib.import_module, ["subduct.server", "subduct.config"]):
+    for package in map(
+        importlib.import_module, ["subduct.server", "subduct.config", "subduct.jwt"]
+    ):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
     for name in LATE_IMPORTS:

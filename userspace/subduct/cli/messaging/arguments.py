@@ -7,11 +7,11 @@ import argparse
 import contextlib
 import math
 import os
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from subduct.errors import SubductError
+from subduct.nkeys import find_seed
 
 if TYPE_CHECKING:
     import ssl
@@ -28,11 +28,12 @@ _LOGIN_FLAGS = [
     ("password", "NATS_PASSWORD", "PASSWORD", "the user's password"),
     ("token", "NATS_TOKEN", "TOKEN", "a token to log in with"),
     ("nkey", "NATS_NKEY", "FILE", "a file that holds the user's NKey seed"),
+    ("creds", "NATS_CREDS", "FILE", "a .creds file, which holds the user's JWT and seed"),
     ("tlsca", "NATS_CA", "FILE", "the CA certificates to trust, in place of the system's"),
     ("tlscert", "NATS_CERT", "FILE", "the client's certificate"),
     ("tlskey", "NATS_KEY", "FILE", "the certificate's private key, unless it is in that file"),
 ]
-_LOGINS = [("user", "password"), ("token",), ("nkey",)]
+_LOGINS = [("user", "password"), ("token",), ("nkey",), ("creds",)]
 
 
 def pub(argv: list[str]) -> int:
@@ -252,6 +253,7 @@ def connect_arguments(options: argparse.Namespace) -> dict[str, Any]:
         "user": values["user"],
         "password": values["password"],
         "nkey_seed": values["nkey"] and _read_seed(values["nkey"]),
+        "creds": values["creds"],
         "tls": _tls_context(values["tlsca"], values["tlscert"], values["tlskey"]),
         "handshake_first": options.tlsfirst,
         "reconnect": options.reconnect,
@@ -264,12 +266,12 @@ def _read_seed(path: str) -> str:
     what = "the file that --nkey or NATS_NKEY names"
     try:
         with Path(path).open("rb") as file:
-            text = file.read(MAX_SEED_FILE_BYTES).decode(errors="replace")
+            seed = find_seed(file.read(MAX_SEED_FILE_BYTES))
     except OSError as error:
         raise SubductError(f"cannot read {what}: {error.strerror}") from None
-    if not (seed := re.search(r"^\s*(SU[A-Z2-7]+)\s*$", text, re.M)):
+    if not seed:
         raise SubductError(f"{what} holds no user's seed; that is a line that starts with SU")
-    return seed[1]
+    return seed
 
 
 def _tls_context(ca: str | None, cert: str | None, key: str | None) -> "ssl.SSLContext | None":

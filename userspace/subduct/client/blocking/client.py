@@ -53,6 +53,7 @@ def connect(
     user: str | None = None,
     password: str | None = None,
     nkey_seed: str | None = None,
+    creds: str | os.PathLike[str] | None = None,
     tls: ssl.SSLContext | None = None,
     handshake_first: bool = False,
     datagram: bool | Literal["required"] = False,
@@ -66,7 +67,7 @@ def connect(
     spin: bool = False,
 ) -> "Client":
     """As ``subduct.client.connect``. With ``spin``, a wait for a message never sleeps."""
-    login = Login(token, user, password, nkey_seed)
+    login = Login(token, user, password, nkey_seed, creds)
     waits = timeout, reconnect, ping_interval
     options = inbox_prefix, reliable, handshake_first
     settings = Settings(parse_urls(url), login, tls, datagram, name, echo, *waits, *options)

@@ -80,10 +80,13 @@ def explain_close(server: Server, error: ClosedError, settings: Settings) -> Con
     if _REFUSED_LOGIN.search(reason):
         login = settings.login_for(address)
         if login.kind is None:
-            hint = "give a token, a user and password, or an NKey seed"
+            hint = "give a token, a user and password, an NKey seed or a .creds file"
             hint += ", or a certificate that names a user" if server.encrypted else ""
-        elif login.nkey_seed and not server.info.get("nonce"):
-            hint = "it takes no NKeys, so give a token, or a user and password"
+        elif (login.nkey_seed or login.creds) and not server.info.get("nonce"):
+            what = "JWTs" if login.creds else "NKeys"
+            hint = f"it takes no {what}, so give a token, or a user and password"
+        elif login.creds_file:
+            hint = login.creds_file.likely_fault
         elif login.kind == "token":
             hint = "check the token; a user with no password is sent as one"
         else:

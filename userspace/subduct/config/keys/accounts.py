@@ -12,7 +12,7 @@ from subduct.config.keys.account_routing import (
     read_mappings,
     refused_at,
 )
-from subduct.config.keys.authorization import Listed, read_users
+from subduct.config.keys.authorization import Listed, has_operator, read_users
 from subduct.config.keys.permissions import read_permissions
 from subduct.config.settings import Account, Settings
 from subduct.config.syntax import values
@@ -121,7 +121,7 @@ def _users(account: str, block: Block) -> Listed:
 def _system_account(top: Block, known: dict[str, Block]) -> str | None:
     is_off, default = top.is_on("no_system_account"), Settings.system_account
     name = top.text("system_account")
-    if name and name != default and name not in known:
+    if name and name != default and name not in known and not has_operator(top):
         cure = suggestion(name, known) or ": add it under accounts"
         cause = f"there is no account {if_safe(name, 'of that name')}{cure}"
         raise top.locate("system_account").error(cause)

@@ -1,8 +1,5 @@
 """The ``authorization`` block, which says who may connect."""
 
-import base64
-import binascii
-import re
 from dataclasses import replace
 
 from subduct.config.keys import unsupported
@@ -12,6 +9,7 @@ from subduct.config.syntax import values
 from subduct.config.syntax.block import Block, key_table
 from subduct.config.syntax.node import Node, if_safe
 from subduct.core.policy import GLOBAL_ACCOUNT, Permissions
+from subduct.nkeys import Kind
 
 Listed = list[tuple[Node, User]]
 """Users, each with its entry in the file."""
@@ -53,6 +51,10 @@ def read_authorization(top: Block, of_accounts: Listed) -> Authorization:
         block.warn(block.locate("user"), "there is no password, so the name alone logs in")
     timeout_s = block.get("timeout", values.seconds, 0) or None
     return Authorization(token, users or single, read_no_auth_user(top, users), timeout_s)
+
+
+def has_operator(top: Block) -> bool:
+    return any((node := top.find(name)) and node.value for name in ("operator", "trusted"))
 
 
 def has_user_list(top: Block) -> bool:
@@ -131,16 +133,7 @@ def _user(block: Block, default: Permissions) -> User:
 
 
 def _nkey(node: Node) -> str:
-    key = values.text(node)
-    if key.startswith("S"):
-        raise node.error("this looks like a seed, which is secret: give the public key (U...)")
-    # The first byte is the kind of key: 20 << 3 for a user. The last two are a CRC-16.
-    if key and not re.fullmatch("U[A-D][A-Z2-7]{54}", key):
-        raise node.error("the value is not a user's public NKey: 56 characters that start with U")
-    raw = base64.b32decode(key)
-    if binascii.crc_hqx(raw[:-2], 0) != int.from_bytes(raw[-2:], "little"):
-        raise node.error("the NKey's checksum is wrong: look for a mistyped character")
-    return key
+    return values.text(node) and values.public_key(node, Kind.USER)
 
 
 def _connection_types(node: Node) -> frozenset[str]:

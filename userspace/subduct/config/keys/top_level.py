@@ -15,6 +15,11 @@ from subduct.config.syntax.block import Block, key_table
 from subduct.config.syntax.node import Node
 from subduct.core.policy import Limits
 
+OPERATOR_KEYS = (
+    *("operator operators root roots root_operator root_operators", "trusted trusted_keys"),
+    *("resolver account_resolver accounts_resolver", "resolver_tls", "resolver_preload"),
+    *("resolver_pinned_accounts", "default_sentinel"),
+)
 KEYS = key_table(
     *("listen", "host net", "port", "server_name", "server_tags", "client_advertise"),
     *("server_metadata", "max_closed_clients", "store_dir storedir"),
@@ -31,6 +36,7 @@ KEYS = key_table(
     *("subduct", "disable_sublist_cache no_sublist_cache"),
     *("no_system_account no_system no_sys_acc", "connect_error_reports", "reconnect_error_reports"),
     *accounts.TOP_KEYS,
+    *OPERATOR_KEYS,
     *unsupported.spellings(unsupported.TOP),
 )
 MAX_SIZE = 999_999_999  # The protocol's sizes have at most nine digits.
@@ -75,6 +81,10 @@ def read_settings(top: Block) -> Settings:
         pid_file=top.get("pid_file", values.path, None),
         ports_file_dir=top.get("ports_file_dir", values.path, None),
     )
+    if top.find(*key_table(*OPERATOR_KEYS)):
+        from subduct.config.keys.operator import read_operator_mode  # Most daemons never need it.
+
+        settings = read_operator_mode(top, settings)
     return read_subduct_block(top, settings)
 
 

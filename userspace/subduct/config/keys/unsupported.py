@@ -56,7 +56,6 @@ class Feature(NamedTuple):
     """What is lost without it, or what to do in its place."""
 
 
-_OPERATORS = "operator mode (accounts from JWTs)"
 _NO_OCSP = "Revocation is then not checked, so use short-lived certificates, or pinned_certs"
 _NO_PROFILER = "Profile with perf or py-spy"
 _NO_PROXIES = "Have clients log in with a password, an NKey or a certificate"
@@ -76,12 +75,6 @@ TOP = (
     JETSTREAM,
     Feature("default_js_domain", "JetStream", then="It only directs requests to JetStream"),
     Feature("feature_flags", "feature flags", then="They only change JetStream"),
-    Feature("operator operators root roots root_operator root_operators", _OPERATORS),
-    Feature("trusted trusted_keys", _OPERATORS),
-    Feature("resolver account_resolver accounts_resolver", _OPERATORS),
-    Feature("resolver_tls", _OPERATORS),
-    Feature("resolver_preload", _OPERATORS),
-    Feature("resolver_pinned_accounts", _OPERATORS),
     Feature("leafnodes leaf", "leaf nodes", then="To join servers, use a cluster block"),
     Feature("gateway", "gateways", then="To join servers, put them all in one cluster"),
     Feature("mqtt", "MQTT", then="MQTT clients then need a broker of their own"),
@@ -134,7 +127,6 @@ IMPORT = (
     Feature("share", "sharing a client's details with a service", values.is_false),
     Feature("allow_trace", "message tracing", values.is_false),
 )
-WEBSOCKET = (Feature("jwt_cookie", "JWT logins"),)
 TLS = (
     Feature("ocsp_peer", "OCSP", _verifies_nothing, _NO_OCSP),
     *(

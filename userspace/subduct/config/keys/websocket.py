@@ -4,20 +4,24 @@ import re
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from subduct.config.keys import authorization, unsupported
+from subduct.config.keys import authorization
 from subduct.config.keys.tls import Peers, read_tls
 from subduct.config.settings import Authorization, WebSocket
 from subduct.config.syntax import addresses, values
 from subduct.config.syntax.block import Block, key_table
 from subduct.config.syntax.node import Node
 
-COOKIES = {"user_cookie": "user", "pass_cookie": "password", "token_cookie": "token"}
+COOKIES = {
+    "user_cookie": "user",
+    "pass_cookie": "password",
+    "token_cookie": "token",
+    "jwt_cookie": "jwt",
+}
 KEYS = key_table(
     *("listen", "host net", "port", "advertise", "tls", "no_tls", "same_origin"),
     "allowed_origins allowed_origin allow_origins allow_origin origins origin",
     *("handshake_timeout", "compression compress", "authorization authentication", "no_auth_user"),
     *("headers", "ping_interval", *COOKIES),
-    *unsupported.spellings(unsupported.WEBSOCKET),
 )
 AUTHORIZATION_KEYS = key_table(*authorization.LOGIN_KEYS, "token", "timeout")
 
@@ -29,7 +33,6 @@ _OWN_HEADERS = re.compile(
 
 def read_websocket(top: Block, general: Authorization) -> WebSocket | None:
     block = top.child("websocket", KEYS)
-    unsupported.refuse(block, unsupported.WEBSOCKET)
     address = addresses.address_of(block)
     websocket = WebSocket(
         address.port_to_bind,
@@ -51,6 +54,8 @@ def read_websocket(top: Block, general: Authorization) -> WebSocket | None:
     if websocket.cookies and not (websocket.same_origin or websocket.allowed_origins):
         why = "any web page can log in with its visitor's cookie: set allowed_origins"
         block.warn(block.locate(*COOKIES), why)
+    if "jwt" in dict(websocket.cookies) and not authorization.has_operator(top):
+        raise block.locate("jwt_cookie").error("this needs an operator: add operator, or remove it")
     may_be_plain = block.is_on("no_tls")
     if not address.port:
         if block:

@@ -7,6 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TypeVar
 
+from subduct import nkeys
 from subduct.config.syntax.node import Node, if_safe, suggestion
 
 T = TypeVar("T")
@@ -40,6 +41,13 @@ def path(node: Node) -> Path | None:
     except UnicodeEncodeError:
         raise node.error("the path needs a UTF-8 locale") from None
     return Path(name) if name else None
+
+
+def public_key(node: Node, kind: nkeys.Kind) -> str:
+    try:
+        return nkeys.check_public(text(node), kind)
+    except ValueError as error:
+        raise node.error(str(error)) from None
 
 
 def items(node: Node) -> list[Node]:

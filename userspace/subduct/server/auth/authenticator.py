@@ -1,8 +1,6 @@
-"""Decides which user a client is, from its password, token, NKey or certificate."""
+"""Decides which user a client is, from its password, token, NKey, JWT or certificate."""
 
 import asyncio
-import base64
-import binascii
 import contextlib
 import functools
 import hashlib
@@ -18,10 +16,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from subduct import nkeys
 from subduct.config.settings import Settings, User
 from subduct.server.auth.distinguished_names import match_keys
 from subduct.server.base.logs import quoted
-from subduct.server.base.protocol import Refusal, Transport, overload
+from subduct.server.base.protocol import Refusal, Transport, overload, violation
 from subduct.server.base.server_info import tls_of
 from subduct.server.base.threads import OnFailure, start_thread
 from subduct.server.net.certificates import TlsState
@@ -46,6 +45,7 @@ class Credentials:
     password: str = field(default="", repr=False)
     token: str = field(default="", repr=False)
     nkey: str = ""
+    jwt: str = field(default="", repr=False)
     sig: str = field(default="", repr=False)
     account: str = ""
     new_account: bool = False
@@ -134,26 +134,9 @@ class PasswordChecker:
         return hashlib.blake2b(text.encode(errors="surrogateescape"), key=self._key).digest()
 
 
-def violation(who: str = "") -> Refusal:
-    why = "authentication error" + (f" - {who}" if who else "")
-    return Refusal(why, "Authentication Failure", error="Authorization Violation")
-
-
 def _unloadable(error: Exception) -> Refusal:
     """With no descriptor, a module cannot load."""
     return overload(f"cannot check the login: {error}")
-
-
-def _is_signature_valid(nkey: str, nonce: str, signature: str) -> bool:
-    from cryptography.exceptions import InvalidSignature
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-
-    try:
-        key = Ed25519PublicKey.from_public_bytes(base64.b32decode(nkey)[1:-2])
-        key.verify(base64.b64decode(signature + "==", b"-_"), nonce.encode())
-    except (InvalidSignature, binascii.Error, ValueError):
-        return False
-    return bool(nonce)
 
 
 class Authenticator:
@@ -177,7 +160,12 @@ class Authenticator:
         self.timeout_s = rules.timeout_s or (tls.timeout_s + 1 if tls else DEFAULT_TIMEOUT_S)
         may_skip_tls = transport is Transport.TCP and settings.allow_non_tls
         self.admits_anyone = not (rules.is_required or (tls and tls.verify and not may_skip_tls))
-        self.needs_nonce = any(user.nkey for user in rules.users)
+        self.needs_nonce = bool(rules.operator) or any(user.nkey for user in rules.users)
+        self.jwt_users = None
+        if rules.operator:
+            from subduct.server.auth.jwt_users import JwtUsers  # Most daemons never need it.
+
+            self.jwt_users = JwtUsers(rules.operator, kind)
         self.guest = ANYONE if not rules.is_required else None
         """The user for a client that gives no credentials, or None if it must log in."""
         if rules.allows_anonymous and not self._maps_certificates:
@@ -200,10 +188,12 @@ class Authenticator:
         raise claim.refusal
 
     def authenticate_at_once(
-        self, given: Credentials, nonce: str, tls: TlsState | None
+        self, given: Credentials, nonce: str, tls: TlsState | None, ip: str
     ) -> User | None:
-        """As ``authenticate``, but returns None where that would have to wait."""
+        """As ``authenticate``, but returns None where that would have to wait. Takes JWTs too."""
         try:
+            if self.jwt_users and not (given.account or given.new_account):
+                return self.jwt_users.log_in(given.jwt, given.sig, nonce, ip)
             user, stored, secret = claim = self._claim(given, nonce, tls)
         except (OSError, ImportError) as error:
             raise _unloadable(error) from None
@@ -215,11 +205,12 @@ class Authenticator:
     def _claim(self, given: Credentials, nonce: str, tls: TlsState | None) -> Claim:
         if given.account or given.new_account:
             raise violation("the login decides the account, and CONNECT cannot name one")
+        assert not self.jwt_users, "a JWT never waits, and is rechecked by JwtUsers"
         if not self._rules.is_required:
             return Claim(ANYONE)
         if self.needs_nonce and given.nkey:
             user = self._by_nkey.get(given.nkey)
-            if user and _is_signature_valid(user.nkey, nonce, given.sig):
+            if user and nonce and nkeys.is_signed(user.nkey, nonce.encode(), given.sig):
                 return Claim(user)
             raise violation(f"Nkey {quoted(user.nkey)}" if user else "no such NKey")
         if self._rules.token:

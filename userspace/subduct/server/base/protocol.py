@@ -32,6 +32,11 @@ def protocol_error(why: str, reason: str = "Protocol Violation") -> Refusal:
     return Refusal(why, reason, error=why)
 
 
+def violation(who: str = "") -> Refusal:
+    why = "authentication error" + (f" - {who}" if who else "")
+    return Refusal(why, "Authentication Failure", error="Authorization Violation")
+
+
 def overload(why: str) -> Refusal:
     """The server is short of some resource. Stock clients reconnect after this -ERR."""
     return Refusal(why, "Maximum Connections Exceeded", error="maximum connections exceeded")

@@ -7,12 +7,10 @@ import time
 from typing import Any
 from urllib.parse import urlsplit
 
-from subduct import __version__, frame
+from subduct import NATS_VERSION, __version__, frame
 from subduct.config.settings import Settings, Tls
 from subduct.server.base.protocol import Transport, json_line, omitempty
 
-# Clients choose features by the version in INFO, so it names the nats-server whose core we match.
-NATS_VERSION = "2.9.10"
 # nats-server names its runtime in the field `go`, and some clients do not connect without it.
 RUNTIME = f"python{sys.version.split()[0]}"
 

@@ -4,6 +4,7 @@ import asyncio
 import collections
 import dataclasses
 import ipaddress
+import math
 import secrets
 import time
 from typing import Any, NamedTuple
@@ -15,11 +16,11 @@ from subduct.core.events import ConnectionStats, Reason
 from subduct.core.policy import Binding, Handover, Permissions
 from subduct.hosts import host_and_port, unmapped
 from subduct.server.auth.accounts import UNBOUND, Accounts
-from subduct.server.auth.authenticator import ANYONE, Authenticator, PasswordChecker, violation
+from subduct.server.auth.authenticator import ANYONE, Authenticator, PasswordChecker
 from subduct.server.base import protocol
 from subduct.server.base.deadlines import Deadlines
 from subduct.server.base.logs import log, quoted
-from subduct.server.base.protocol import Refusal, Transport, protocol_error
+from subduct.server.base.protocol import Refusal, Transport, protocol_error, violation
 from subduct.server.base.server_info import ServerInfo
 from subduct.server.clients.connect import NO_CONNECT, Connect, read_connect
 from subduct.server.datagram.sessions import Session, Sessions
@@ -33,6 +34,9 @@ NONCE_BYTES = 11
 NO_STATS = ConnectionStats(0, 0, 0, 0, 0, 0, 0, 0, b"")  # For a client that the core never had.
 TOO_MANY = protocol.overload("maximum connections exceeded")
 AUTH_TIMEOUT = protocol_error("Authentication Timeout", "Authentication Timeout")
+USER_EXPIRED = protocol_error("User Authentication Expired", "Authentication Expired")
+ACCOUNT_EXPIRED = protocol_error("Account Authentication Expired", "Authentication Expired")
+MAX_UNUSED_PERMISSIONS = 1024
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -57,6 +61,8 @@ class Client(Connection):
     """In the clear, before the core had its socket."""
     task: asyncio.Task[None] | None = None
     """Runs the client's TLS or WebSocket handshake, or later waits for bcrypt."""
+    expiry: asyncio.TimerHandle | None = None
+    """Closes the client when its JWT ends."""
 
     def __str__(self) -> str:
         place = host_and_port(self.ip, self.port) if self.ip else "unix"
@@ -69,7 +75,7 @@ class Client(Connection):
     @property
     def user_label(self) -> str:
         if self.user and self.user.nkey:
-            return f"Nkey {quoted(self.user.nkey)}"
+            return f"{'JWT User' if self.user.jwt else 'Nkey'} {quoted(self.user.nkey)}"
         return f"User {quoted((self.user and self.user.name) or 'N/A')}"
 
     @property
@@ -99,8 +105,9 @@ class Clients(Connections[Client]):
         self._sessions, self._streams, self._passwords = sessions, streams, passwords
         self._accounts = accounts
         self._compiled: dict[Permissions, CompiledPermissions | None] = {Permissions(): None}
-        self._retired: list[CompiledPermissions | None] = []
+        self._retired: list[list[CompiledPermissions | None]] = []
         """Compiled permissions that no client has now, but that a worker may still be reading."""
+        self._releasing: asyncio.Task[None] | None = None
         self.authenticators = self._make_authenticators()
         self._login_deadlines = Deadlines[Client](lambda client: self.close(client, AUTH_TIMEOUT))
         self.closed = collections.deque[ClientStats](maxlen=server.settings.max_closed_clients)
@@ -173,7 +180,8 @@ class Clients(Connections[Client]):
                 # The kernel holds a copy of the options, which must not fall behind.
                 raise protocol_error("a datagram session takes no second CONNECT")
             authenticator = self.authenticators[client.transport]
-            if user := authenticator.authenticate_at_once(connect, client.nonce, client.tls):
+            user = authenticator.authenticate_at_once(connect, client.nonce, client.tls, client.ip)
+            if user:
                 self._admit(client, connect, user)
             else:
                 client.task = asyncio.create_task(self._log_in_slowly(client, connect))
@@ -198,6 +206,7 @@ class Clients(Connections[Client]):
         connect.check(has_datagrams=self._server.has_datagrams(client.transport))
         client.connect, client.user = connect, user
         before, client.binding = client.binding, self._accounts.binding_of(user)
+        self._watch_expiry(client, user)
         if connect.frame_version:
             self._close_stream(client)
             self._open_session(client, user)
@@ -211,6 +220,15 @@ class Clients(Connections[Client]):
         self._pool.worker_of(client.id).admit(
             client.id, connect.options, answer, self._compile(user.permissions), connect.extensions
         )
+
+    def _watch_expiry(self, client: Client, user: User | None) -> None:
+        if client.expiry:
+            client.expiry.cancel()
+            client.expiry = None
+        if user and user.jwt and user.jwt.ends_at < math.inf:
+            why = ACCOUNT_EXPIRED if user.jwt.ends_with_account else USER_EXPIRED
+            left_s = user.jwt.ends_at - time.time()
+            client.expiry = self._loop.call_later(left_s, self.close, client, why)
 
     def _open_session(self, client: Client, user: User) -> None:
         try:
@@ -252,7 +270,19 @@ class Clients(Connections[Client]):
             return None
         if permissions not in self._compiled:
             self._compiled[permissions] = CompiledPermissions(permissions)
+            # Each JWT may bring its own, so they would pile up between reloads.
+            if len(self._compiled) > 2 * len(self) + MAX_UNUSED_PERMISSIONS and not self._releasing:
+                self._releasing = asyncio.create_task(self._release_permissions())
         return self._compiled[permissions]
+
+    async def _release_permissions(self) -> None:
+        """Frees those that no client has. Returns once the workers have obeyed all commands."""
+        in_use = {client.user.permissions for client in self.by_id.values() if client.user}
+        unused = self._compiled.keys() - in_use - {Permissions()}
+        self._retired.append(retired := list(map(self._compiled.pop, unused)))
+        await self._dispatcher.sync_workers()
+        self._retired.remove(retired)
+        self._releasing = None
 
     # Changes to the server.
 
@@ -277,11 +307,7 @@ class Clients(Connections[Client]):
         # All at once, so that no client waits for another's password to be hashed.
         adopted = [client for client in self.by_id.values() if client.is_adopted]
         await asyncio.gather(*map(self._recheck, adopted))
-        in_use = {client.user.permissions for client in self.by_id.values() if client.user}
-        unused = self._compiled.keys() - in_use - {Permissions()}
-        self._retired += map(self._compiled.pop, unused)
-        await self._dispatcher.sync_workers()
-        self._retired.clear()
+        await self._release_permissions()
 
     def _make_authenticators(self) -> dict[Transport, Authenticator]:
         settings = self._server.settings
@@ -291,7 +317,9 @@ class Clients(Connections[Client]):
         connect, authenticator = client.connect, self.authenticators[client.transport]
         try:
             user = authenticator.guest
-            if connect is not NO_CONNECT:
+            if authenticator.jwt_users and client.user and client.user.jwt:
+                user = authenticator.jwt_users.recheck(client.user.jwt, connect.jwt, client.ip)
+            elif connect is not NO_CONNECT:
                 user = await authenticator.authenticate(
                     connect, client.nonce, client.tls, is_recheck=True
                 )
@@ -303,6 +331,7 @@ class Clients(Connections[Client]):
             return
         if user and client.connect is connect and not client.close_reason:
             self._login_deadlines.cancel(client)
+            self._watch_expiry(client, user)
             before, client.user = client.user, user
             binding = self._accounts.binding_of(user)
             if not before or (before.permissions, client.binding) != (user.permissions, binding):
@@ -346,6 +375,7 @@ class Clients(Connections[Client]):
             self._sessions.close(client.session)
         self._close_stream(client)
         self._login_deadlines.cancel(client)
+        self._watch_expiry(client, None)
         if client.task:
             client.task.cancel()
         client.task = client.session = None

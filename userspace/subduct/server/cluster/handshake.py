@@ -11,9 +11,8 @@ from typing import Any, Protocol
 from subduct.config.settings import Cluster
 from subduct.core.tls.session import NameMismatchError
 from subduct.hosts import is_ip
-from subduct.server.auth.authenticator import violation
 from subduct.server.base.logs import log, quoted
-from subduct.server.base.protocol import Refusal, json_line, protocol_error, read_fields
+from subduct.server.base.protocol import Refusal, json_line, protocol_error, read_fields, violation
 from subduct.server.base.server_info import ServerInfo
 from subduct.server.cluster.node import Address, Login, Node, parse_route_url
 from subduct.server.cluster.routes import Route, Routes

@@ -10,9 +10,9 @@ from typing import Any
 
 from subduct.config.settings import Cluster
 from subduct.hosts import host_and_port, is_wildcard
-from subduct.server.auth.authenticator import PasswordChecker, violation
+from subduct.server.auth.authenticator import PasswordChecker
 from subduct.server.base.logs import log, quoted
-from subduct.server.base.protocol import Transport, json_line, protocol_error
+from subduct.server.base.protocol import Transport, json_line, protocol_error, violation
 from subduct.server.base.server_info import ServerInfo, advertised
 from subduct.server.cluster.handshake import Handshakes
 from subduct.server.cluster.node import URL_KEYS, Address, Login, Node, parse_route_url

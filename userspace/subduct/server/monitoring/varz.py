@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from subduct import __version__
+from subduct import NATS_VERSION, __version__
 from subduct.config.settings import Tls
 from subduct.server.base.protocol import Transport, omitempty
-from subduct.server.base.server_info import NATS_VERSION, RUNTIME
+from subduct.server.base.server_info import RUNTIME
 from subduct.server.broker import Broker
 from subduct.server.cluster.node import parse_route_url
 from subduct.server.monitoring.formats import Page, go_number, nanoseconds, rfc3339, uptime
