@@ -1,6 +1,8 @@
 """Joins the parts of a running broker, reloads them together, and reports their status."""
 
 import asyncio
+import dataclasses
+import math
 import time
 from typing import Any
 
@@ -39,6 +41,8 @@ class Broker:
             server, self.dispatcher, self._sessions, self._streams, self.accounts, passwords
         )
         self._switching = asyncio.Lock()
+        self._activation_timer: asyncio.TimerHandle | None = None
+        self._follow_activations()
         self.cluster = None
         if listeners.cluster:
             from subduct.server.cluster.membership import Membership  # Most daemons never need it.
@@ -74,6 +78,7 @@ class Broker:
         self.tls.contexts = contexts
         self.pool.configure(settings)
         self.accounts.apply(accounts)
+        self._follow_activations()
         await self.clients.reload()
         if self.cluster:
             await self.cluster.reload()
@@ -83,6 +88,22 @@ class Broker:
                 if client.session:
                     self._sessions.update(client.session)
         await asyncio.wrap_future(self.offloader.sync())
+
+    def _follow_activations(self) -> None:
+        """Adds and removes the imports of operator mode as their activations begin and end."""
+        if self._activation_timer:
+            self._activation_timer.cancel()
+        settings, now = self.server.settings, time.time()
+        if not ((mode := settings.authorization.operator) and mode.activated):
+            return
+        from subduct.config.jwt_accounts import accounts_at, next_change  # Few daemons need it.
+
+        accounts = accounts_at(now, settings.accounts, mode.activated)
+        self.server.settings = dataclasses.replace(settings, accounts=accounts)
+        self.accounts.apply(self.accounts.prepare(self.server.settings))
+        if (left_s := next_change(now, mode.activated) - now) < math.inf:
+            loop = asyncio.get_running_loop()
+            self._activation_timer = loop.call_later(left_s, self._follow_activations)
 
     async def status(self) -> dict[str, Any]:
         self.dispatcher.dispatch()
