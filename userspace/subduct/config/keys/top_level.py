@@ -97,7 +97,7 @@ def _authorization(top: Block, defined: accounts.Accounts) -> Authorization:
 
 
 def _check_keys_without_effect(top: Block) -> None:
-    if top.get("store_dir", values.path, None):
+    if top.get("store_dir", values.text, ""):
         top.warn(top.locate("store_dir"), "this has no effect: only JetStream would store anything")
 
 
@@ -107,7 +107,7 @@ def _tags(node: Node) -> tuple[str, ...]:
 
 
 def _metadata(node: Node) -> tuple[tuple[str, str], ...]:
-    return tuple((name, values.text(item)) for name, item in values.entries(node).items())
+    return tuple(sorted((name, values.text(item)) for name, item in values.entries(node).items()))
 
 
 def _limits(top: Block) -> Limits:
