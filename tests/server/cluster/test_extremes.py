@@ -1,9 +1,13 @@
 """What one client, or one node, does cannot keep the others' routes down."""
 
+import contextlib
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from harness.mesh import carry, deliveries
+from harness.ports import quiet_port
+from harness.waiting import eventually
 from subduct.control import Control
 
 # The daemon, with a name that stands for this node first, and for its seed once it has tried that.
@@ -14,6 +18,14 @@ def resolve(host, *rest, **more):
     hosts = ["127.0.0.2", *["127.0.0.1"] * (next(calls) > 1)] if host == "all" else [host]
     return [found for each in hosts for found in real(each, *rest, **more)]
 socket.getaddrinfo, sys.argv = resolve, sys.argv[sys.argv.index("subduct"):]
+runpy.run_module("subduct", run_name="__main__")
+"""
+# The daemon, on a host whose addresses are slow to find.
+SLOW_ADDRESSES = """
+import runpy, sys, time
+from subduct.server.cluster import membership
+membership._find_host_addresses = lambda: time.sleep(0.5) or ["192.0.2.7"]
+sys.argv = sys.argv[sys.argv.index("subduct"):]
 runpy.run_module("subduct", run_name="__main__")
 """
 
@@ -32,6 +44,24 @@ def test_a_seed_name_that_also_stands_for_this_node_is_tried_again(mesh):
     own = {"listen": f"127.0.0.2:{port}"}
     node = mesh.start(f"nats://all:{port}", cluster=own, prefix=[sys.executable, "-c", NAME_OF_ALL])
     mesh.await_routes(seed, node)
+
+
+def test_a_node_that_is_dialled_as_it_starts_gives_its_client_urls(mesh):
+    port = quiet_port()
+
+    def first_info():
+        with contextlib.suppress(ConnectionRefusedError):
+            route = mesh.enter_context(socket.create_connection(("127.0.0.1", port), 60))
+            return route.makefile("rb").readline()
+
+    with ThreadPoolExecutor() as pool:
+        info = pool.submit(eventually, first_info, 60)
+        mesh.start(
+            cluster={"listen": f"127.0.0.1:{port}"},
+            config={"client_advertise": "0.0.0.0:9"},
+            prefix=[sys.executable, "-c", SLOW_ADDRESSES],
+        )
+        assert b'"connect_urls":["192.0.2.7:9"]' in info.result()
 
 
 def test_interest_beyond_max_pending_reaches_a_new_node(mesh):

@@ -22,6 +22,7 @@ from subduct.config.tls_context import client_context, server_context
 from subduct.core.tls.session import NameMismatchError
 from subduct.errors import SubductError
 from subduct.server.auth.distinguished_names import match_keys
+from subduct.server.net.certificates import TlsState
 
 OLD = ssl.TLSVersion.TLSv1_2
 
@@ -80,7 +81,7 @@ def test_only_the_listed_suites_are_used(rig):
     suite = "TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA256"
     peer, outcome = rig.accept_tls(cipher_suites=(suite,))
     rig.secure(peer, newest=OLD)
-    assert outcome.result() == ("1.2", suite, ())
+    assert outcome.result() == TlsState("1.2", suite, ())
 
 
 def test_the_fastest_suite_is_chosen_unless_the_client_lacks_aes_instructions(rig):
@@ -125,8 +126,8 @@ def test_a_verified_certificate_gives_its_names_in_order(rig):
     )
     peer, outcome = rig.accept_tls(verify=True)
     rig.secure(peer, certificate)
-    version, _, identities = outcome.result()
-    assert version == "1.3"
+    version, _, identities, hosts, _ = outcome.result()
+    assert (version, hosts) == ("1.3", ("a.test",))
     assert identities == ("a@a.test", "a.test", "spiffe://a/b", r"CN=ann,O=A\, Inc")
 
 

@@ -53,8 +53,8 @@ class Membership:
         return self._server.settings.cluster
 
     async def open(self, listener: socket.socket) -> None:
+        await self.reload()  # It finds the addresses that the first INFO must have.
         self._acceptor = Acceptor(listener, self._handshakes.on_accept)
-        await self.reload()
 
     def close(self) -> None:
         self._acceptor.close()
