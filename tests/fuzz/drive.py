@@ -12,8 +12,12 @@ import atheris
 from fuzz import targets
 
 PYTHON_PARSERS = (
+    "subduct.client.protocol.creds",
     "subduct.config.",
     "subduct.frame",
+    "subduct.jwt.",
+    "subduct.nkeys",
+    "subduct.server.auth.jwt_users",
     "subduct.server.base.protocol",
     "subduct.server.clients.client",
     "subduct.server.cluster.node",

@@ -19,3 +19,8 @@ def test_the_seeds_get_messages_to_everyone_in_plays_that_are_compared(name):
     plays = [play for play in map(target.check, target.SEEDS) if play.is_repeatable]
     for place in range(len(target.ROLES)):
         assert any(play.transcripts[place].messages for play in plays)
+
+
+def test_the_user_of_each_jwt_seed_logs_in():
+    target = targets.load("jwt")
+    assert all(map(target.check, target.SEEDS))
