@@ -29,6 +29,8 @@ class Wire:
             self.reader = self.sock.makefile("rb")
         if "password" in options:
             options["pass"] = options.pop("password")
+        if user := options.pop("jwt_user", None):
+            options |= user.login(self.info["nonce"])
         if greet:
             options = json.dumps({"verbose": False, "pedantic": False} | options)
             self.greeting = self.ask(f"CONNECT {options}\r\n".encode())

@@ -58,7 +58,7 @@ WORLD.add(
         activated("private.stranger", SCOPED, issuer_account=SHOP.public),
         activated("private.expired", exp=NOW - 10),
         activated("private.revoked", iat=NOW - 2000),
-        from_shop("ask.*.*", "service", local_subject="shop.$2.$1"),
+        from_shop("ask.*.*", "service", local_subject="store.$2.$1"),
         from_shop("legacy", "service", to="old"),
     ],
 )
@@ -118,7 +118,7 @@ def test_a_service_is_asked_under_its_own_name_and_answers_as_its_export_says(br
     def ask(broker):
         shop, buyer = client_of(broker, SHOP), client_of(broker, BUYER)
         shop.say(b"SUB ask.> 1\r\nSUB old 2\r\n")
-        buyer.say(b"SUB in.* 1\r\nPUB shop.1.2 in.one 0\r\n\r\nPUB legacy in.many 0\r\n\r\n")
+        buyer.say(b"SUB in.* 1\r\nPUB store.1.2 in.one 0\r\n\r\nPUB legacy in.many 0\r\n\r\n")
         requests = re.findall(rb"MSG (\S+) \d (\S+)", shop.say())
         shop.say(b"".join(pub(reply, b"") * 2 for _, reply in requests))
         return [subject for subject, _ in requests], subjects_in(buyer.say())

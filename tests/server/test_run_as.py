@@ -15,6 +15,7 @@ from websockets.sync.client import connect
 from harness.certificates import Authority
 from harness.configured import Configured, users
 from harness.daemon import SUBDUCT
+from harness.jwts import Deployment, JwtUser, Key, scope
 from harness.link import Link
 from harness.mesh import Mesh, carry
 from harness.waiting import eventually
@@ -101,6 +102,19 @@ def test_with_no_interface_it_keeps_none_and_serves_every_kind_of_client(tmp_pat
         assert_every_thread_is_nobody(daemon, 0)
         assert daemon.stop() == 0
         assert late_imports(daemon) == []
+
+
+def test_it_checks_jwts_and_reloads_their_accounts():
+    world = Deployment()
+    account = world.add(signing_keys=[scope(signer := Key("account"), times_location="Asia/Tokyo")])
+    with Configured(world.config(), "--run-as", "nobody", prefix=LOGS_IMPORTS) as broker:
+        broker.folder.chmod(0o755)
+        client = broker.dial(jwt_user=JwtUser(account, signer, scoped=True))
+        broker.dial(jwt_user=JwtUser(account, src=["127.0.0.0/8"], times_location="UTC"))
+        world.add(account, revocations={"*": 1 << 40})
+        assert broker.reload(world.config()) is None
+        assert b"-ERR" in client.rest()
+        assert late_imports(broker.daemon) == []
 
 
 def test_it_reloads_and_writes_its_files_as_the_user():

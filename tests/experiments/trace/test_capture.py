@@ -14,6 +14,7 @@ import pytest
 from cli.processes import assert_fails, finish, running
 from harness.certificates import Authority
 from harness.daemon import Daemon
+from harness.jwts import Deployment, JwtUser
 from harness.waiting import eventually
 from harness.wire import Wire
 from subduct_experiments.trace.reader import read_trace
@@ -95,6 +96,16 @@ def test_messages_are_recorded_without_their_contents(scene, kind):
     assert trace.payload_bytes.tolist() == [6, 0, 2]
     assert trace.header_bytes.tolist() == [0, 0, len(HEADERS)]
     assert trace.has_reply.tolist() == [False, True, False]
+
+
+def test_a_creds_file_logs_in(scene, tmp_path):
+    world = Deployment()
+    user = JwtUser(world.add())
+    scene.serve(config=world.config())
+    (tmp_path / "user.creds").write_text(user.creds)
+    capture = scene.capture("--count", "1", "--creds", tmp_path / "user.creds")
+    scene.publish(MESSAGES, jwt_user=user)
+    assert (finish(capture)[0], scene.column("subject")) == (0, ["a.one"])
 
 
 @both_servers

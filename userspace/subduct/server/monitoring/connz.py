@@ -11,6 +11,7 @@ from subduct.server.broker import Broker
 from subduct.server.clients.client import NO_STATS, Client, ClientStats
 from subduct.server.monitoring import subscriptions
 from subduct.server.monitoring.formats import Page, page_header, rfc3339, rtt_text, uptime
+from subduct.server.monitoring.jwts import user_jwt_fields
 from subduct.server.monitoring.query import BadQuery, Query
 from subduct.server.monitoring.subscriptions import ListMode, fetch_lists, list_field, slices
 from subduct.server.workers.connection import Connection
@@ -152,6 +153,7 @@ def _describe(row: ClientStats, clock: Clock, *, auth: bool) -> Page:
             authorized_user=auth and _user(client),
             subduct_datagram=client.session and bool(client.session.port),
         ),
+        **user_jwt_fields(client.user if auth else None),
     }
 
 

@@ -13,6 +13,7 @@ from subduct.server.base.server_info import RUNTIME
 from subduct.server.broker import Broker
 from subduct.server.cluster.node import parse_route_url
 from subduct.server.monitoring.formats import Page, go_number, nanoseconds, rfc3339, uptime
+from subduct.server.monitoring.jwts import operator_jwt_fields
 from subduct.server.monitoring.query import Query
 from subduct.server.net.listeners import port_of
 
@@ -83,6 +84,7 @@ def _settings(broker: Broker) -> Page:
             tags=list(settings.tags),
             metadata=dict(settings.metadata),
         ),
+        **operator_jwt_fields(settings),
         "max_connections": settings.max_connections,
         "ping_interval": nanoseconds(settings.ping_interval_s),
         "ping_max": settings.max_pings_out,
