@@ -25,6 +25,7 @@ struct decision {
 	__u32 counter_slot;
 	__u16 vlan;
 	__u16 payload_bytes;
+	__u16 max_payload; /* the publisher's */
 	__u16 frame_bytes;
 	__u16 plain_bytes; /* without any trailer */
 	__u16 trailer_sum; /* of its last two fields */
@@ -95,6 +96,7 @@ static __always_inline enum fallback authenticate(struct packet *packet, struct 
 	decision->skip_client = publisher & (session->echo - 1); /* 0 with echo, and no branch */
 	decision->account = session->account;
 	decision->role = session->role;
+	decision->max_payload = session->max_payload;
 	decision->counter_slot = session->counter_slot;
 	decision->vlan = session->path.vlan;
 	return is_still_of(session, publisher, decision) ? FALLBACK_NONE : FALLBACK_PENDING_CHANGE;
@@ -197,6 +199,9 @@ static __always_inline enum fallback read_frame(struct packet *packet, struct in
 	decision->payload_bytes = decision->plain_bytes - sizeof(*frame) -
 				  READ_ONCE(frame->subject_len) - READ_ONCE(frame->reply_len) -
 				  2 * decision->messages;
+	/* Only the core can tell whether one of several payloads is too large. */
+	if (decision->payload_bytes > decision->max_payload)
+		return FALLBACK_FRAME_TOO_LARGE;
 	return FALLBACK_NONE;
 }
 

@@ -64,6 +64,7 @@ struct session {
 	__u32 counter_slot; /* an index into `session_counters` */
 	__u32 stream;       /* a TCP client's index into `streams`; else 0 */
 	__u16 max_frame;    /* that it can be sent; 0 while its neighbour is unresolved */
+	__u16 max_payload;  /* that it may publish in a frame */
 	__u8 is_ipv6;
 	__u8 echo;
 	__u8 features;

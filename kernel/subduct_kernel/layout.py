@@ -47,7 +47,7 @@ class Fallback(Reason):
     PUBLISH_RIGHTS = "userspace judges who may publish under `_SYS` and `_GR_`"
     PENDING_CHANGE = "a change that affects it is not yet in the table"
     NO_RESPONDERS = "it is a request that nobody subscribes to"
-    FRAME_TOO_LARGE = "its frame is too large for a subscriber"
+    FRAME_TOO_LARGE = "its frame is too large for a subscriber, or for the publisher's max_payload"
     HEADERS = "it has headers, and a subscriber takes none in frames"
     MODE = "it needs TC, which the mode lacks"
     STREAM_RECEIVER = "all its subscribers are on TCP, the broker's host or another node"

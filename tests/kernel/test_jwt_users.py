@@ -29,23 +29,27 @@ def link(tmp_path_factory):
 def test_frames_keep_to_the_account_the_permissions_and_the_payload_limit(link):
     user = JwtUser(SHOP, pub={"deny": ["a.secret"]}, payload=4)
     writer = link.dial(jwt_user=user)
-    reader, stranger = (link.dial(jwt_user=JwtUser(account)) for account in (SHOP, OTHER))
+    # A reader's own limit bounds only what it publishes.
+    reader, stranger = (link.dial(jwt_user=JwtUser(each, payload=0)) for each in (SHOP, OTHER))
     for each in reader, stranger:
         each.ask(b"SUB a.* 1\r\n")
 
-    def forwarded():
+    def forwarded(publisher, *messages):
         link.settle()
         with link.frozen():
-            for subject, payload in (b"a.secret", b"no"), (b"a.a", b"large"), (b"a.a", b"yes"):
-                writer.publish(subject, payload)
+            for subject, payload in messages:
+                publisher.publish(subject, payload)
             return reader.arrivals()
 
-    assert forwarded() == [b"yes"]
+    assert forwarded(writer, (b"a.secret", b"no"), (b"a.a", b"four")) == [b"four"]
+    greedy = link.dial(jwt_user=JwtUser(SHOP, payload=4))
+    assert forwarded(greedy, (b"a.a", b"large")) == []
+    assert b"Maximum Payload Violation" in greedy.rest()
     assert (reader.messages(), stranger.messages()) == ([], [])
     WORLD.add(SHOP, revocations={user.key.public: int(time.time())})
     assert reload(link.daemon, link.file, WORLD.config()) is None
     assert b"User Authentication Revoked" in writer.rest()
-    assert forwarded() == []
+    assert forwarded(writer, (b"a.a", b"late")) == []
 
 
 def test_stock_clients_are_cut_through_within_their_account_and_payload_limit(link):

@@ -54,7 +54,7 @@ MAPS = {
     "counters": "deliveries bytes_out messages_in bytes_in xdp_frames tc_frames split_frames "
     "no_interest failed_clones repairs acks receipts fallbacks",
     "sessions": "client path secret_high secret_low token account role counter_slot stream "
-    "max_frame is_ipv6 echo features",
+    "max_frame max_payload is_ipv6 echo features",
     "session_counters": "messages bytes spent",
     **dict.fromkeys(("table_head", "nodes", "node_segment", "receivers", "receiver_segment"), ""),
     **dict.fromkeys(("fence", "native_interfaces", "spent_subscriptions", "tc_programs"), ""),

@@ -11,7 +11,7 @@ from typing import Any
 
 from subduct_kernel.loader.programs import Programs, split_secret
 from subduct_kernel.loader.segments import Segments
-from subduct_kernel.table.sessions import PublishRules, Session
+from subduct_kernel.table.sessions import MAX_PAYLOAD, PublishRules, Session
 from subduct_kernel.table.trie import NO_PERMISSIONS
 
 FIRST_PAUSE_S, MAX_PAUSE_S = 0.25, 8.0  # between tries for the sessions that found no room
@@ -96,6 +96,7 @@ class SessionWriter:
             counter_slot=peer.counter_slot,
             stream=peer.stream,
             max_frame=session.max_frame,
+            max_payload=min(peer.max_payload, MAX_PAYLOAD),
             is_ipv6=peer.address.version == 6,
             echo=peer.echo,
             token=peer.token,

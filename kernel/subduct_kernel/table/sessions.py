@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 Address = IPv4Address | IPv6Address
 
+MAX_PAYLOAD = 0xFFFF  # more than any frame holds
 HEADER_BYTES = {4: 20 + 8, 6: 40 + 8}  # of IP and UDP, by IP version
 
 
@@ -30,6 +31,7 @@ class Peer(NamedTuple):
     token: int = 0
     account: int = 0  # its number
     stream: int = 0  # a TCP client's slot
+    max_payload: int = MAX_PAYLOAD  # that it may publish in a frame
 
 
 class Hop(NamedTuple):

@@ -23,7 +23,6 @@ from subduct_kernel.table.sessions import Peer, PublishRules
 
 IP_PKTINFO = 8
 KERNEL_TIMEOUT_S = 0.05
-MIN_FRAME_BYTES = len(frame.Frame(frame.Kind.PUB, subject=b"a", payloads=[b""]).encode())
 
 
 @dataclass(eq=False, repr=False)
@@ -144,8 +143,7 @@ class Sessions:
             session.port,
             unmapped(local),
             session.secret,
-            # A longer frame may hold a payload that is too large, which only the core can check.
-            min(max_frame, MIN_FRAME_BYTES + max_payload),
+            max_frame,
             session.echo,
             scope,
             session.counter_slot,
@@ -153,6 +151,7 @@ class Sessions:
             session.features,
             session.token,
             session.binding.account,
+            max_payload=max_payload,
         )
         return self._offloader.put_session(session.client, peer)
 
