@@ -13,7 +13,9 @@ import pytest
 from hdrh.histogram import HdrHistogram
 from hdrh.log import HistogramLogReader
 
+from harness.configured import Configured
 from harness.daemon import Daemon
+from harness.jwts import Deployment, JwtUser
 from subduct.errors import SubductError
 from subduct_experiments.lab import Lab
 
@@ -213,6 +215,16 @@ def test_a_server_given_by_url_is_logged_in_to_and_its_secret_is_not_stored(lab,
     assert run["environment"]["broker_version"].startswith("2.")
     assert "40ss" not in str(run)
     assert "Authorization Violation" in refused["error"]
+
+
+def test_a_server_given_by_url_is_logged_in_to_with_nats_creds(lab, monkeypatch, tmp_path):
+    world = Deployment()
+    (tmp_path / "user.creds").write_text(JwtUser(world.add()).creds)
+    monkeypatch.setenv("NATS_CREDS", str(tmp_path / "user.creds"))
+    with Configured(world.config()) as broker:
+        for more in {}, {"transport": "datagram"}, {"client": "blocking"}:
+            variant = {"broker": "subduct", "transport": "tcp", "url": broker.daemon.url} | more
+            assert is_complete(lab.measure(variant, PACED).columns), more
 
 
 def test_runs_that_differ_outside_the_columns_do_not_pass_for_repeats(measure):

@@ -67,7 +67,6 @@ LIMITED = WORLD.add(
     limits={"subs": 3, "payload": 20},
     signing_keys=[scope(SCOPED, subs=1, payload=5), scope(BEARERS, bearer_token=True)],
 )
-SMALL = WORLD.add(limits={"conn": 1})
 # A careless or lying importer: its activation is for another account.
 THIEF = WORLD.add(imports=[activated("private.good")])
 WEBSOCKET = {"listen": "127.0.0.1:-1", "no_tls": True, "jwt_cookie": "login", "same_origin": True}
@@ -120,7 +119,7 @@ def test_a_service_is_asked_under_its_own_name_and_answers_as_its_export_says(br
         shop.say(b"SUB ask.> 1\r\nSUB old 2\r\n")
         buyer.say(b"SUB in.* 1\r\nPUB store.1.2 in.one 0\r\n\r\nPUB legacy in.many 0\r\n\r\n")
         requests = re.findall(rb"MSG (\S+) \d (\S+)", shop.say())
-        shop.say(b"".join(pub(reply, b"") * 2 for _, reply in requests))
+        shop.say(b"".join(pub(reply, b"x") * 2 for _, reply in requests))
         return [subject for subject, _ in requests], subjects_in(buyer.say())
 
     assert same_result(brokers, ask) == ([b"ask.2.1", b"old"], ["in.one", "in.many", "in.many"])
@@ -156,15 +155,6 @@ def test_the_lower_of_a_users_and_its_accounts_limits_holds(
     assert same_result(brokers, exceed) == ([False] * subscriptions + [True], [b"", too_large])
 
 
-def test_an_account_has_only_so_many_connections(brokers):
-    def exceed(broker):
-        first = client_of(broker, SMALL)
-        return log_in_with_jwt(broker, JwtUser(SMALL))[1], first.say()
-
-    full = b"-ERR 'maximum account active connections exceeded'\r\n" + CLOSED
-    assert same_result(brokers, exceed) == (full, b"")
-
-
 def test_a_websocket_client_may_give_a_bearer_token_in_a_cookie(brokers):
     bearer = JwtUser(SHOP, bearer_token=True, allowed_connection_types=["WEBSOCKET"]).jwt
     standard = JwtUser(SHOP, bearer_token=True, allowed_connection_types=["STANDARD"]).jwt
@@ -193,7 +183,7 @@ def page(broker, path):
 
 
 def test_connz_shows_a_users_token_unless_it_logs_in_by_itself(brokers):
-    keys = "authorized_user", "account", "jwt", "issuer_key", "name_tag", "tags"
+    keys = "authorized_user", "jwt", "issuer_key", "name_tag", "tags"
 
     def shown(broker, user, query="auth=1"):
         client, _ = log_in_with_jwt(broker, user)

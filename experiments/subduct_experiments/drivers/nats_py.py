@@ -9,6 +9,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from subduct_experiments.drivers.library import TIMEOUT_S, AsyncioTransport, Receive, Send, pop_all
+from subduct_experiments.generator.transports.connection import creds_for
 
 
 class NatsPy(AsyncioTransport):
@@ -53,7 +54,11 @@ class NatsPy(AsyncioTransport):
             self._errors.append(error)
 
         connecting = nats.connect(
-            self.url, allow_reconnect=False, error_cb=note, flush_timeout=TIMEOUT_S
+            self.url,
+            allow_reconnect=False,
+            error_cb=note,
+            flush_timeout=TIMEOUT_S,
+            user_credentials=creds_for(self.run.variant.url),
         )
         client = self.wait_for(connecting)
         self.stack.callback(self._close, client)

@@ -12,6 +12,7 @@ from subduct import __version__
 from subduct.client import Message, Subscription, TimedOutError
 from subduct_experiments.drivers.library import TIMEOUT_S, LibraryTransport, Receive, Send, pop_all
 from subduct_experiments.generator.traffic.connect import Publication, library_clients
+from subduct_experiments.generator.transports.connection import creds_for
 from subduct_experiments.generator.transports.transport import Clients
 from subduct_experiments.plan.hosts import Address
 from subduct_experiments.plan.runs import Run
@@ -27,6 +28,7 @@ class Library(abc.ABC):
         self.stack = stack
         self.options: dict[str, Any] = {
             "url": run.variant.url or f"nats://{address[0]}:{address[1]}",
+            "creds": creds_for(run.variant.url),
             "datagram": run.variant.transport == "datagram" and "required",
             "reconnect": 0,
             "timeout": TIMEOUT_S,

@@ -1,8 +1,10 @@
 """Opens connections and datagram sessions, before the compiled loops take them over."""
 
 import contextlib
+import functools
 import itertools
 import json
+import os
 import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +12,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from subduct import frame
+from subduct.client.errors import InvalidError
+from subduct.client.protocol.login import Login
 from subduct.frame import Frame, Kind
 from subduct_experiments.errors import RunError
 from subduct_experiments.generator.transports.endpoint import Stream
@@ -30,8 +34,18 @@ SO_RCVBUFFORCE = 33
 USER, PASSWORD = "bench", "not-a-secret"  # For a broker that is started with permissions.
 
 
+def creds_for(url: str | None) -> str | None:
+    """A server that is given by a URL with no login in it gets the file that NATS_CREDS names."""
+    return (os.environ.get("NATS_CREDS") or None) if url and "@" not in url else None
+
+
 def login(url: str | None) -> dict[str, object]:
-    """Returns CONNECT's options for the user and password, or the token, in a URL."""
+    """Returns CONNECT's options for the user and password, or the token, in a URL.
+
+    The option `creds` is for ``connect_line``, which has the nonce to sign.
+    """
+    if creds := creds_for(url):
+        return {"creds": creds}
     parts = urlsplit(url or "")
     if parts.password is not None:
         return {"user": unquote(parts.username or ""), "pass": unquote(parts.password)}
@@ -46,8 +60,18 @@ def client_options(variant: Variant) -> dict[str, object]:
     return options | {"tls_required": True} if variant.tls else options
 
 
-def connect_line(options: dict[str, object]) -> bytes:
+@functools.cache
+def _login_with(creds: str) -> Login:
+    try:
+        return Login(creds=creds)
+    except InvalidError as error:
+        raise RunError(str(error)) from None
+
+
+def connect_line(options: dict[str, object], info: dict[str, Any]) -> bytes:
     connect = {"verbose": False, "pedantic": False, "name": "subduct-bench", **options}
+    if creds := connect.pop("creds", None):
+        connect |= _login_with(str(creds)).connect_fields(info.get("nonce"))
     return b"CONNECT %b\r\n" % json.dumps(connect).encode()
 
 
@@ -76,7 +100,7 @@ class Connection:
         self._check_security(options)
         if options.get("tls_required"):
             self._stream = self.tls = TlsStream(self.socket)
-        self.confirm(connect_line(options))
+        self.confirm(connect_line(options, self.info))
 
     def confirm(self, operation: bytes) -> None:
         """Sends the operation and a PING, and waits for the PONG."""

@@ -105,7 +105,7 @@ def _handshake(address: Address, run: Run, subject: bytes, requests: Requests) -
                     yield tls.fileno()
         if is_datagram:
             options["subduct_datagram"] = frame.VERSION
-        stream.send(connect_line(options) + b"PING\r\n")
+        stream.send(connect_line(options, info) + b"PING\r\n")
         info |= yield from _read_until(stream, b"PONG")
         if is_datagram:
             udp = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
