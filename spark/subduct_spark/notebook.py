@@ -1,29 +1,38 @@
 """Opens a store in a notebook, and shows what Spark has computed from it."""
 
+import io
 import os
 from collections.abc import Iterable
 from html import escape
+from os import PathLike
 from typing import NamedTuple
 
 from IPython.display import HTML, Image, display
+from matplotlib.figure import Figure
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 
 from subduct_spark.errors import AnalysisError
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
-from subduct_spark.model.collect import build_benches, collect_tables
+from subduct_spark.model.collect import build_benches, build_profile, collect_tables
+from subduct_spark.model.links import link_caveats
+from subduct_spark.model.profile import Profile
 from subduct_spark.model.results import Bench
 from subduct_spark.pipeline import Analysis, analyse
 from subduct_spark.plots import Plot
 from subduct_spark.read import Tables, read_store
-from subduct_spark.report.conclusions import conclusions
-from subduct_spark.report.links import link_caveats
+from subduct_spark.report.answer import answer
+from subduct_spark.report.findings import findings
+from subduct_spark.report.profile import profile_findings
 from subduct_spark.report.tables import Table
+from subduct_spark.report.verdicts import Finding
 from subduct_spark.session import start_spark
+from subduct_spark.traces import TraceProfile, profile_trace, read_trace
 
 _MAX_ROWS = 200
 _MAX_PLOTS = 4
+_PIXELS_PER_INCH = 110
 
 
 class Opened(NamedTuple):
@@ -40,7 +49,14 @@ def open_bench(default: str, bench_id: str | None = None, baseline: str | None =
 
     The bench is `bench_id`, or else the newest that has results.
     """
-    tables = read_store(start_spark(), os.environ.get("SUBDUCT_RESULTS") or default)
+    return open_store(os.environ.get("SUBDUCT_RESULTS") or default, bench_id, baseline)
+
+
+def open_store(
+    path: str | PathLike[str], bench_id: str | None = None, baseline: str | None = None
+) -> Opened:
+    """`open_bench`, for this very store."""
+    tables = read_store(start_spark(), path)
     analysis = analyse(tables, baseline)
     benches = sorted(build_benches(collect_tables(analysis)), key=lambda bench: not bench.loads)
     bench = next((each for each in benches if bench_id in (None, each.bench_id)), None)
@@ -53,6 +69,14 @@ def open_bench(default: str, bench_id: str | None = None, baseline: str | None =
         _display_text(f"To see another bench, give its bench_id: {', '.join(others)}.")
     own = (frame.where(f.col("bench_id") == bench.bench_id) for frame in analysis)
     return Opened(tables, Analysis(*own), bench)
+
+
+def open_trace(path: str | PathLike[str]) -> tuple[TraceProfile, Profile]:
+    """Shows a trace's profile in words. Returns it as DataFrames, and as objects for the plots."""
+    frames = profile_trace(read_trace(start_spark(), path))
+    profile = build_profile(str(path), collect_tables(frames))
+    _display_findings(profile_findings(profile))
+    return frames, profile
 
 
 def show(frame: DataFrame, *columns: str, needs: str) -> None:
@@ -80,7 +104,8 @@ def show_tables(tables: list[Table], *, needs: str) -> None:
 def draw(plots: Iterable[Plot], *, needs: str, most: int = _MAX_PLOTS) -> None:
     found = list(plots)
     for plot in found[:most]:
-        display(Image(plot.encode("png"), alt=plot.title, width=800))  # type: ignore[no-untyped-call]
+        _display_text(plot.caption)
+        _display_png(plot.encode("png"), plot.width, plot.title)
     if len(found) > most:
         _display_text(
             f"These are the first {most} of {len(found)}. For all, add most={len(found)}."
@@ -89,12 +114,41 @@ def draw(plots: Iterable[Plot], *, needs: str, most: int = _MAX_PLOTS) -> None:
         _display_missing(needs)
 
 
+def show_figure(figure: Figure) -> None:
+    """Jupyter by itself shows only the figures of pyplot."""
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=130)
+    _display_png(file.getvalue(), figure.get_figwidth(), "A figure of your own")
+
+
+def _display_png(png: bytes, width_inches: float, description: str) -> None:
+    width = round(width_inches * _PIXELS_PER_INCH)
+    display(Image(png, alt=description, width=width))  # type: ignore[no-untyped-call]
+
+
+def show_answer(bench: Bench) -> None:
+    """Shows the sentences with which the report begins."""
+    told = answer(bench)
+    _display_findings(
+        [Finding(told.headline.rstrip(".") or told.question, told.setting), *told.findings]
+    )
+
+
 def conclude(bench: Bench, *topics: str, needs: str) -> None:
-    """Shows the report's findings whose topic contains one of these words."""
-    found = [each for each in conclusions(bench) if any(word in each.topic for word in topics)]
-    _display_text(*(f"{topic}: {text}" for topic, text in found))
+    """Shows the report's findings whose topic contains one of these words, in any case."""
+    found = [
+        each
+        for each in answer(bench).findings + findings(bench)
+        if each.outcome != "missing" and any(word.lower() in each.topic.lower() for word in topics)
+    ]
+    _display_findings(found)
     if not found:
         _display_missing(needs)
+
+
+def _display_findings(found: list[Finding]) -> None:
+    for topic, text, scope, detail, _ in found:
+        _display_html(f"<p><b>{escape(topic)}.</b> {escape(f'{text} {scope} {detail}')}</p>")
 
 
 def _display_missing(needs: str) -> None:
@@ -111,7 +165,13 @@ def _cell(value: object) -> str:
 
 def _display_table(headings: list[str], rows: Iterable[list[str]]) -> None:
     def line(tag: str, cells: list[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+        return (
+            "<tr>"
+            + "".join(
+                f"<{tag} style='white-space: pre-line'>{escape(cell)}</{tag}>" for cell in cells
+            )
+            + "</tr>"
+        )
 
     body = "".join(line("td", row) for row in rows)
     _display_html(f"<table><thead>{line('th', headings)}</thead><tbody>{body}</tbody></table>")

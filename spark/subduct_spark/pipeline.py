@@ -13,6 +13,7 @@ from subduct_spark.runtime.execution import checkpoint, interpreted
 from subduct_spark.store.schema import HISTOGRAM_TABLES
 from subduct_spark.transforms import selection
 from subduct_spark.transforms.latency import by_second, with_real_samples
+from subduct_spark.transforms.ratios import to_baselines
 from subduct_spark.transforms.summary import with_run_percentiles
 
 
@@ -33,6 +34,7 @@ class Analysis(NamedTuple):
     ratios: DataFrame
     crossovers: DataFrame
     programs: DataFrame
+    rankings: DataFrame
 
 
 def analyse(tables: Tables, baseline: str | None = None) -> Analysis:
@@ -65,7 +67,8 @@ def analyse(tables: Tables, baseline: str | None = None) -> Analysis:
         percentiles = with_real_samples(percentiles_of("case_id", f"{whole} AND is_case"))
         cases = completed(t.summary(measured, percentiles), "case_id")
         estimates = checkpoint(t.estimates(cases, runs.result()))
-        ratios = checkpoint(t.ratios(estimates, baseline))
+        compared = checkpoint(t.comparisons(estimates, baseline))
+    ratios = to_baselines(compared)
     return Analysis(
         labelled=labelled,
         benches=t.benches(labelled),
@@ -81,6 +84,7 @@ def analyse(tables: Tables, baseline: str | None = None) -> Analysis:
         ratios=ratios,
         crossovers=t.crossovers(ratios),
         programs=t.with_labels(t.program_times(tables.programs, measured), cases),
+        rankings=t.rankings(compared),
     )
 
 

@@ -1,5 +1,6 @@
 """The notebooks run in one kernel, so that they share a JVM and the analysis of each store."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -14,9 +15,9 @@ from spark.stores import StoreWriter
 FOLDER = Path(__file__).parents[2] / "spark/notebooks"
 # What each must say of the sample.
 NOTEBOOKS = {
-    "kernel_vs_userspace": "Kernel against busy-polling userspace",
+    "kernel_vs_userspace": "The kernel beats userspace in latency",
     "messages_per_syscall": "io_uring_enter",
-    "tail_latency": "Coordinated omission: corrected",
+    "tail_latency": "Corrected, a closed loop",
     "brokers": "about 1.5 ms",
 }
 SETUP = """%reset -f
@@ -25,6 +26,7 @@ os.environ["SUBDUCT_RESULTS"] = {store!r}
 cached = vars(module).setdefault("cached", dict(real=module.open_bench))
 module.open_bench = cached.setdefault({store!r}, functools.cache(cached["real"]))
 """
+CAPTURE = "capture_to_verdict"
 LACKING = "nothing to show here"
 
 
@@ -42,8 +44,12 @@ def execute(tmp_path_factory):
         kernel = KernelManager(connection_file=str(scratch / "kernel.json"))
         kernel.start_kernel(cwd=FOLDER)
 
-    def run(name, store="", *, last=False):
+    def run(name, store="", *, last=False, parameters=""):
         notebook = read(name)
+        for cell in notebook.cells:
+            cell.source += (
+                f"\n{parameters}" if "parameters" in cell.metadata.get("tags", ()) else ""
+            )
         notebook.cells.insert(0, nbformat.v4.new_code_cell(SETUP.format(store=str(store))))
         client = NotebookClient(
             notebook, km=kernel, skip_cells_with_tag="" if last else "stops-spark"
@@ -54,7 +60,7 @@ def execute(tmp_path_factory):
             client.kc.stop_channels()
         outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
         assert not [output for output in outputs if output.get("name") == "stderr"]
-        shown = [output.get("data", {}) for output in outputs]
+        shown = [output.get("data", {"text/html": output.get("text")}) for output in outputs]
         return "".join(d.get("text/html", "") for d in shown), sum("image/png" in d for d in shown)
 
     yield run
@@ -62,10 +68,20 @@ def execute(tmp_path_factory):
 
 
 def test_all_are_tested_valid_and_without_outputs():
-    assert {path.stem for path in FOLDER.glob("*.ipynb")} == set(NOTEBOOKS)
-    for notebook in map(read, NOTEBOOKS):
+    assert {path.stem for path in FOLDER.glob("*.ipynb")} == {*NOTEBOOKS, CAPTURE}
+    for notebook in map(read, [*NOTEBOOKS, CAPTURE]):
         nbformat.validate(notebook)
         assert not any(c.get("outputs") or c.get("execution_count") for c in notebook.cells)
+
+
+@pytest.mark.spark
+@pytest.mark.kernel
+def test_real_capture_is_streamed_profiled_and_replayed_to_a_verdict(execute):
+    text, plots = execute(CAPTURE, parameters='TRACE, REPEATS, DURATION = None, 2, "200ms"')
+    assert re.search(r"[1-9][\d,]* messages on [1-9]\d+ subjects; 3 of 3 runs", text)
+    assert re.search(r"Fits a frame: 9[67]\.\d%", text)
+    assert "full against off" in text
+    assert (plots, LACKING in text) == (4, False)
 
 
 @pytest.mark.spark

@@ -3,6 +3,7 @@
 import math
 import random
 import shutil
+from collections import Counter
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,15 +15,16 @@ from spark.stores import (
     LATER_COLUMNS,
     SETUPS,
     StoreWriter,
-    benches_in,
     buckets_of,
     percentiles_of,
 )
 from subduct_spark import transforms
 from subduct_spark.model import formatting
+from subduct_spark.model.collect import build_benches, collect_tables
+from subduct_spark.pipeline import analyse
 from subduct_spark.read import read_store
+from subduct_spark.report.answer import answer
 from subduct_spark.report.notes import missing_ratios
-from subduct_spark.report.summary import summarise
 from subduct_spark.report.tables import headline_table, ratio_tables
 
 pytestmark = pytest.mark.spark
@@ -170,8 +172,13 @@ def tables(spark, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def benches(tables):
-    return benches_in(tables)
+def analysis(tables):
+    return analyse(tables)
+
+
+@pytest.fixture(scope="module")
+def benches(analysis):
+    return {bench.bench_id: bench for bench in build_benches(collect_tables(analysis))}
 
 
 def cases(bench):
@@ -190,6 +197,23 @@ def test_percentiles_equal_those_of_the_sorted_samples(tables):
         value_at = percentiles_of(value for values in random_repeats(size) for value in values)
         expected += [(size, p, value_at(p)) for p in PERCENTILES]
     assert sorted((int(row.variant), row.percentile, row.value_ns) for row in rows) == expected
+
+
+def test_selection_by_bins_equals_the_transforms_that_sort(tables, analysis):
+    measured = transforms.measured_runs(analysis.labelled)
+    histograms = transforms.both_histograms(tables.latency, tables.corrected)
+    for selected, by_sorting in [
+        (analysis.percentiles, transforms.case_percentiles(histograms, measured)),
+        (analysis.timeline, transforms.latency_over_time(tables.seconds, measured)),
+        (analysis.runs, transforms.run_figures(analysis.labelled, histograms)),
+    ]:
+        expected = Counter(by_sorting.collect())
+        assert expected
+        assert Counter(selected.select(by_sorting.columns).collect()) == expected
+
+
+def test_analysis_leaves_the_sessions_queries_compiled(spark, benches):
+    assert spark.conf.get("spark.sql.codegen.factoryMode") == "FALLBACK"
 
 
 def test_rank_is_rounded_up_but_never_past_a_whole_number(spark):
@@ -301,8 +325,8 @@ def test_missing_ratio_is_explained(benches):
     assert missing_ratios(benches["roles"].loads) == []
 
 
-def test_every_bench_has_a_summary(benches):
-    assert all(summarise(bench).tables for bench in benches.values())
+def test_every_bench_has_an_answer_or_says_why_not(benches):
+    assert all(answer(bench).findings for bench in benches.values())
 
 
 def test_run_copied_in_twice_counts_once(benches):
@@ -332,7 +356,7 @@ def test_cpu_time_is_given_without_and_with_the_generators_waiting(benches):
 
 def test_offload_stands_against_nats_server_in_rate_and_against_the_control_in_cost(benches):
     (load,) = benches["costs"].loads
-    rates, costs = ([line.cells for line in table.rows] for table in ratio_tables(load))
+    rates, costs, _ = ([line.cells for line in table.rows] for table in ratio_tables(load))
     assert [(row[0], row[1], row[3]) for row in rates] == [
         ("tc", "nats-server", "4.00x"),
         ("tc", "off^", "3.20x"),

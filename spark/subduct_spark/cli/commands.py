@@ -30,7 +30,7 @@ _UNITS_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 
 
 def analyze(argv: list[str]) -> int:
-    """Analyse a result store in Spark, print a summary and write report.html."""
+    """Analyse a result store or a trace in Spark, print a summary and write report.html."""
     arguments = _parse_analyze(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -48,7 +48,10 @@ def _parse_analyze(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="subduct analyze", description=analyze.__doc__)
     add = parser.add_argument
     add(
-        "store", metavar="DIR", type=_path, help="a result store: a path, or a URI that Spark reads"
+        "store",
+        metavar="DIR",
+        type=_path,
+        help="a result store or a trace: a path, or a URI that Spark reads",
     )
     add("--master", metavar="URL", help="Spark's master (default: local[*])")
     add(
@@ -148,7 +151,7 @@ def exit_status(results: Results, fail_on_regression: bool) -> int:
     comparison = results.comparison
     if comparison and fail_on_regression and comparison.regressions:
         return REGRESSION_STATUS
-    if not any(bench.loads for bench in results.benches):
+    if not results.profile and not any(bench.loads for bench in results.benches):
         raise AnalysisError(
             "every run failed or was skipped; mend the causes listed, and run the plan again"
         )

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,12 +11,13 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from subduct_spark.model import results
+from subduct_spark.model import profile, results
 from subduct_spark.model.modes import display_order
 from subduct_spark.model.results import Bench, Case, ExcludedRun, Load, Point, Ratio, Second, Skip
 from subduct_spark.pipeline import Analysis
 from subduct_spark.runtime.execution import interpreted
 from subduct_spark.store.schema import Workload
+from subduct_spark.traces import TraceProfile
 from subduct_spark.transforms.runs import LABELS, LOAD
 
 if TYPE_CHECKING:
@@ -25,9 +27,12 @@ _Result = TypeVar("_Result", bound="DataclassInstance")
 _Row = dict[str, Any]
 
 
-def collect_tables(analysis: Analysis) -> dict[str, pa.Table]:
+def collect_tables(analysis: Analysis | TraceProfile) -> dict[str, pa.Table]:
     frames = {name: frame for name, frame in analysis._asdict().items() if name != "labelled"}
-    with interpreted(analysis.cases.sparkSession), ThreadPoolExecutor(3) as pool:
+    # Only a trace's tables are still to be computed from large ones.
+    is_small = isinstance(analysis, Analysis)
+    mode = interpreted(analysis[0].sparkSession) if is_small else nullcontext()
+    with mode, ThreadPoolExecutor(3) as pool:
         return dict(zip(frames, pool.map(collect_table, frames.values()), strict=True))
 
 
@@ -61,6 +66,27 @@ def build_benches(tables: Mapping[str, pa.Table]) -> list[Bench]:
     return sorted(benches, key=lambda bench: -bench.started_at_ms)
 
 
+def build_profile(name: str, tables: Mapping[str, pa.Table]) -> profile.Profile:
+    def rows(kind: type[_Result], table: str) -> list[_Result]:
+        return [_build(kind, row) for row in tables[table].to_pylist()]
+
+    def busiest(groups: list[_Row]) -> list[profile.Group]:
+        return sorted((_build(profile.Group, row) for row in groups), key=lambda x: -x.messages)
+
+    prefixes = _grouped(tables["prefixes"], "tokens")
+    return _build(
+        profile.Profile,
+        tables["trace"].to_pylist()[0],
+        name=name,
+        busiest_subjects=busiest(tables["subjects"].to_pylist()),
+        busiest_prefixes={tokens: busiest(groups) for (tokens,), groups in prefixes.items()},
+        popularity=rows(profile.Popularity, "popularity"),
+        sizes=rows(profile.Size, "sizes"),
+        rates=rows(profile.Rate, "rates"),
+        bursts=rows(profile.Burst, "bursts"),
+    )
+
+
 def build_changes(table: pa.Table) -> list[results.Change]:
     rows = table.to_pylist()
     return [_build(results.Change, row, settings=_build(Workload, row)) for row in rows]
@@ -69,6 +95,7 @@ def build_changes(table: pa.Table) -> list[results.Change]:
 def _loads(tables: Mapping[str, pa.Table]) -> dict[str, list[Load]]:
     cases = _cases(tables)
     ratios = _grouped(tables["ratios"], "load_id")
+    rankings = _grouped(tables["rankings"], "load_id")
     by_load = _grouped(tables["cases"], "load_id")
     loads = defaultdict(list)
     for row in _sorted((rows[0] for rows in by_load.values()), ("kind", *LOAD)):
@@ -80,6 +107,7 @@ def _loads(tables: Mapping[str, pa.Table]) -> dict[str, list[Load]]:
             cases=sorted(own, key=display_order),
             ratios=[_build(Ratio, pair) for pair in pairs if pair["usual"]],
             chosen_ratios=[_build(Ratio, pair) for pair in pairs if pair["chosen"]],
+            rankings=[_build(Ratio, x) for x in _sorted(rankings[row["load_id"],], ["place"])],
         )
         loads[row["bench_id"]].append(load)
     return loads

@@ -1,6 +1,7 @@
 """Formats numbers and lists of words in the same way for every table and plot."""
 
 import math
+import textwrap
 from collections.abc import Iterable
 
 from subduct_spark.model.results import Change, Ratio
@@ -55,8 +56,18 @@ def multiple(ratio: Ratio | None) -> str:
     return f"{marks}{number(ratio.ratio)}x"
 
 
+def times(factor: float | None) -> str:
+    """As in "1.45x"."""
+    return ABSENT if factor is None else f"{scaled(factor)}x"
+
+
+def gain(factor: float) -> str:
+    """As in "2.00x better", or for 0.5 "2.00x worse"."""
+    return f"{times(factor)} better" if factor >= 1 else f"{times(1 / factor)} worse"
+
+
 def ratio_range(ratios: list[float]) -> str:
-    return " to ".join(dict.fromkeys(f"{number(end(ratios))}x" for end in (min, max)))
+    return " to ".join(dict.fromkeys(times(end(ratios)) for end in (min, max)))
 
 
 def mark_few_samples(text: str, few_samples: bool | None) -> str:
@@ -90,6 +101,15 @@ def kernel_share(share: float | None) -> str:
         return percent(share)
     hundredths = min(9999, math.floor(round(share * 10_000, 9)))
     return f"{hundredths / 100:.2f}%" if hundredths else "<0.01%"
+
+
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the "CPU" or "TCP" further on alone. "p99" stays."""
+    return text if text.startswith("p99") else text[:1].upper() + text[1:]
+
+
+def wrapped(text: str, width: int = 40) -> str:
+    return "\n".join(textwrap.fill(line, width) for line in text.split("\n"))
 
 
 def series(words: Iterable[str]) -> str:

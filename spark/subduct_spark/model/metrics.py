@@ -12,21 +12,34 @@ class Metric(NamedTuple):
     interpretation: str
     noun: str
     format: Callable[[float | None], str]
+    phrase: str = "{}"
+    """A formatted value, as a sentence gives it."""
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.interpretation.startswith("below")
+
+    def with_unit(self, value: float | None) -> str:
+        return self.phrase.format(self.format(value))
 
 
 def _latency(name: str, title: str, noun: str) -> Metric:
-    return Metric(name, title, "below 1x, the variant is faster", noun, fmt.microseconds)
+    phrase = f"a {noun} of {{}} µs"
+    return Metric(name, title, "below 1x, the variant is faster", noun, fmt.microseconds, phrase)
 
 
-def _rate(name: str, title: str, noun: str) -> Metric:
-    return Metric(name, title, "above 1x, the variant is faster", noun, fmt.scaled)
+def _rate(name: str, title: str, noun: str, phrase: str) -> Metric:
+    return Metric(name, title, "above 1x, the variant is faster", noun, fmt.scaled, phrase)
 
 
 def _cost(name: str, title: str, noun: str) -> Metric:
-    return Metric(name, title, "below 1x, the variant is cheaper", noun, fmt.scaled)
+    return Metric(
+        name, title, "below 1x, the variant is cheaper", noun, fmt.scaled, f"{{}} ns of {noun}"
+    )
 
 
 HOST_CPU = "broker_host_cpu_ns_per_delivery"
+SYSCALLS = "min_messages_per_syscall"
 FLOW_NAMES = {"bystander": "the bystander", "connect": "new connections"}
 FLOW_METRICS = {
     f"{flow}_{percentile}_ns": _latency(
@@ -49,14 +62,17 @@ METRICS = {
     "corrected_p99_ns": _latency(
         "corrected p99", "Corrected p99 latency in µs", "corrected p99 latency"
     ),
-    "deliveries_per_s": _rate("rate", "Deliveries per second", "throughput"),
-    "found_per_s": _rate("found rate", "Highest rate found, per second", "highest rate found"),
+    "deliveries_per_s": _rate("rate", "Deliveries per second", "throughput", "{} deliveries/s"),
+    "found_per_s": _rate(
+        "found rate", "Highest rate found, per second", "highest rate found", "{} messages/s"
+    ),
     "deliveries_per_cpu_s": Metric(
         "per CPU-second",
         "Deliveries per CPU-second",
         "above 1x, the variant is cheaper",
         "deliveries per CPU-second",
         fmt.scaled,
+        "{} deliveries per CPU-second",
     ),
     "messages_per_syscall": Metric(
         "per syscall",
@@ -64,6 +80,15 @@ METRICS = {
         "above 1x, the variant makes fewer",
         "deliveries per syscall",
         fmt.scaled,
+        "{} deliveries per syscall",
+    ),
+    SYSCALLS: Metric(
+        "per syscall",
+        "Deliveries per syscall, at least",
+        "above 1x, the variant makes fewer. A run with no syscall counts as one",
+        "deliveries per syscall",
+        fmt.scaled,
+        "{} deliveries per syscall",
     ),
     "memory_added_bytes": Metric(
         "memory",

@@ -17,6 +17,7 @@ _STYLES = {
     "nats-server": ModeStyle("#000000", "x"),
     "tcp relay": ModeStyle("#555555", "X"),
     "tcp": ModeStyle("#cc79a7", "P"),
+    "cut-through": ModeStyle("#332288", "h"),
     "relay": ModeStyle("#555555", "*"),
     "af-xdp-relay": ModeStyle("#332288", "3"),
     "off": ModeStyle("#d55e00", "o"),
@@ -37,6 +38,7 @@ _STYLES = {
     "none in memory": ModeStyle("#bbbbbb", "2"),
     "other": ModeStyle("#663333", "1"),
 }
+_OUR_MODES = ("tcp", "cut-through", "off", "filter", "xdp", "tc", "full")
 
 
 def mode_style(case: Case) -> ModeStyle:
@@ -56,9 +58,11 @@ def _mode(case: Case) -> str:
         mode = "none in memory"
     elif case.broker != "subduct":
         # A plug-in can have any name, even that of an offload mode.
-        mode = None if case.broker in ("tcp", "off", "filter", "xdp", "tc", "full") else case.broker
+        mode = None if case.broker in _OUR_MODES else case.broker
     elif case.switch_to:
         mode = None
+    elif case.cut_through:
+        mode = "cut-through"
     else:
         mode = "tcp" if case.transport in ("tcp", "none") else case.offload
     return mode if mode in _STYLES else "other"

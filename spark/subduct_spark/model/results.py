@@ -6,6 +6,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from subduct_spark.model.profile import Profile
 from subduct_spark.store.schema import Workload
 
 # The roles in which Subduct has a default variant.
@@ -61,6 +62,7 @@ class Case:
     bpf: str | None
     executable: str | None
     switch_to: str | None
+    cut_through: bool | None
     link_setup: str | None
     topology: str | None
     broker_version: str | None
@@ -92,6 +94,7 @@ class Case:
     changes_per_s: float | None
     probes_per_subscription: float | None
     messages_per_syscall: float | None
+    min_messages_per_syscall: float | None
     messages_in_per_syscall: float | None
     machine_cpu_ns_per_delivery: float | None
     broker_cpu_ns_per_delivery: float | None
@@ -103,6 +106,8 @@ class Case:
     bpf_ns_per_delivery: float | None
     mean_switch_ns: float | None
     max_switch_ns: int | None
+    switch_began_ns: int | None
+    switch_ended_ns: int | None
     switch_first_second: int | None
     switch_last_second: int | None
     whole_seconds: int | None
@@ -179,6 +184,9 @@ class Ratio:
     lossy: bool
     metric: str
     verdict: str | None = None
+    unsettled: str | None = None
+    """Why there is no verdict. With neither, the two are alike."""
+    more_repeats: int | None = None
 
     @property
     def within_noise(self) -> bool:
@@ -195,6 +203,8 @@ class Load(Workload):
     load_id: str = ""
     chosen_ratios: list[Ratio] = field(default_factory=list)
     """The ratios to the baseline that the user named."""
+    rankings: list[Ratio] = field(default_factory=list)
+    """The ratios to the fastest broker, from the second fastest on."""
 
     @property
     def unwindowed(self) -> bool:
@@ -281,13 +291,14 @@ class Crossover:
     metric: str
     axis: str
     points: int
-    lowest: int
-    highest: int
+    lowest: float
+    highest: float
     better: int
     worse: int
     leader: str | None
-    after: int | None
-    by: int | None
+    after: float | None
+    by: float | None
+    estimate: float | None = None
 
 
 @dataclass(frozen=True)
@@ -353,3 +364,5 @@ class Results:
     """Newest first."""
     notices: list[str] = field(default_factory=list)
     comparison: Comparison | None = None
+    profile: Profile | None = None
+    """A trace has this, and no benches."""

@@ -64,6 +64,11 @@ _SETTING_FORMATS: dict[str, Callable[[Any], str]] = {
     "warmup_ns": lambda time: f"{time / 1e9:g} s of warm-up",
     **_TRAFFIC_FORMATS,
 }
+_VARIANT_FORMATS: dict[str, Callable[[Any], str]] = {
+    "batch": lambda amount: f"batches of {amount}",
+    "workers": lambda amount: plural(amount, "worker"),
+    "nodes": lambda amount: plural(amount, "node"),
+}
 # A title shows each of these settings unless it is null or has the value here.
 _OMITTED_VALUES = {
     **dict.fromkeys(("publishers", "groups", "subjects"), 1),
@@ -74,21 +79,27 @@ _OMITTED_VALUES = {
 
 
 def load_title(load: Load, *swept: str) -> str:
-    """The title of a sweep leaves out what is `swept`, which is "rate", "fanout" or both."""
+    """The title of a sweep leaves out what is `swept`, which may be any keys."""
     if load.kind == "memory":
         held = {"idle connection": load.connections, "idle subscription": load.idle_subscriptions}
-        what = " and ".join(plural(amount, noun) for noun, amount in held.items() if amount)
+        amounts = zip(("connections", "idle_subscriptions"), held.items(), strict=True)
+        what = " and ".join(
+            f"{noun}s" if key in swept else plural(amount or 0, noun)
+            for key, (noun, amount) in amounts
+            if amount or key in swept
+        )
         return f"{printable(load.workload)}: memory for {what or 'nothing'}"
     if load.kind == "storm":
-        return f"{printable(load.workload)}: new connections, {count(load.connections)} at a time"
-    parts = [_pace(load, "rate" in swept)]
+        at_once = "" if "connections" in swept else f", {count(load.connections)} at a time"
+        return f"{printable(load.workload)}: new connections{at_once}"
+    parts = [_pace(load, swept)]
     match datagram_batches(load):
-        case [batch] if batch > 1:
+        case [batch] if batch > 1 and "batch" not in swept:
             parts.append(f"datagrams in batches of {batch}")
     parts += [
         setting(name, value)
         for name, omitted in _OMITTED_VALUES.items()
-        if (value := getattr(load, name)) not in (None, omitted)
+        if (value := getattr(load, name)) not in (None, omitted) and name not in swept
     ]
     how = ", ".join(filter(None, parts))
     if load.kind == "time_to_kernel":
@@ -97,6 +108,7 @@ def load_title(load: Load, *swept: str) -> str:
     shown = "fanout" not in swept and load.kind != "round_trip"
     size = "imported" if load.payload_bytes is None else f"{load.payload_bytes:,} B"
     size += " on average" if load.payload_mix or load.kind == "replay" else ""
+    size = "each size" if "payload_bytes" in swept else size
     return printable(f"{load.workload}{where if shown else ''}: {size} {how}").rstrip()
 
 
@@ -112,13 +124,9 @@ def with_link(title: str, loads: Iterable[Load]) -> str:
     return f"{title} (link: {link})" if link else title
 
 
-def workload_titles(loads: list[Load]) -> str:
-    return series(f'"{title}"' for title in dict.fromkeys(load_title(x, "fanout") for x in loads))
-
-
-def _pace(load: Load, rate_is_swept: bool) -> str:
+def _pace(load: Load, swept: Sequence[str]) -> str:
     paced = f"at {count(load.rate)}/s" + (" a group" if (load.groups or 1) > 1 else "")
-    paced = "at each rate" if rate_is_swept else paced
+    paced = "at each rate" if {"rate", "speed"} & set(swept) else paced
     match load.kind:
         case "flat_out":
             return "flat out" + (" with no window" if load.unwindowed else "")
@@ -133,21 +141,23 @@ def _pace(load: Load, rate_is_swept: bool) -> str:
         case "closed_loop":
             return f"in a closed loop {paced}"
         case "search":
-            bound = _formatted(load, ["percentile", "max_latency_ns"])
+            bound = _formatted(
+                load, [x for x in ("percentile", "max_latency_ns") if x not in swept]
+            )
             return " ".join(["at the highest rate with no loss and", *bound])
     return paced
 
 
 def load_name(load: Workload, among: Sequence[Workload]) -> str:
     """The workload's name, and the settings that distinguish the load from others of that name."""
-    shown = _swept(load, among)
+    shown = swept_keys(load, among)
     # Its latency is there and back, unlike that of the loads beside it.
     if load.replies == "answered" and "replies" not in shown:
         shown.append("replies")
     return printable(", ".join([load.workload, *_formatted(load, shown)]))
 
 
-def _swept(load: Workload, among: Sequence[Workload]) -> list[str]:
+def swept_keys(load: Workload, among: Sequence[Workload]) -> list[str]:
     same_workload = [other for other in among if other.workload == load.workload]
     return [
         name
@@ -162,7 +172,9 @@ def _formatted(load: Workload, settings: list[str]) -> list[str]:
 
 
 def setting(name: str, value: Any) -> str:
-    return _SETTING_FORMATS[name](value)
+    """A crossover has even a whole number as a float."""
+    whole = isinstance(value, float) and value.is_integer()
+    return (_SETTING_FORMATS | _VARIANT_FORMATS)[name](int(value) if whole else value)
 
 
 def bench_title(bench: Bench) -> str:
@@ -200,7 +212,7 @@ def failure_logs(bench: Bench) -> list[tuple[str, str]]:
 
 def run_name(run: ExcludedRun, bench: Bench) -> str:
     among = [*bench.loads, *(failure.settings for failure in bench.failures)]
-    swept = [name for name in _swept(run.settings, among) if name != "fanout"]
+    swept = [name for name in swept_keys(run.settings, among) if name != "fanout"]
     parts = [run.settings.workload]
     if run.settings.kind != "storm":
         parts.append(f"fan-out {count(run.settings.fanout)}")
@@ -233,6 +245,7 @@ def setup(case: Case) -> str:
 
 def non_default_settings(case: Case) -> list[str]:
     parts = [
+        "cut-through" if case.cut_through else None,
         "busy-polling" if case.busy_poll else None,
         f"{case.workers} workers" if (case.workers or 1) > 1 else None,
         "unpinned" if case.pinned is False else None,

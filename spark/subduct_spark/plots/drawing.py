@@ -1,43 +1,100 @@
-"""What all figures share: their layout, axes and legend, and the line style of each variant."""
+"""Lays a Plot out as a figure of its own, or draws it on the user's Axes."""
 
+import functools
 import io
-import textwrap
+import itertools
 import warnings
-from collections import Counter
-from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.textpath import text_to_path
 
-from subduct_spark.model import titles
-from subduct_spark.model.modes import display_order, mode_style
-from subduct_spark.model.results import Case, Load
-from subduct_spark.transforms.estimates import MAX_LOSS
+from subduct_spark.model.formatting import wrapped
+from subduct_spark.plots.panels import FONT_SIZE, Dots, HeatMap, Panel, Style, plain
 
-Style = dict[str, Any]
+# The text width of a paper in two columns. All lengths are in inches.
+FULL_WIDTH = 7.2
+_LINE_HEIGHT = 0.16
+_LINES_HEIGHT = 2.5
+_Y_AXIS_WIDTH = 0.78
+_X_AXIS_HEIGHT = 0.55
+_GAP = 0.2
+_LEGEND_HANDLE_WIDTH = 0.7
+_MAX_LEGEND_COLUMNS = 5
 
-DARK_GREY, GREY = "#1a1a1a", "#555555"
-# The text width of a paper in two columns.
-_WIDTH_INCHES = 7.2
-_MAX_NAME_LENGTH = 32
-_MAX_TITLE_LENGTH = 74
-_LEGEND_CHARACTERS = 100
-_MIN_AXIS_RATIO = 3
-_SLEEPING_LINES = ("-", "-.", (0, (5, 1, 1, 1, 1, 1)))
-_BUSY_LINES = ("--", (0, (8, 3)))
-# These markers tell further variants of one mode apart, as there are few styles of line.
-_SPARE_MARKERS = "osD^v<>ph"
+_Source = TypeVar("_Source", contravariant=True)
 
 
-class Plot(NamedTuple):
+@dataclass(frozen=True)
+class Plot:
     name: str
     """A short name, from which the file name is made."""
     title: str
-    figure: Figure
+    """It is no part of the figure, so that a paper can have its own caption."""
+    panels: Sequence[Panel]
+    link: str | None = None
+    legend: Sequence[tuple[str, Style]] = field(default_factory=list)
+    share_y: bool = False
+    width: float = FULL_WIDTH
+
+    @property
+    def caption(self) -> str:
+        return f"{self.title} (link: {self.link})" if self.link else self.title
+
+    @property
+    def data(self) -> list[dict[str, Any]]:
+        """A row for each point that is drawn."""
+        return [
+            {"panel": panel.title.replace("\n", " "), **row._asdict(), "link": self.link}
+            for panel in self.panels
+            for row in panel.rows()
+        ]
+
+    def draw(self, ax: Axes | Iterable[Axes]) -> None:
+        """Draws a panel on each Axes, as far as they go, and the legend on the first."""
+        all_axes = [ax] if isinstance(ax, Axes) else list(ax)
+        for panel, axes in zip(self.panels, all_axes, strict=False):
+            panel.draw(axes)
+        if self.legend and all_axes:
+            all_axes[0].legend(*self._legend_entries(), frameon=False, fontsize=FONT_SIZE - 1)
+
+    @functools.cached_property
+    def figure(self) -> Figure:
+        """The margins follow from the labels. A layout engine would take longer than all else."""
+        columns, legend_height = self._legend_shape()
+        lefts = [_left_margin(self.panels[0])]
+        lefts += [0 if self.share_y else _left_margin(panel) for panel in self.panels[1:]]
+        rights = [_GAP + _notes_width(panel) for panel in self.panels]
+        top = 0.12 + _LINE_HEIGHT * max(_lines(panel.title) for panel in self.panels)
+        bottom = legend_height + _X_AXIS_HEIGHT
+        bottom += _LINE_HEIGHT * (max(1, *(_lines(panel.x.label) for panel in self.panels)) - 1)
+        height = max(map(_height, self.panels))
+        whole = top + height + bottom
+        figure = Figure(figsize=(self.width, whole))
+        room = (self.width - sum(lefts) - sum(rights)) / sum(each.width for each in self.panels)
+        x = 0.0
+        for panel, left, right in zip(self.panels, lefts, rights, strict=True):
+            width = max(room, 0.3) * panel.width
+            box = (x + left) / self.width, bottom / whole, width / self.width, height / whole
+            figure.add_axes(box, sharey=figure.axes[0] if self.share_y and figure.axes else None)
+            x += left + width + right
+        for index, (panel, axes) in enumerate(zip(self.panels, figure.axes, strict=True)):
+            panel.draw(axes)
+            if index and self.share_y:
+                axes.set_ylabel("")
+                axes.tick_params(labelleft=False)
+        if self.legend:
+            style: Style = {"frameon": False, "handlelength": 3, "columnspacing": 1.4}
+            entries = self._legend_entries()
+            figure.legend(*entries, loc="lower center", ncols=columns, fontsize=FONT_SIZE, **style)
+        return figure
 
     def encode(self, format: str) -> bytes:
         """As "svg", "pdf" or "png". The same plot always gives the same bytes."""
@@ -45,134 +102,87 @@ class Plot(NamedTuple):
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
         # Text stays text, and publishers refuse the Type 3 fonts that are the default.
         settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "subduct", "pdf.fonttype": 42}
-        with matplotlib.rc_context(settings), warnings.catch_warnings():
-            # A browser draws an SVG's text with fonts that Matplotlib need not have.
-            warnings.filterwarnings("ignore", "Glyph .* missing")
+        with matplotlib.rc_context(settings), _any_glyph():
             self.figure.savefig(file, format=format, metadata=undated.get(format), dpi=130)
-        # Layout takes half of the time, and need not be done again for the next format.
-        self.figure.set_layout_engine(None)
         return file.getvalue()
 
+    def _legend_entries(self) -> tuple[list[Line2D], list[str]]:
+        handles = [Line2D([], [], **style) for _, style in self.legend]
+        return handles, [plain(wrapped(name)) for name, _ in self.legend]
 
-def new_figure(
-    title: str, load: Load, height_inches: float, panels: int = 1, **grid: Any
-) -> Figure:
-    """A figure may be shown without the report, so its title names the link of the load."""
-    figure = Figure(figsize=(_WIDTH_INCHES, height_inches), layout="constrained")
-    figure.subplots(ncols=panels, **grid)
-    wrapped = textwrap.fill(title, _MAX_TITLE_LENGTH, max_lines=4, placeholder="…")
-    wrapped += f"\nLink: {link}" if (link := titles.link_name([load])) else ""
-    figure.suptitle(_escape_mathtext(wrapped), x=0.01, ha="left", fontsize=10, fontweight="bold")
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.set_axisbelow(True)
-        axes.grid(color="#e4e4e4")
-        axes.tick_params(labelsize=9)
-    return figure
+    def _legend_shape(self) -> tuple[int, float]:
+        """Its columns, and its height."""
+        labels = [wrapped(name) for name, _ in self.legend]
+        if not labels:
+            return 0, 0
+        fitting = int(self.width / (_text_width(labels) + _LEGEND_HANDLE_WIDTH))
+        rows = -(-len(labels) // max(1, min(_MAX_LEGEND_COLUMNS, fitting)))
+        # No more columns than these rows need, or the last row would hold a lone entry.
+        return -(-len(labels) // rows), 0.12 + 0.2 * rows * max(map(_lines, labels))
 
 
-def log_axis(axes: Axes, which: Literal["x", "y"]) -> None:
-    """Sets a log scale, never so narrow that noise fills it. Call this after drawing."""
-    axes.set(**{f"{which}scale": "log"})
-    axis = axes.xaxis if which == "x" else axes.yaxis
-    low, high = axis.get_view_interval()
-    if (stretch := (_MIN_AXIS_RATIO * low / high) ** 0.5) > 1:
-        axes.set(**{f"{which}lim": (low / stretch, high * stretch)})
-    crowded = high / low > (3000 if which == "y" else 100)
-    steps = (1,) if crowded else (1, 2, 5) if high / low > 6 else (1, 1.5, 2, 3, 5, 7)
-    formatter = si_number if high > 1e5 else "{:,g}".format
-    axis.set_major_locator(LogLocator(subs=steps, numticks=12))
-    axis.set_major_formatter(FuncFormatter(lambda value, _position: formatter(value)))
-    axis.set_minor_locator(NullLocator())
+class PlotFunction(Protocol[_Source]):
+    def __call__(
+        self,
+        source: _Source,
+        /,
+        *keys: str,
+        ax: Axes | Iterable[Axes] | None = None,
+        which: int | str = 0,
+    ) -> Iterator[Plot]: ...
 
 
-def si_number(value: float) -> str:
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if value >= size:
-            return f"{value / size:g}{suffix}"
-    return f"{value:g}"
+def plot_function(find: Callable[..., Iterator[Plot]]) -> PlotFunction[Any]:
+    """Adds `ax` and `which`. With `ax`, the function at once draws one of its plots there.
+
+    `which` is that plot's index, or a part of its title.
+    """
+
+    @functools.wraps(find)
+    def function(
+        *arguments: Any, ax: Axes | Iterable[Axes] | None = None, which: int | str = 0
+    ) -> Iterator[Plot]:
+        if ax is None:
+            return find(*arguments)
+        found = list(find(*arguments))
+        for index, plot in enumerate(found):
+            if which == index or (isinstance(which, str) and which in plot.title):
+                plot.draw(ax)
+                return iter([plot])
+        there = "; ".join(plot.title for plot in found) or "none"
+        raise ValueError(f"{find.__name__} has no plot {which!r} of these results; it has {there}")
+
+    return function
 
 
-def to_display_units(metric: str, value: float) -> float:
-    """Converts to microseconds or megabytes, as the metrics' titles say."""
-    return value / (1000 if metric.endswith("_ns") else 1e6 if metric.endswith("_bytes") else 1)
+def _height(panel: Panel) -> float:
+    if isinstance(panel, Dots):
+        return 0.1 + len(panel.dots) * (0.07 + _LINE_HEIGHT * max(map(_lines, panel.labels)))
+    return 0.42 * len(panel.y.ticks or ()) if isinstance(panel, HeatMap) else _LINES_HEIGHT
 
 
-def drawn_cases(loads: Iterable[Load]) -> list[Case]:
-    """One case for each variant. Omits tuned TCP variants if there are too few line styles."""
-    unique = {case.setup_id: case for load in loads for case in load.cases}
-    cases = sorted(unique.values(), key=display_order)
-    if sum(case.role == "tcp" for case in cases) > len(_SLEEPING_LINES):
-        return [case for case in cases if not (case.role == "tcp" and case.tuning)] or cases
-    return cases
+def _left_margin(panel: Panel) -> float:
+    return _GAP + _text_width(panel.labels) if isinstance(panel, Dots) else _Y_AXIS_WIDTH
 
 
-def styles(cases: Iterable[Case]) -> dict[str, Style]:
-    """By setup_id. The colour is the mode's, and variants of one mode differ in line and marker."""
-    drawn: Counter[tuple[str, bool]] = Counter()
-    found = {}
-    for case in cases:
-        colour, marker = mode_style(case)
-        lines = _BUSY_LINES if case.busy_poll else _SLEEPING_LINES
-        earlier = drawn[colour, case.busy_poll]
-        drawn[colour, case.busy_poll] += 1
-        markers = [marker, *_SPARE_MARKERS.replace(marker, "")]
-        found[case.setup_id] = {
-            "color": colour,
-            "marker": markers[earlier % len(markers)],
-            "markersize": 5.5,
-            "markerfacecolor": "white" if case.busy_poll else colour,
-            "linestyle": lines[earlier % len(lines)],
-        }
-    return found
+def _notes_width(panel: Panel) -> float:
+    return _text_width(dot.note for dot in panel.dots) if isinstance(panel, Dots) else 0
 
 
-def names(loads: Iterable[Load], *, marked: bool = False) -> dict[str, str]:
-    """By setup_id. Long names are wrapped, or they would squeeze the plot out of its figure."""
-    return {
-        load.case(case_id).setup_id: _escape_mathtext(
-            "\n".join(
-                name[at : at + _MAX_NAME_LENGTH] for at in range(0, len(name), _MAX_NAME_LENGTH)
-            )
-        )
-        for load in loads
-        for case_id, name in titles.case_names(load, marked=marked).items()
-    }
+def _lines(text: str) -> int:
+    return len(text.splitlines())
 
 
-def add_legend(figure: Figure, names: dict[str, str], styles: dict[str, Style]) -> None:
-    """Puts the legend below the plot, and makes the figure taller to fit it."""
-    labels = [names[key] for key in styles]
-    widest = max(len(line) for label in labels for line in label.split("\n"))
-    max_columns = max(1, min(5, _LEGEND_CHARACTERS // (widest + 8)))
-    entry_rows = -(-len(labels) // max_columns)
-    # No more columns than these rows need, or the last row would hold a lone entry.
-    columns = -(-len(labels) // entry_rows)
-    rows = entry_rows * max(label.count("\n") + 1 for label in labels)
-    figure.set_figheight(figure.get_figheight() + 0.2 * rows)
-    handles = [Line2D([], [], **style) for style in styles.values()]
-    figure.legend(
-        handles,
-        labels,
-        loc="outside lower center",
-        ncols=columns,
-        frameon=False,
-        handlelength=3,
-        columnspacing=1.4,
-        fontsize=9,
-    )
+def _text_width(texts: Iterable[str]) -> float:
+    font, measure = FontProperties(size=FONT_SIZE), text_to_path.get_text_width_height_descent
+    lines = set(itertools.chain.from_iterable(text.splitlines() for text in texts))
+    with _any_glyph():
+        return max((measure(line, font, ismath=False)[0] for line in lines), default=0) / 72
 
 
-def mark_point(axes: Axes, x: float, y: float, case: Case, metric: str, colour: str) -> None:
-    """Writes beside a point the marks that its value has in the tables."""
-    lossy = "!" if (case.loss or 0) > MAX_LOSS else ""
-    if text := lossy + ("~" if case.few_samples(metric) else "") + titles.marks([case]):
-        note = axes.annotate(
-            text, (x, y), (4, 3), textcoords="offset points", color=colour, fontsize=9
-        )
-        note.set_in_layout(False)
-
-
-def _escape_mathtext(text: str) -> str:
-    """Matplotlib reads what stands between two dollar signs as a formula."""
-    return text.replace("$", r"\$")
+@contextmanager
+def _any_glyph() -> Iterator[None]:
+    """A browser draws an SVG's text with fonts that Matplotlib need not have."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield

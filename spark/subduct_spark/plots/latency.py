@@ -1,68 +1,107 @@
 """Draws each load's latency by percentile and over time."""
 
-import itertools
-import math
-from collections.abc import Iterator
-
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from subduct_spark.model import titles
+from subduct_spark.model.formatting import printable
 from subduct_spark.model.results import Bench, Case, Load, Point, Second
-from subduct_spark.plots import drawing
-from subduct_spark.plots.drawing import Plot, Style
+from subduct_spark.plots.drawing import Plot, plot_function
+from subduct_spark.plots.panels import GREY, Axis, Band, Line, Lines, Mark, Style
+from subduct_spark.plots.styles import drawn_variants
 
 _LATENCY_LABELS = {"time_to_kernel": "From SUB until live in the kernel"}
 _THIN_DOTTED: Style = {"linestyle": ":", "linewidth": 1}
+_FEW_SAMPLES = "too few samples"
 _MIN_SECONDS = 3
+_Variants = list[tuple[Case, str, Style]]
 
 
+@plot_function
 def latency_by_percentile(bench: Bench) -> Iterator[Plot]:
-    for load in bench.loads:
-        cases = [case for case in drawing.drawn_cases([load]) if case.curve]
-        if cases and load.kind != "closed_loop":
-            figure = drawing.new_figure(titles.load_title(load), load, 3.7)
-            _draw_curves(figure.axes[0], cases, [case.curve for case in cases])
-            yield _finish_plot(figure, "percentiles", load, bench, cases)
+    for load in sorted(bench.loads, key=lambda load: -len(load.cases)):
+        variants = drawn_variants([load], lambda case: case.curve, marked=True)
+        if variants and load.kind != "closed_loop":
+            panel = _curves(load, variants, lambda case: case.curve)
+            yield _plot("percentiles", load, bench, [panel], variants)
 
 
+@plot_function
 def omission(bench: Bench) -> Iterator[Plot]:
     """A closed loop's curves as measured and corrected, on one scale."""
     for load in bench.loads:
-        if cases := [case for case in drawing.drawn_cases([load]) if case.corrected_curve]:
-            figure = drawing.new_figure(titles.load_title(load), load, 3.7, 2, sharey=True)
-            plain, corrected = figure.axes
-            _draw_curves(plain, cases, [case.curve for case in cases])
-            _draw_curves(corrected, cases, [case.corrected_curve for case in cases])
-            plain.set_title("Uncorrected", fontsize=10)
-            corrected.set_title("Corrected", fontsize=10)
-            yield _finish_plot(figure, "omission", load, bench, cases)
+        if variants := drawn_variants([load], lambda case: case.corrected_curve, marked=True):
+            plain = _curves(load, variants, lambda case: case.curve)
+            corrected = _curves(load, variants, lambda case: case.corrected_curve)
+            panels = [replace(plain, title="Uncorrected"), replace(corrected, title="Corrected")]
+            yield _plot("omission", load, bench, panels, variants)
 
 
+@plot_function
 def latency_over_time(bench: Bench) -> Iterator[Plot]:
+    def is_long(case: Case) -> bool:
+        return len(_full_seconds(case)) >= _MIN_SECONDS and not case.switch_to
+
     for load in bench.loads:
-        cases = [c for c in drawing.drawn_cases([load]) if len(_full_seconds(c)) >= _MIN_SECONDS]
-        if not cases:
-            continue
-        title = titles.load_title(load)
-        figure = drawing.new_figure(title, load, 3.1, 2, sharey=True)
-        styles, names = drawing.styles(cases), drawing.names([load], marked=True)
-        for axes, name in zip(figure.axes, ("p50", "p99"), strict=True):
-            for case in cases:
-                seconds = _full_seconds(case)
-                axes.plot(
-                    [each.second for each in seconds],
-                    [getattr(each, f"{name}_ns") / 1000 for each in seconds],
-                    markevery=max(1, len(seconds) // 10),
-                    **styles[case.setup_id],
-                )
-            axes.set_xlabel("Second of the run")
-            axes.set_title(name, fontsize=10)
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        _label_latency(figure.axes[0], load)
-        drawing.add_legend(figure, names, styles)
-        yield Plot(f"timeline {titles.load_name(load, bench.loads)}", title, figure)
+        if variants := drawn_variants([load], is_long, marked=True):
+            yield _plot("timeline", load, bench, _timelines(load, variants), variants)
+
+
+@plot_function
+def mode_switch(bench: Bench) -> Iterator[Plot]:
+    """Each second's latency, around a band that spans the switches of all the repeats."""
+    for load in bench.loads:
+        for variant in drawn_variants([load], lambda case: case.switch_to and case.timeline):
+            case, name, _ = variant
+            band = None
+            if case.switch_began_ns is not None and case.switch_ended_ns is not None:
+                modes = (printable(f"offload {mode}") for mode in (case.offload, case.switch_to))
+                band = Band(case.switch_began_ns / 1e9, case.switch_ended_ns / 1e9, *modes)
+            panels = [replace(panel, band=band) for panel in _timelines(load, [variant])]
+            plot = _plot(f"switch {name}", load, bench, panels, [])
+            yield replace(plot, title=f"{name} under {plot.title}")
+
+
+def _plot(name: str, load: Load, bench: Bench, panels: list[Lines], variants: _Variants) -> Plot:
+    legend = [(label, style) for _, label, style in variants]
+    if any(line.note == _FEW_SAMPLES for panel in panels for line in panel.lines):
+        legend.append((_FEW_SAMPLES, _THIN_DOTTED | {"color": GREY}))
+    name = f"{name} {titles.load_name(load, bench.loads)}"
+    return Plot(name, titles.load_title(load), panels, titles.link_name([load]), legend, True)
+
+
+def _latency_axis(load: Load) -> Axis:
+    label = "Round trip" if load.answered else _LATENCY_LABELS.get(load.kind, "Latency")
+    return Axis(f"{label} (µs)")
+
+
+def _curves(load: Load, variants: _Variants, curve_of: Callable[[Case], list[Point]]) -> Lines:
+    lines = []
+    for index, (case, name, style) in enumerate(variants):
+        curve = curve_of(case)
+        marks = [Mark(point.percentile, point.value_ns / 1000) for point in curve]
+        firm = next((at for at, point in enumerate(curve) if point.few_samples), len(curve))
+        # The markers are staggered, so that curves which coincide can still be told apart.
+        lines.append(Line(name, style | {"markevery": (index % 5, 5)}, marks[:firm]))
+        if firm < len(curve):
+            dotted = _THIN_DOTTED | {"color": style["color"]}
+            lines.append(Line(name, dotted, marks[max(0, firm - 1) :], _FEW_SAMPLES))
+    return Lines(Axis("Percentile", "nines"), _latency_axis(load), lines)
+
+
+def _timelines(load: Load, variants: _Variants) -> list[Lines]:
+    def line(case: Case, name: str, style: Style, metric: str) -> Line:
+        values = {each.second: getattr(each, metric) / 1000 for each in _full_seconds(case)}
+        # A point stands in the middle of its second, and one in which nothing arrived is a gap.
+        seconds = sorted({*values, *(second + 1 for second in values)})[:-1]
+        marks = [Mark(second + 0.5, values.get(second)) for second in seconds]
+        return Line(name, style | {"markevery": max(1, len(marks) // 10)}, marks)
+
+    x = Axis("Time in the run (s)", "linear")
+    return [
+        Lines(x, _latency_axis(load), [line(*each, f"{name}_ns") for each in variants], name)
+        for name in ("p50", "p99")
+    ]
 
 
 def _full_seconds(case: Case) -> list[Second]:
@@ -71,51 +110,3 @@ def _full_seconds(case: Case) -> list[Second]:
     if len(seconds) > 1 and seconds[-1].samples * 10 < seconds[-2].samples:
         return seconds[:-1]
     return seconds
-
-
-def _finish_plot(figure: Figure, name: str, load: Load, bench: Bench, cases: list[Case]) -> Plot:
-    points = [point for case in cases for point in case.curve + case.corrected_curve]
-    for axes in figure.axes:
-        _percentile_axis(axes, max(map(_nines, points)), crowded=len(figure.axes) > 1)
-    _label_latency(figure.axes[0], load)
-    styles, names = drawing.styles(cases), drawing.names([load], marked=True)
-    if any(point.few_samples for point in points):
-        names["few"], styles["few"] = "too few samples", _THIN_DOTTED | {"color": drawing.GREY}
-    drawing.add_legend(figure, names, styles)
-    return Plot(f"{name} {titles.load_name(load, bench.loads)}", titles.load_title(load), figure)
-
-
-def _label_latency(axes: Axes, load: Load) -> None:
-    label = "Round trip" if load.answered else _LATENCY_LABELS.get(load.kind, "Latency")
-    axes.set_ylabel(f"{label} (µs)")
-    drawing.log_axis(axes, "y")
-
-
-def _percentile_axis(axes: Axes, last: float, *, crowded: bool) -> None:
-    """Spaces the percentiles 90, 99, 99.9 and so on evenly."""
-    ticks = {math.log10(2): "50"}
-    ticks |= {n: f"{100 - 10 ** (2 - n):g}" for n in range(1, math.floor(last + 1e-6) + 1)}
-    axes.set_xticks(list(ticks), list(ticks.values()), rotation=45 if crowded and last >= 5 else 0)
-    axes.set(xlim=(0, last + 0.05), xlabel="Percentile")
-
-
-def _draw_curves(axes: Axes, cases: list[Case], curves: list[list[Point]]) -> None:
-    styles = drawing.styles(cases)
-    for index, (case, curve) in enumerate(zip(cases, curves, strict=True)):
-        style = styles[case.setup_id]
-        well_sampled = list(itertools.takewhile(lambda point: not point.few_samples, curve))
-        axes.plot(
-            *_coordinates(curve[max(0, len(well_sampled) - 1) :]),
-            color=style["color"],
-            **_THIN_DOTTED,
-        )
-        # Staggered, so that curves which coincide can still be told apart.
-        axes.plot(*_coordinates(well_sampled), **style, markevery=(index % 5, 5))
-
-
-def _coordinates(points: list[Point]) -> tuple[list[float], list[float]]:
-    return [_nines(point) for point in points], [point.value_ns / 1000 for point in points]
-
-
-def _nines(point: Point) -> float:
-    return -math.log10(1 - point.percentile / 100)

@@ -1,130 +1,112 @@
 """Draws each variant across the loads of a workload."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-
-from matplotlib.axes import Axes
-from matplotlib.ticker import NullLocator
+import itertools
+from collections.abc import Iterable, Iterator
 
 from subduct_spark.model import titles
 from subduct_spark.model.metrics import MAIN_METRICS, METRICS
 from subduct_spark.model.results import Bench, Case, Load
-from subduct_spark.plots import drawing
-from subduct_spark.plots.drawing import Plot, Style
-from subduct_spark.transforms.runs import WORKLOAD
+from subduct_spark.model.sweeps import AXES, Sweep, axis_word, sweeps
+from subduct_spark.plots.drawing import Plot, plot_function
+from subduct_spark.plots.panels import Axis, Line, Lines, Style, si_number
+from subduct_spark.plots.styles import case_mark, drawn_variants
 
-_AXES = {"rate": "Offered load (messages/s)", "fanout": "Fan-out"}
+_LABELS = {"rate": "Offered load (messages/s)", "payload_bytes": "Payload size (B)"}
+_SHARES = ("fallback_share", "packet_loss", "unwanted")
 _MAX_TICKS = 7
-_Points = list[tuple[float, Case]]
+_MAX_LINEAR_RATIO = 100
 
 
+@plot_function
+def sweep(bench: Bench, *keys: str) -> Iterator[Plot]:
+    """Each workload's main figures against each of these keys, or against every key it sweeps."""
+    by_key = (sweeps(bench, key) for key in keys or AXES)
+    # Each key has its first plot before any has its second.
+    for each in itertools.chain.from_iterable(itertools.zip_longest(*by_key)):
+        yield from _sweep_plot(each) if each else ()
+
+
+@plot_function
 def latency_against_load(bench: Bench) -> Iterator[Plot]:
-    return _sweep_plots(bench, "rate", "by rate")
+    return sweep(bench, "rate")
 
 
+@plot_function
 def fanout_scaling(bench: Bench) -> Iterator[Plot]:
-    return _sweep_plots(bench, "fanout", "by fan-out")
+    return sweep(bench, "fanout")
 
 
+@plot_function
 def syscalls_against_speed(bench: Bench) -> Iterator[Plot]:
     """Messages per syscall against median latency; or, flat out, against throughput."""
-    sweeps = _sweeps(bench, "rate", "fanout")
-    for loads in sorted(sweeps, key=lambda loads: (loads[0].kind != "fixed_rate", -len(loads))):
-        metric = MAIN_METRICS[loads[0].kind][0]
-        counted = {
-            case.setup_id
-            for load in loads
-            for case in load.cases
-            if (case.messages_per_syscall or case.syscalls == 0) and getattr(case, metric)
-        }
-        cases = [case for case in drawing.drawn_cases(loads) if case.setup_id in counted]
-        if cases and loads[0].kind not in ("memory", "search"):
-            yield _syscall_plot(loads, cases, metric)
-
-
-def _sweeps(bench: Bench, *axes: str) -> list[list[Load]]:
-    """The loads that differ in nothing but these settings."""
-    groups = defaultdict(list)
-    for load in bench.loads:
-        if load.kind in MAIN_METRICS:
-            groups[tuple(getattr(load, name) for name in WORKLOAD if name not in axes)].append(load)
-    return list(groups.values())
-
-
-def _sweep_plots(bench: Bench, axis: str, name: str) -> Iterator[Plot]:
-    for sweep in _sweeps(bench, axis):
-        loads = [load for load in sweep if getattr(load, axis)]
-        metrics = MAIN_METRICS[sweep[0].kind]
-        if len(loads) < 2 or not any(getattr(c, metrics[0]) for x in loads for c in x.cases):
-            continue
-        title = titles.load_title(loads[0], axis)
-        figure = drawing.new_figure(title, loads[0], 3.4, len(metrics))
-        styles = drawing.styles(drawing.drawn_cases(loads))
-        for axes, metric in zip(figure.axes, metrics, strict=True):
-            for setup_id, style in styles.items():
-                own = _cases_of_variant(loads, setup_id, metric)
-                _draw_series(axes, [(getattr(x, axis), case) for x, case in own], metric, style)
-            _label_sweep(axes, axis, [getattr(load, axis) for load in loads], metric)
-        drawing.add_legend(figure, drawing.names(loads), styles)
-        yield Plot(f"{name} {title}", title, figure)
-
-
-def _cases_of_variant(loads: list[Load], setup_id: str, metric: str) -> list[tuple[Load, Case]]:
-    return [
-        (load, case)
-        for load in loads
-        for case in load.cases
-        if case.setup_id == setup_id and (getattr(case, metric) or 0) > 0
+    groups = [
+        [load for load in bench.loads if (load.workload, load.kind) == workload]
+        for workload in dict.fromkeys((load.workload, load.kind) for load in bench.loads)
     ]
+    for loads in sorted(groups, key=lambda loads: (loads[0].kind != "fixed_rate", -len(loads))):
+        if loads[0].kind in MAIN_METRICS.keys() - {"memory", "search"}:
+            yield from _syscall_plot(loads, MAIN_METRICS[loads[0].kind][0])
 
 
-def _draw_series(axes: Axes, points: _Points, metric: str, style: Style) -> None:
-    """The points, and behind each a pale bar that spans its repeats."""
-    _draw_points(axes, points, metric, style)
-    for at, case in points:
-        if ends := case.ranges.get(metric):
-            span = [drawing.to_display_units(metric, end) for end in ends]
-            axes.plot([at, at], span, color=style["color"], linewidth=3, alpha=0.25, zorder=1)
+def key_axis(key: str, values: Iterable[float]) -> Axis:
+    """It has a tick at each value, and is logarithmic unless one is 0."""
+    label = _LABELS.get(key) or axis_word(key).capitalize() + (" (ns)" if "_ns" in key else "")
+    ticks = {x: f"{x * 100:g}%" if key in _SHARES else si_number(x) for x in sorted(set(values))}
+    least, *others = ticks
+    if least > 0:
+        return Axis(label, "log", ticks)
+    is_wide = others and others[-1] / others[0] >= _MAX_LINEAR_RATIO
+    return Axis(label, "steps" if is_wide else "linear", ticks)
 
 
-def _label_sweep(axes: Axes, axis: str, measured: list[int], metric: str) -> None:
-    axes.set(xscale="log", xlabel=_AXES[axis], ylabel=METRICS[metric].title)
-    drawing.log_axis(axes, "y")
-    ticks = measured[:: -(-len(measured) // _MAX_TICKS)]
-    axes.set_xticks(ticks, list(map(drawing.si_number, ticks)))
-    axes.xaxis.set_minor_locator(NullLocator())
+def _sweep_plot(swept: Sweep) -> Iterator[Plot]:
+    (key,), loads = swept
+    metrics = MAIN_METRICS[loads[0].kind]
+    points = [(swept.place(load, case)[0], case) for load in loads for case in load.cases]
+    points = sorted((each for each in points if each[0] is not None), key=lambda each: each[0])
+    placed = {case.case_id for _, case in points if (getattr(case, metrics[0]) or 0) > 0}
+    variants = drawn_variants(loads, lambda case: case.case_id in placed, swept.series)
+    if not variants:
+        return
+    x = key_axis(key, (at for at, _ in points))
+    if x.ticks and x.scale != "steps":
+        x = x._replace(ticks=dict(list(x.ticks.items())[:: -(-len(x.ticks) // _MAX_TICKS)]))
+
+    def line(first: Case, name: str, style: Style, metric: str) -> Line:
+        own = (each for each in points if swept.series(each[1]) == swept.series(first))
+        return Line(name, style, [case_mark(at, case, metric) for at, case in own])
+
+    panels = [
+        Lines(x, Axis(METRICS[metric].title), [line(*each, metric) for each in variants])
+        for metric in metrics
+    ]
+    title = f"By {axis_word(key)}: {titles.load_title(loads[0], key)}"
+    yield Plot(title, title, panels, titles.link_name(loads), [each[1:] for each in variants])
 
 
-def _syscall_plot(loads: list[Load], cases: list[Case], metric: str) -> Plot:
-    swept = [axis for axis in _AXES if len({getattr(load, axis) for load in loads}) > 1]
-    title = titles.load_title(loads[0], *swept)
-    any_without_syscalls = any(case.syscalls == 0 for load in loads for case in load.cases)
-    widths = (7, 1) if any_without_syscalls else (1,)
-    figure = drawing.new_figure(title, loads[0], 3.4, len(widths), sharey=True, width_ratios=widths)
-    counted, *zero_panels = figure.axes
+def _syscall_plot(loads: list[Load], metric: str) -> Iterator[Plot]:
+    def is_counted(case: Case) -> bool:
+        return bool((case.messages_per_syscall or case.syscalls == 0) and getattr(case, metric))
+
+    swept = titles.swept_keys(loads[0], loads)
     # A line through two settings at once would zigzag.
-    line: Style = {"linewidth": 1} if len(swept) == 1 else {"linestyle": ""}
-    styles = {key: style | line for key, style in drawing.styles(cases).items()}
-    for place, (setup_id, style) in enumerate(styles.items(), 1):
-        own = [case for _, case in _cases_of_variant(loads, setup_id, metric)]
-        _draw_points(counted, [(c.messages_per_syscall or 0, c) for c in own], metric, style)
-        for zero_axes in zero_panels:
-            _draw_points(zero_axes, [(place, c) for c in own if c.syscalls == 0], metric, style)
+    joined: Style = {"linewidth": 1} if len(swept) == 1 else {"linestyle": ""}
+    counted: list[Line] = []
+    without: list[Line] = []
+    for place, (first, name, style) in enumerate(drawn_variants(loads, is_counted), 1):
+        own = [c for x in loads for c in x.cases if c.setup_id == first.setup_id and is_counted(c)]
+        for lines, points in (
+            (counted, [(c.messages_per_syscall or 0, c) for c in own if c.syscalls]),
+            (without, [(place, c) for c in own if not c.syscalls]),
+        ):
+            marks = [case_mark(x, c, metric)._replace(low=None, high=None) for x, c in points]
+            lines.append(Line(name, style | joined, marks))
     each = "Deliveries" if all(load.fanout for load in loads) else "Messages"
-    counted.set(xlabel=f"{each} per syscall of the broker", ylabel=METRICS[metric].title)
-    drawing.log_axis(counted, "x")
-    drawing.log_axis(counted, "y")
-    for zero_axes in zero_panels:
-        zero_axes.margins(x=0.5)
-        zero_axes.set(xticks=[], xlabel="No syscalls", facecolor="#f5f5f5")
-        zero_axes.tick_params(left=False)
-        zero_axes.spines["left"].set_visible(False)
-    drawing.add_legend(figure, drawing.names(loads), styles)
-    return Plot(f"syscalls {title}", title, figure)
-
-
-def _draw_points(axes: Axes, points: _Points, metric: str, style: Style) -> None:
-    placed = [(x, drawing.to_display_units(metric, getattr(c, metric)), c) for x, c in points if x]
-    axes.plot([x for x, _, _ in placed], [y for _, y, _ in placed], **style)
-    for x, y, case in placed:
-        drawing.mark_point(axes, x, y, case, metric, style["color"])
+    y = Axis(METRICS[metric].title)
+    panels = [
+        Lines(Axis(f"{each} per syscall of the broker"), y, counted),
+        Lines(Axis("No syscalls", "linear", {0: "", len(without) + 1: ""}), y, without, width=0.15),
+    ]
+    if panels := [panel for panel in panels if any(line.marks for line in panel.lines)]:
+        title, legend = titles.load_title(loads[0], *swept), [line[:2] for line in counted]
+        yield Plot(f"syscalls {title}", title, panels, titles.link_name(loads), legend, True)

@@ -1,105 +1,139 @@
-"""Puts the headline ratios into sentences, for the summary."""
+"""The comparisons below the answer, each as a table of verdicts and as a sentence about them."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 from subduct_spark.model import formatting as fmt
-from subduct_spark.model import titles
-from subduct_spark.model.metrics import METRICS
-from subduct_spark.model.results import Bench, Load, Ratio
-from subduct_spark.report.notes import routed_in_kernel
-from subduct_spark.transforms.estimates import MAX_LOSS
+from subduct_spark.model import questions, titles
+from subduct_spark.model.metrics import COST_METRICS, HOST_CPU, MAIN_METRICS, METRICS
+from subduct_spark.model.questions import BUSY, BYPASS, CUT_THROUGH, KERNEL, TCP, Pair, Question
+from subduct_spark.model.results import Bench
+from subduct_spark.report.comparisons.crossovers import crossover_findings
+from subduct_spark.report.details import switch_outcome
+from subduct_spark.report.tables import Table
+from subduct_spark.report.verdicts import Finding, brief, summary_of, verdict_table
 
 
-class Finding(NamedTuple):
-    topic: str
-    text: str
+class Topic(NamedTuple):
+    section: str
+    """Where on the page it stands."""
+    title: str
+    pairs: list[Pair]
 
 
-_MEDIAN, _RATE = "p50_ns", "deliveries_per_s"
-# Each topic, with the role of the variant, the role of its baseline, and the metric.
-_QUESTIONS = {
-    "Kernel against sleeping userspace": ("offload", "sleeping control", _MEDIAN),
-    "Kernel against busy-polling userspace": ("offload", "busy-polling control", _MEDIAN),
-    "Kernel against sleeping userspace, flat out": ("offload", "sleeping control", _RATE),
-    "Kernel against an AF_XDP relay": ("offload", "bypass relay", _MEDIAN),
-    "Userspace against a bare relay": ("sleeping control", "relay", _MEDIAN),
-    "Subduct's TCP against nats-server": ("tcp", "nats-server", _MEDIAN),
-    "Subduct's TCP against nats-server, flat out": ("tcp", "nats-server", _RATE),
-}
+def topics(bench: Bench) -> list[Topic]:
+    """Those for which the bench has ratios."""
+
+    def of(section: str, question: Question, *measures: questions.Measure) -> Topic:
+        found = (question.pair(load, each) for load in bench.loads for each in measures)
+        return Topic(section, f"{question.title}, under every load", list(filter(None, found)))
+
+    def where(section: str, title: str, is_wanted: Callable[[Pair], object]) -> Topic:
+        return Topic(section, title, questions.where(bench, lambda p: _is_main(p) and is_wanted(p)))
+
+    speed = questions.LATENCY, questions.TAIL, questions.THROUGHPUT
+    everything = *speed, questions.CPU, questions.PER_SYSCALL
+    chosen = [p for load in bench.loads for p in questions.pairs_of(load, load.chosen_ratios)]
+    found = [
+        of("where", KERNEL, *everything),
+        of("where", BUSY, *speed),
+        of("where", BYPASS, *speed),
+        where("where", "Dropping unwanted traffic in the kernel", _drops_unwanted),
+        Topic("costs", "Traffic that the kernel does not serve", questions.side_effects(bench)),
+        of("cut-through", CUT_THROUGH, *everything),
+        of("cut-through", TCP._replace(subject="cut-through", role=CUT_THROUGH.role), *speed),
+        of("peers", TCP, *everything),
+        where("peers", "Subduct's TCP against other brokers", _is_against_peer),
+        where("variants", "Against Subduct's default variant", lambda p: p.baseline.is_default),
+        where("code", "Your own BPF source or executable", _differs_in_code),
+        Topic("variants", "Against the baseline that you chose", list(filter(_is_main, chosen))),
+    ]
+    return [topic for topic in found if topic.pairs]
 
 
-def findings(loads: list[Load]) -> list[Finding]:
-    """One for each question that the loads can answer, at each of their fan-outs."""
+def _is_main(pair: Pair) -> bool:
+    metric = pair.ratio.metric
+    return metric in MAIN_METRICS.get(pair.load.kind, METRICS) or metric in COST_METRICS
+
+
+def _drops_unwanted(pair: Pair) -> bool:
+    is_filter = pair.case.role == "offload" and pair.case.offload == "filter"
+    return bool(pair.load.unwanted) and is_filter and pair.baseline.role.endswith("control")
+
+
+def _is_against_peer(pair: Pair) -> bool:
+    return pair.case.is_default and pair.baseline.role == "peer" and pair.ratio.metric != HOST_CPU
+
+
+def _differs_in_code(pair: Pair) -> bool:
+    _, case, baseline, _ = pair
+    differs = (case.bpf, case.executable) != (baseline.bpf, baseline.executable)
+    return differs and case.role == baseline.role and not baseline.is_default
+
+
+def verdict_tables(bench: Bench) -> dict[str, list[Table]]:
+    """By section. One with no table has an empty list."""
+    tables = defaultdict(list)
+    for section, title, pairs in topics(bench):
+        tables[section].append(verdict_table(title, pairs, bench))
+    return tables
+
+
+def findings(bench: Bench) -> list[Finding]:
+    found = [each for topic in topics(bench) for each in summary_of(topic.title, topic.pairs)]
+    found += crossover_findings(bench) + switch_findings(bench)
+    return found + omission_findings(bench) + subscription_findings(bench)
+
+
+def switch_findings(bench: Bench) -> list[Finding]:
+    return [
+        Finding(
+            titles.with_link(
+                fmt.printable(f"A switch from {case.offload} to {case.switch_to}"), [load]
+            ),
+            f"It {switch_outcome(case)}.",
+            fmt.printable(f'Load "{titles.load_name(load, bench.loads)}", {case.variant}.'),
+        )
+        for load in bench.loads
+        for case in load.cases
+        if case.switch_to
+    ]
+
+
+def link_findings(benches: list[Bench]) -> list[Finding]:
+    """The kernel's gain on each link, for each load that ran on several."""
     found = []
-    for topic, question in _QUESTIONS.items():
-        if ratios := [(load, ratio) for load in loads if (ratio := best_ratio(load, *question))]:
-            found.append(Finding(topic, "".join(_clauses(ratios)) + "."))
+    for by_link in questions.across_links(benches):
+        for measure in (questions.LATENCY, questions.THROUGHPUT):
+            pairs = {link: KERNEL.pair(load, measure) for link, load in by_link.items()}
+            clauses = [f"on {link}, {brief(pair)}" for link, pair in pairs.items() if pair]
+            if len(clauses) > 1:
+                title = titles.load_title(next(iter(by_link.values())))
+                topic = f"{KERNEL.title} in {measure.name.lower()}, by link"
+                text = fmt.capitalized("; ".join(clauses))
+                found.append(Finding(topic, f"{text}.", f'Load "{title}".'))
     return found
 
 
-def with_link(found: Iterable[Finding], bench: Bench) -> list[Finding]:
-    """A finding gets quoted alone, so each names its link."""
-    link = titles.link_name(bench.loads)
-    return [Finding(topic, f"{text} Link: {link}." if link else text) for topic, text in found]
-
-
-def best_ratio(load: Load, role: str, baseline_role: str, metric: str) -> Ratio | None:
-    """The ratio of the fastest variant to the fastest baseline. Lossy ratios come last.
-
-    Subduct's default variant is preferred, since the best of an ablation's many is partly luck.
-    """
-    cases = {case.case_id: case for case in load.cases}
-    candidates = [
-        ratio
-        for ratio in load.ratios
-        if ratio.metric == metric
-        and ratio.ratio is not None
-        and cases[ratio.case_id].role == role
-        and cases[ratio.baseline_case_id].role == baseline_role
-        and (role != "offload" or routed_in_kernel(cases[ratio.case_id], load))
+def omission_findings(bench: Bench) -> list[Finding]:
+    factors = [
+        case.corrected_p999_ns / case.p999_ns
+        for load in bench.loads
+        for case in load.cases
+        if case.corrected_p999_ns and case.p999_ns and not case.p999_few_samples
     ]
-    # Ratios of different classes of client do not compete.
-    candidates = [r for r in candidates if cases[r.case_id].client == "compiled"] or candidates
-    # Nor do those with TLS, permissions or a cluster compete with those without.
-    candidates = [r for r in candidates if not cases[r.case_id].features] or candidates
-    candidates = [r for r in candidates if cases[r.case_id].is_default] or candidates
-    sign = 1 if "_ns" in metric or metric.endswith("_bytes") else -1
-    return min(
-        candidates,
-        key=lambda r: (r.lossy, sign * (r.value or 0), sign * (r.baseline_value or 0), r.case_id),
-        default=None,
-    )
+    text = "Too few samples lie beyond p99.9 to show its size."
+    if factors:
+        text = f"Corrected, a closed loop's p99.9 is {fmt.ratio_range(factors)} the plain one."
+    loops = [load for load in bench.loads if load.kind == "closed_loop"]
+    return [Finding(titles.with_link("Coordinated omission", loops), text)] if loops else []
 
 
-def _clauses(ratios: list[tuple[Load, Ratio]]) -> Iterator[str]:
-    """One for each fan-out. A clause does not repeat what the one before it has said."""
-    previous = None
-    for load, ratio in ratios:
-        names = titles.case_names(load, marked=False)
-        name, baseline = names[ratio.case_id], names[ratio.baseline_case_id]
-        figure, times = METRICS[ratio.metric].noun, f"{fmt.number(ratio.ratio)}x"
-        alike = ratio.within_noise
-        if previous == (name, baseline, alike):
-            claim = ", nor" if alike else f", and {times}"
-        elif alike:
-            claim = f"; no difference shown in {figure} between {name} and {baseline}"
-        else:
-            claim = f"; {name} has {times} the {figure} of {baseline}"
-        yield f"{claim if previous else claim[2:]} at fan-out {load.fanout} ({_details(ratio)})"
-        previous = name, baseline, alike
-
-
-def _details(ratio: Ratio) -> str:
-    interval = fmt.interval(ratio, "not repeated, so it may be noise")
-    unsettled = ratio.low is not None and not ratio.within_noise and not ratio.verdict
-    caveats = {
-        # A few late sends do not move a median, so it is marked only if it has lost its verdict.
-        "generator-bound": ratio.generator_bound and (ratio.metric == _RATE or unsettled),
-        f"over {MAX_LOSS:.0%} lost": ratio.lossy,
-        "few samples": ratio.few_samples,
-    }
-    # The ratio itself is given, or a large one with a wide interval would read as a tie.
-    if ratio.within_noise:
-        interval = f"{fmt.number(ratio.ratio)}x, but {interval}"
-    return ", ".join([interval, *(caveat for caveat, applies in caveats.items() if applies)])
+def subscription_findings(bench: Bench) -> list[Finding]:
+    loads = [load for load in bench.loads if load.kind == "time_to_kernel"]
+    if medians := [case.p50_ns for load in loads for case in load.cases if case.p50_ns]:
+        span = " to ".join(dict.fromkeys(fmt.microseconds(end(medians)) for end in (min, max)))
+        text = f"It is live in the kernel after a median of {span} µs."
+        return [Finding(titles.with_link("A new subscription", loads), text)]
+    return []

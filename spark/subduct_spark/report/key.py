@@ -1,11 +1,11 @@
-"""The legend of the variants. It describes each from its settings, as a name can be anything."""
+"""The legend of the variants and loads. It describes each from its settings, and not its name."""
 
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
 from subduct_spark.model.modes import display_order, mode_style
 from subduct_spark.model.results import Bench, Case
 from subduct_spark.model.titles import CLIENTS
-from subduct_spark.report.tables import Row, Table
+from subduct_spark.report.tables import NO_COLOUR, Row, Table
 
 _REFERENCES = {
     ("relay", "datagram"): "A bare UDP relay with no subjects, as a yardstick",
@@ -41,12 +41,29 @@ def key_table(bench: Bench) -> Table:
     colours = {}
     for case in cases:
         engine = f", on {case.io}" if several_engines and case.io else ""
-        colours[case.variant, _description(case) + engine] = mode_style(case).colour
+        colours[case.variant, description(case) + engine] = mode_style(case).colour
     rows = [Row(colour, list(map(fmt.printable, cells))) for cells, colour in colours.items()]
     return Table("The variants", "", ["variant", "what it is"], rows, text_columns=2)
 
 
-def _description(case: Case) -> str:
+def load_table(bench: Bench) -> Table:
+    """A row for each workload, with the values of the keys that it sweeps."""
+    rows = []
+    for name in dict.fromkeys(load.workload for load in bench.loads):
+        loads = [load for load in bench.loads if load.workload == name]
+        swept = titles.swept_keys(loads[0], loads)
+        title = titles.load_title(loads[0], *swept).removeprefix(fmt.printable(name))
+        fanout, _, what = title.partition(": ")
+        parts = [what + fanout]
+        for key in swept:
+            values = sorted({getattr(load, key) for load in loads} - {None})
+            ends = dict.fromkeys(titles.setting(key, each) for each in (values[0], values[-1]))
+            parts.append(fmt.printable(f"from {' to '.join(ends)}"))
+        rows.append(Row(NO_COLOUR, [fmt.printable(name), "; ".join(parts)]))
+    return Table("The loads", "", ["workload", "what is sent"], rows, text_columns=2)
+
+
+def description(case: Case) -> str:
     parts = [_broker_description(case), *titles.non_default_settings(case)]
     if case.by_url:
         parts.append("given by URL")
@@ -69,5 +86,7 @@ def _broker_description(case: Case) -> str:
         return "Subduct's core, with no sockets"
     if case.transport == "datagram":
         return f"Subduct, {transport}, {_MODES.get(case.offload or '', f'offload {case.offload}')}"
+    if case.cut_through:
+        return f"Subduct, {transport}, with offload {case.offload}"
     idle = case.offload not in (None, "off")
     return f"Subduct, {transport}" + (f", not served by offload {case.offload}" if idle else "")

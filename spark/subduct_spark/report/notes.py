@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator
 
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
+from subduct_spark.model.questions import MIN_KERNEL_SHARE, routed_in_kernel
 from subduct_spark.model.results import Bench, Case, Load
 from subduct_spark.transforms.estimates import MAX_LOSS
 from subduct_spark.transforms.latency import MIN_TAIL_MESSAGES
 from subduct_spark.transforms.ratios import LIKE_WITH_LIKE
 from subduct_spark.transforms.summary import NOTABLE_STEAL_SHARE
 
-# Below this share, a variant's results are largely those of the userspace path.
-MIN_KERNEL_SHARE = 0.9
+_CUT_THROUGH = "cut_through."
 _PLANNED_FALLBACKS = (
     "Where a share of the frames falls back, the plan made it do so. The kernel's share is lower "
     "by that much on purpose."
@@ -108,12 +108,6 @@ def mark_notes(loads: list[Load]) -> list[str]:
     return [note for note in used if used[note]]
 
 
-def routed_in_kernel(case: Case, load: Load) -> bool:
-    """Frames that the workload forces to fall back do not count against the variant."""
-    share, offered = case.kernel_share or 0, 1 - (load.fallback_share or 0)
-    return case.role == "offload" and share > 0 and share >= MIN_KERNEL_SHARE * offered
-
-
 def fallback_notes(loads: list[Load]) -> list[str]:
     """Names each variant that had offload on and yet left the routing to userspace, and why."""
     judged = [
@@ -150,6 +144,21 @@ def _fallback_reason(case: Case, load: Load) -> str:
         reason = fmt.printable(max(sorted(counts), key=counts.__getitem__))
         return f"its share is 0%, as every frame was passed up, most often for {reason}"
     return "its share is 0%, as every frame was passed up, which happens above --max-fanout"
+
+
+def cut_through_notes(loads: list[Load]) -> Iterator[str]:
+    """How much of each load was cut through, and why the rest was not."""
+    for load in loads:
+        names = titles.case_names(load, marked=False)
+        for case in (case for case in load.cases if case.cut_through):
+            counts = {k: n for k, n in case.fallback_counts.items() if k.startswith(_CUT_THROUGH)}
+            reason = max(sorted(counts), key=counts.__getitem__, default="")
+            why = f" The others fell back most often for {reason.removeprefix(_CUT_THROUGH)}."
+            yield fmt.printable(
+                f"Under {titles.load_name(load, loads)}, {names[case.case_id]} cut through "
+                f"{fmt.kernel_share(case.kernel_share)} of its deliveries."
+                + (why if reason and case.kernel_share != 1 else "")
+            )
 
 
 def mixed_clients(loads: list[Load]) -> list[str]:

@@ -3,7 +3,7 @@
 import csv
 import io
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -15,6 +15,7 @@ from subduct_spark.runtime.filesystem import HadoopPath
 from subduct_spark.runtime.signals import signals_deferred
 from subduct_spark.store.schema import REPORT_PAGE
 
+_TABLE_FORMAT = {"subduct.report": '{"version": 1}'}
 # A spreadsheet runs a cell that starts with one of these, whether it is quoted or not.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
@@ -74,16 +75,20 @@ def table_files(tables: Mapping[str, pa.Table], *, with_csv: bool) -> dict[str, 
 
 def _parquet(table: pa.Table) -> bytes:
     file = io.BytesIO()
-    pq.write_table(table, file)
+    pq.write_table(table.replace_schema_metadata(_TABLE_FORMAT), file)
     return file.getvalue()
 
 
 def _csv(table: pa.Table) -> bytes:
+    return csv_file(table.column_names, (row.values() for row in table.to_pylist()))
+
+
+def csv_file(headings: Iterable[str], rows: Iterable[Iterable[Any]]) -> bytes:
     """Text is always quoted, as some spreadsheets also split at a semicolon or a tab."""
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(table.column_names)
-    writer.writerows(map(_csv_cell, row.values()) for row in table.to_pylist())
+    writer.writerow(headings)
+    writer.writerows(map(_csv_cell, row) for row in rows)
     # Without the byte order mark, Excel garbles accents.
     return text.getvalue().encode("utf-8-sig")
 

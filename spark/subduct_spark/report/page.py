@@ -1,45 +1,47 @@
-"""Renders report.html from its templates, and encodes each of its figures as files too."""
+"""Renders report.html from its templates, with the files of its figures."""
 
 import base64
-import itertools
 import re
-import unicodedata
+import uuid
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import jinja2
 
 from subduct_spark import plots
-from subduct_spark.model import titles
+from subduct_spark.model import links, titles
 from subduct_spark.model.formatting import printable
 from subduct_spark.model.results import Results
-from subduct_spark.report import details, links, notes, published, tables
+from subduct_spark.report import answer, details, findings, key, notes, profile, published, tables
 from subduct_spark.report.comparisons import ablation, changes, crossovers, peers
-from subduct_spark.report.conclusions import conclusions
-from subduct_spark.report.key import key_table
-from subduct_spark.report.summary import summarise
-
-_MAX_STEM_LENGTH = 80
+from subduct_spark.report.figures import figure_files, new_stem
 
 
 class Page(NamedTuple):
     html: str
     """The page needs no other file, no network and no script."""
     figures: dict[str, bytes]
-    """Each as SVG and as PDF, by file name."""
+    """Each as SVG, PDF and CSV, by file name."""
 
 
 class _Image(NamedTuple):
-    title: str
+    caption: str
     stem: str
     url: str
 
 
 def render_page(results: Results) -> Page:
-    files: dict[str, bytes] = {}
+    """The templates choose the plots, which are then drawn all at once and put in their places."""
+    shown: dict[str, plots.Plot] = {}
+    placeholder = uuid.uuid4().hex
 
     def images_of(found: Iterable[plots.Plot]) -> list[_Image]:
-        return [_add_figure(plot, files) for plot in found]
+        images = []
+        for plot in found:
+            stem = new_stem(plot, shown)
+            shown[stem] = plot
+            images.append(_Image(plot.caption, stem, placeholder + stem))
+        return images
 
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("subduct_spark.report"),
@@ -48,24 +50,20 @@ def render_page(results: Results) -> Page:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    # The templates call these modules and functions by their own names.
+    # The templates call these modules by their own names.
     modules = (
-        *(ablation, changes, crossovers, details, links, notes),
-        *(peers, plots, published, tables, titles),
+        *(ablation, answer, changes, crossovers, details, findings, key, links, notes),
+        *(peers, plots, profile, published, tables, titles),
     )
     templates.globals |= {module.__name__.rpartition(".")[2]: module for module in modules}
-    functions = (conclusions, images_of, key_table, summarise)
-    templates.globals |= {function.__name__: function for function in functions}
+    templates.globals["images_of"] = images_of
     templates.filters["printable"] = printable
-    return Page(templates.get_template("page.html").render(results=results), files)
+    template = templates.get_template("trace.html" if results.profile else "store.html")
+    html = template.render(results=results)
+    files = figure_files(shown)
 
+    def url(found: re.Match[str]) -> str:
+        # As an image, an SVG keeps its ids and styles to itself, and can run nothing.
+        return f"data:image/svg+xml;base64,{base64.b64encode(files[f'{found[1]}.svg']).decode()}"
 
-def _add_figure(plot: plots.Plot, files: dict[str, bytes]) -> _Image:
-    plain = unicodedata.normalize("NFKD", plot.name).encode("ascii", "ignore").decode()
-    base = "-".join(re.findall(r"[a-z0-9]+", plain.lower().replace(",0", "0")))[:_MAX_STEM_LENGTH]
-    stems = itertools.chain([base], (f"{base}.{number}" for number in itertools.count(2)))
-    stem = next(stem for stem in stems if f"{stem}.svg" not in files)
-    files |= {f"{stem}.{format}": plot.encode(format) for format in ("svg", "pdf")}
-    # As an image, an SVG keeps its ids and styles to itself, and can run nothing.
-    url = f"data:image/svg+xml;base64,{base64.b64encode(files[f'{stem}.svg']).decode()}"
-    return _Image(plot.title, stem, url)
+    return Page(re.sub(rf'{placeholder}([^"]*)', url, html), files)

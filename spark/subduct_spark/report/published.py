@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
+from subduct_spark.model.links import link_caveats
+from subduct_spark.model.questions import BUSY, KERNEL, LATENCY, THROUGHPUT, routed_in_kernel
 from subduct_spark.model.results import Bench, Case, Load
-from subduct_spark.report.findings import best_ratio
-from subduct_spark.report.links import link_caveats
 from subduct_spark.report.tables import NO_COLOUR, Row, Table, case_row
 
 CAVEAT = (
@@ -158,21 +158,24 @@ def _rows(result: _Result, loads: list[Load], source: _Source) -> Iterator[Row]:
 
 def _bpf_broker(bench: Bench) -> Table:
     rows = []
-    # Dropping unwanted messages is another gain than the one that was published.
-    loads = [load for load in bench.loads if not load.unwanted]
-    for metric, control, what, figure, power in (
-        ("p50_ns", "sleeping", "latency, times lower", "2x to 10x", -1),
-        ("p50_ns", "busy-polling", "the same, against busy-polling", fmt.ABSENT, -1),
-        ("deliveries_per_s", "sleeping", "throughput, times higher", "up to 3x", 1),
+    for measure, question, what, figure in (
+        (LATENCY, KERNEL, "latency, times lower", "2x to 10x"),
+        (LATENCY, BUSY, "the same, against busy-polling", fmt.ABSENT),
+        (THROUGHPUT, KERNEL, "throughput, times higher", "up to 3x"),
     ):
-        best = [best_ratio(load, "offload", f"{control} control", metric) for load in loads]
-        if gains := [ratio.ratio**power for ratio in best if ratio and ratio.ratio]:
-            shown = sum(ratio.verdict == "better" for ratio in best if ratio)
+        # Dropping unwanted messages is another gain than the one that was published.
+        pairs = [
+            pair
+            for pair in question.of_all_loads(bench, measure)
+            if routed_in_kernel(pair.case, pair.load) and not pair.load.unwanted
+        ]
+        if gains := [pair.gain for pair in pairs if pair.gain]:
+            shown = sum(pair.outcome == "better" for pair in pairs)
             cells = [what, figure, fmt.ratio_range(gains), f"{shown} of {len(gains)}"]
             rows.append(Row(NO_COLOUR, cells))
     conditions = (
         "TC clones for each UDP subscriber, against its own broker on sockets; from its abstract. "
-        "Ours are of the median, for the fastest kernel mode against sleeping userspace"
+        "Ours are of the median, for the kernel against sleeping userspace"
     )
     headings = ["figure", "published", "here", "loads that\nshow a gain"]
     return Table("BPF-Broker (eBPF '25)", conditions, headings, rows, notes=link_caveats(bench))

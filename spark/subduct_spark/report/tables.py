@@ -43,6 +43,8 @@ class Table:
     text_columns: int = 1
     """How many columns, from the left, hold text. The rest hold numbers."""
     notes: Sequence[str] = ()
+    verdicts: bool = False
+    """Its cells hold verdicts, which the page colours."""
 
     def compact(self) -> "Table":
         """Returns the table without the numeric columns that are empty in every row."""
@@ -86,6 +88,9 @@ _PER_SYSCALL: Columns = {
     "messages\nper syscall": lambda case: _per_syscall(case, case.messages_per_syscall)
 }
 _KERNEL_SHARE: Columns = {"kernel\nshare": lambda case: fmt.kernel_share(case.kernel_share)}
+_CUT_THROUGH: Columns = {
+    "cut\nthrough": lambda case: fmt.kernel_share(case.kernel_share if case.cut_through else None)
+}
 _LOSS: Columns = {"loss": lambda case: fmt.percent(case.loss)}
 _ROUTING = _PER_SYSCALL | _KERNEL_SHARE | _LOSS
 _PROBING: Columns = {
@@ -114,14 +119,6 @@ _HEADLINES = {
     "memory": _MEMORY,
     "core_only": _WORKERS | _RATE,
 }
-_BRIEF_PERCENTILES: Columns = {"p50 µs": _PERCENTILES["p50\nµs"], "p99 µs": _PERCENTILES["p99\nµs"]}
-SUMMARY_COLUMNS: dict[str, Columns] = {
-    "fixed_rate": _BRIEF_PERCENTILES | _PER_SYSCALL,
-    "replay": _BRIEF_PERCENTILES | _PER_SYSCALL,
-    "round_trip": _BRIEF_PERCENTILES | _PER_SYSCALL,
-    "flat_out": {"deliveries/s": _RATE["deliveries\nper second"]} | _PER_SYSCALL,
-    "time_to_kernel": _BRIEF_PERCENTILES,
-}
 COUNTERS: Columns = {
     "messages\nper read": lambda case: fmt.scaled(case.messages_per_read),
     "per\nwrite": lambda case: fmt.scaled(case.messages_per_write),
@@ -142,7 +139,7 @@ _COUNTS: Columns = {
 _BREAKDOWN: Columns = {
     "set-up": titles.setup,
     "syscalls by name": lambda case: _ranked(case.syscall_counts),
-    "frames passed up, by reason": lambda case: _ranked(case.fallback_counts),
+    "passed up, by reason": lambda case: _ranked(case.fallback_counts),
 }
 
 
@@ -164,6 +161,8 @@ def _headline_columns(load: Load) -> Columns:
     columns |= _OFFERED if load.unwanted and load.kind != "search" else {}
     if load.answered:
         columns = {name.replace("deliveries", "round trips"): c for name, c in columns.items()}
+    if any(case.cut_through for case in load.cases):
+        columns |= _CUT_THROUGH
     if all(case.transport != "datagram" for case in load.cases):
         columns.pop("kernel\nshare", None)
     if not load.fanout:
@@ -244,6 +243,7 @@ def ratio_tables(load: Load) -> list[Table]:
         ratio
         for ratio in load.ratios
         if not load.case(ratio.baseline_case_id).is_default
+        or load.case(ratio.case_id).cut_through
         or ratio.metric in COST_METRICS | FLOW_METRICS
     ]
     return tables_of_ratios(load, ratios)

@@ -77,6 +77,15 @@ class HadoopPath:
         with self._as_analysis_error("read"), closing(self._filesystem.open(self._path)) as stream:
             return bytes(self._hadoop.io.IOUtils.readFullyToByteArray(stream))
 
+    def parquet_metadata(self, key: str) -> str | None:
+        jvm: Any = self.spark.sparkContext._jvm
+        parquet = jvm.org.apache.parquet.hadoop
+        with self._as_analysis_error("read"):
+            file = parquet.util.HadoopInputFile.fromPath(self._path, self._filesystem.getConf())
+            with closing(parquet.ParquetFileReader.open(file)) as reader:
+                value: str | None = reader.getFileMetaData().getKeyValueMetaData().get(key)
+        return value
+
     def write(self, content: bytes) -> None:
         if self.uri.startswith("file:"):
             # Without its native library, Hadoop starts a process to set each local file's mode.

@@ -1,7 +1,7 @@
 """The result store's tables (docs/reference/results.md), with Spark's names for the types."""
 
 import json
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 
 from subduct_spark.errors import AnalysisError
 
@@ -231,6 +231,13 @@ class Workload:
     connect_burst: int | None = None
     trace: str | None = None
     speed: float | None = None
+
+
+# The numeric keys of a plan. Each can be the axis of a plot, of a map and of a crossover.
+WORKLOAD_AXES = tuple(
+    field.name for field in fields(Workload) if TABLES["runs"][field.name] in ("bigint", "double")
+)
+VARIANT_AXES = ("batch", "workers", "nodes")
 
 
 def check_marker(content: bytes, path: str) -> None:

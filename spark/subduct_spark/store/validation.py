@@ -29,7 +29,7 @@ _TIMED_KINDS = (
 _MAX_LISTED_FILES = 3
 
 _CREATE_HINT = "make a store with `subduct bench PLAN --out DIR` or `make demo`"
-REPLACE_HINT = "copy it again from its source, or move it out of the store"
+_REPLACE_HINT = "copy it again from its source, or move it out of the store"
 
 
 class StoreListing(NamedTuple):
@@ -83,7 +83,7 @@ def _list_table(store: StoreListing, table: str) -> None:
     """Adds the table's files to the listing, and refuses any that Spark would silently skip."""
     folder = store.folder / table
     if not folder.is_folder():
-        raise AnalysisError(f"{folder} is not a folder; {REPLACE_HINT}")
+        raise AnalysisError(f"{folder} is not a folder; {_REPLACE_HINT}")
     for name, is_folder, size_bytes, _ in folder.entries():
         path = f"{folder}/{name}"
         if name.startswith("."):
@@ -97,7 +97,7 @@ def _list_table(store: StoreListing, table: str) -> None:
                 "rename it to a plain NAME.parquet, or move it out of the store"
             )
         elif not size_bytes:
-            raise AnalysisError(f"{path} is half-written, as it has no bytes; {REPLACE_HINT}")
+            raise AnalysisError(f"{path} is half-written, as it has no bytes; {_REPLACE_HINT}")
         else:
             store.files[table].append(name)
 
@@ -163,7 +163,7 @@ def validate(store: StoreListing, runs: list[Row], others: list[Row]) -> Validat
         parts[part.table, part.stats.run_id].append(part)
     read = {_part(store, stats).path.rpartition("/")[2] for stats in runs}
     if empty := set(store.files["runs"]) - read:
-        raise AnalysisError(f"{store.folder}/runs/{min(empty)} holds no run; {REPLACE_HINT}")
+        raise AnalysisError(f"{store.folder}/runs/{min(empty)} holds no run; {_REPLACE_HINT}")
     for same_run in parts.values():
         _check_identical(*same_run)
     duplicates = [duplicate for _, *rest in parts.values() for duplicate in rest]
@@ -206,13 +206,13 @@ def _check_rows(part: RunPart) -> None:
         if column not in unchecked and part.stats[f"with_{column}"] < part.stats.rows:
             raise _missing_value(part, column)
     if "value_ns" in TABLES[part.table] and part.stats.lowest < 0:
-        raise AnalysisError(f"{part.path} has a negative latency or count; {REPLACE_HINT}")
+        raise AnalysisError(f"{part.path} has a negative latency or count; {_REPLACE_HINT}")
 
 
 def _missing_value(part: RunPart, column: str) -> AnalysisError:
     return AnalysisError(
         f"{part.path} has no value for {column}, so it is damaged or not part of a "
-        f"{part.table} table; {REPLACE_HINT}"
+        f"{part.table} table; {_REPLACE_HINT}"
     )
 
 

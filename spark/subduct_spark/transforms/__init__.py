@@ -14,7 +14,7 @@ from subduct_spark.transforms.latency import (
     merge_histograms,
     percentiles,
 )
-from subduct_spark.transforms.ratios import ratios
+from subduct_spark.transforms.ratios import comparisons, rankings, ratios
 from subduct_spark.transforms.runs import (
     benches,
     environments,
@@ -30,12 +30,14 @@ from subduct_spark.transforms.summary import (
     syscalls_by_name,
     totals,
 )
+from subduct_spark.transforms.traces import subject_totals
 
 __all__ = [
     "benches",
     "both_histograms",
     "case_percentiles",
     "changes",
+    "comparisons",
     "crossovers",
     "environments",
     "estimates",
@@ -48,10 +50,12 @@ __all__ = [
     "pair_up",
     "percentiles",
     "program_times",
+    "rankings",
     "ratios",
     "run_figures",
     "separate_figures",
     "set_apart_runs",
+    "subject_totals",
     "summary",
     "syscalls_by_name",
     "totals",

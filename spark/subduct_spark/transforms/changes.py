@@ -27,7 +27,7 @@ def latest(estimates: DataFrame, labelled: DataFrame) -> DataFrame:
         .agg(f.expr("max(struct(started_at_ms, bench_id)).bench_id AS bench_id"))
     )
     # A faster broker can spin through more syscalls, so fewer messages for each is no regression.
-    compared = estimates.where("metric != 'messages_per_syscall'").withColumns(link | code)
+    compared = estimates.where("metric NOT LIKE '%per_syscall'").withColumns(link | code)
     return newest.join(compared, [*_VARIANT, "bench_id"], "left")
 
 

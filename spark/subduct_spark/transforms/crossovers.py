@@ -1,15 +1,24 @@
-"""Finds the rate and the fan-out at which one path overtakes another."""
+"""Finds where, along any numeric key that a plan sweeps, one path overtakes another."""
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 
+from subduct_spark.store.schema import VARIANT_AXES, WORKLOAD_AXES
 from subduct_spark.transforms.runs import LOAD, digest
 
-AXES = ("rate", "fanout")
 _PAIR = ("bench_id", "workload", "variant", "baseline", "role", "baseline_role", "metric")
 _CASES = ("case_id", "baseline_case_id")
+_FIRST = ("load_id", *_CASES, "variant", "baseline")
+_WORKLOAD = "PARTITION BY bench_id, workload"
 _SWEEP = "PARTITION BY sweep_id"
 _EARLIER = f"{_SWEEP} ORDER BY at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
+# The laboratory derives these keys from others, which they then follow through a sweep.
+# `model.sweeps` has the same rules.
+_DERIVED = {
+    "rate": "kind = 'replay'",
+    "publishers": "mesh IS NOT NULL",
+    "subjects": f"every(subjects <=> coalesce(mesh, prefixes)) OVER ({_WORKLOAD})",
+}
 
 
 def crossovers(ratios: DataFrame) -> DataFrame:
@@ -17,41 +26,59 @@ def crossovers(ratios: DataFrame) -> DataFrame:
 
     The lead changes only between two measured points with opposite verdicts: somewhere above
     `after` and up to `by`, `leader` overtook the other. `estimate` is where a straight line between
-    those two ratios crosses 1, on logarithmic axes. All four are null where none is shown.
-    `points` counts the sweep's points, from `lowest` to `highest`, and `better` and `worse` count
-    the variant's verdicts there. `first_load_id` and the two case ids are of the load at `lowest`.
+    the logarithms of those two ratios crosses 0, on an axis that is logarithmic unless `after` is
+    0. All four are null where none is shown. `points` counts the sweep's points, from `lowest` to
+    `highest`, and `better` and `worse` count the variant's verdicts there. `first_load_id`, the
+    two case ids and the two names are of the point at `lowest`.
     """
-    axes = ", ".join(
-        f"'{axis}', {axis}, "
-        + digest(*(c for c in LOAD if c != axis), "setup_id", "baseline_setup_id", "metric")
-        for axis in AXES
-    )
-    points = ratios.selectExpr(
-        *(*_PAIR, "load_id", *_CASES, "usual", "chosen", "ratio", "verdict"),
-        f"stack({len(AXES)}, {axes}) AS (axis, at, sweep_id)",
-    ).where("at IS NOT NULL AND ratio IS NOT NULL")
     decided = "if(verdict IS NULL, NULL, struct(at, ratio, verdict))"
-    swept = points.selectExpr(
+    swept = _points(ratios).selectExpr(
         "*",
         f"count(*) OVER ({_SWEEP}) AS points",
         f"min(at) OVER ({_SWEEP}) AS lowest",
         f"max(at) OVER ({_SWEEP}) AS highest",
-        *(f"min_by({key}, at) OVER ({_SWEEP}) AS first_{key}" for key in ("load_id", *_CASES)),
+        f"min(struct(at, {', '.join(_FIRST)})) OVER ({_SWEEP}) AS first",
         *(f"count_if(verdict = '{v}') OVER ({_SWEEP}) AS {v}" for v in ("better", "worse")),
         f"last({decided}, true) OVER ({_EARLIER}) AS earlier",
     )
     crossed = "earlier.verdict != verdict"
     share = "try_divide(ln(earlier.ratio), ln(earlier.ratio) - ln(ratio))"
+    logarithmic = f"earlier.at * pow(try_divide(at, earlier.at), {share})"
     where = {
-        "leader": "if(verdict = 'better', variant, baseline)",
+        "leader": "if(verdict = 'better', first.variant, first.baseline)",
         "after": "earlier.at",
         "by": "at",
-        "estimate": f"earlier.at * pow(try_divide(at, earlier.at), {share})",
+        "estimate": f"if(earlier.at = 0, at * {share}, {logarithmic})",
     }
+    is_first = "case_id = first.case_id AND baseline_case_id = first.baseline_case_id"
     return swept.where(
-        f.expr(f"points > 1 AND if(better > 0 AND worse > 0, {crossed}, at = lowest)")
+        f"lowest < highest AND if(better > 0 AND worse > 0, {crossed}, {is_first})"
     ).selectExpr(
-        *(*_PAIR, "first_load_id", *(f"first_{key} AS {key}" for key in _CASES), "usual", "chosen"),
-        *("axis", "points", "lowest", "highest", "better", "worse"),
+        *(f"first.{name}" if name in _FIRST else name for name in _PAIR),
+        *("first.load_id AS first_load_id", *(f"first.{name}" for name in _CASES)),
+        *("usual", "chosen", "axis", "points", "lowest", "highest", "better", "worse"),
         *(f"if({crossed}, {sql}, NULL) AS `{name}`" for name, sql in where.items()),
+    )
+
+
+def _points(ratios: DataFrame) -> DataFrame:
+    """A row for each ratio and each `axis` on which it lies, `at` a place, with that sweep's id."""
+    own = {name: f"if({_DERIVED.get(name, 'false')}, NULL, {name})" for name in WORKLOAD_AXES}
+    own |= {name: name for name in VARIANT_AXES}
+    # A baseline on the same path, with the same value, moves with the variant. Others stand still.
+    theirs = (f"if(same_path AND baseline_{n} <=> {n}, 0, baseline_{n})" for n in VARIANT_AXES)
+    fixed = digest(*(name for name in LOAD if name not in own), "pair_id", "metric")
+    axes = ", ".join(f"'{name}', double({sql})" for name, sql in own.items())
+    return (
+        ratios.where("ratio IS NOT NULL")
+        .selectExpr(
+            *(*_PAIR, "load_id", *_CASES, "usual", "chosen", "ratio", "verdict"),
+            f"concat({fixed}, to_json(array({', '.join(theirs)}))) AS fixed",
+            f"map_filter(map({axes}), (axis, at) -> at IS NOT NULL) AS axes",
+        )
+        .select("*", f.explode("axes").alias("axis", "at"))
+        .selectExpr(
+            "* EXCEPT (fixed, axes)",
+            "xxhash64(fixed, axis, to_json(map_filter(axes, (key, _) -> key != axis))) AS sweep_id",
+        )
     )

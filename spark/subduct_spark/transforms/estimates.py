@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from subduct_spark.store.schema import FLOWS
 from subduct_spark.transforms.runs import CASE
@@ -18,6 +18,10 @@ CONFIDENCE = 0.95
 # A histogram rounds to three digits, so even repeats that agree exactly have this much variance.
 _MIN_VARIANCE = 0.001**2 / 12
 _T_TABLE_STEPS = 120
+# Two figures are alike if the whole interval of their ratio lies within this factor of 1.
+ALIKE = 1.05
+# The repeats that are said to settle a comparison do so with this probability.
+_POWER = 0.8
 
 
 _OPEN_LOOP = "kind IN ('fixed_rate', 'replay', 'round_trip', 'time_to_kernel', 'imported')"
@@ -47,6 +51,7 @@ _METRICS = {
     "found_per_s": _Metric("kind = 'search'", False),
     "deliveries_per_cpu_s": _Metric("deliveries_per_cpu_s IS NOT NULL", False),
     "messages_per_syscall": _Metric("messages_per_syscall IS NOT NULL AND kind != 'search'", False),
+    "min_messages_per_syscall": _Metric("syscalls IS NOT NULL AND kind != 'search'", False),
     "memory_added_bytes": _Metric("kind = 'memory'", True),
     "delivered_share": _Metric("delivered_share IS NOT NULL", False),
     "broker_host_cpu_ns_per_delivery": _Metric(
@@ -116,6 +121,18 @@ def interval_inputs(side: str, other: str) -> list[str]:
         *(f"{side}.runs AS _n", f"{side}.log_variance + {_MIN_VARIANCE}D AS _s"),
         *(f"{other}.runs AS _m", f"{other}.log_variance + {_MIN_VARIANCE}D AS _t"),
     ]
+
+
+def more_repeats(confidence: float) -> str:
+    """SQL, over `interval_inputs`, for how many more repeats of each side would settle a ratio.
+
+    That is, show the difference that was seen, or that the two are alike, whichever is nearer.
+    It is the usual sample size of a t-test, with Guenther's correction for few repeats.
+    """
+    z = ndtri((1 + confidence) / 2)
+    distance = f"greatest(abs(_centre), ln({ALIKE}D) - abs(_centre))"
+    needed = f"{(z + ndtri(_POWER)) ** 2}D * (_s + _t) / pow({distance}, 2) + {z**2 / 4}D"
+    return f"greatest(1, ceil({needed}) - least(_n, _m))"
 
 
 def with_interval(

@@ -17,13 +17,15 @@ LOAD = ("bench_id", *WORKLOAD)
 SETUP = (
     *("variant", "broker", "transport", "offload", "io", "busy_poll", "batch", "tuning"),
     *("workers", "pinned", "client", "by_url", "tls", "permissions", "nodes"),
-    *("bpf", "executable", "switch_to"),
+    *("bpf", "executable", "switch_to", "cut_through"),
 )
 CASE = ("case_id", "load_id", "workload_id", "setup_id", *LOAD, *SETUP, "role", "machine", "code")
 # These columns tell a reader which case a row belongs to.
 LABELS = ("case_id", "bench_id", "workload", "variant", "payload_bytes", "rate", "fanout", "batch")
 
 _DEFAULTS = {"client": "'compiled'", "tls": "false", "permissions": "false", "nodes": "1L"}
+# A null is no part of an id, so runs that were stored without these columns keep theirs.
+_NULL_IF_FALSE = ("separate_hosts", "cut_through")
 # A null `pinned` means that the bench started no broker, unless the file predates `client`.
 _NOT_STARTED = "client IS NOT NULL AND pinned IS NULL"
 _BY_URL = f"""
@@ -74,6 +76,7 @@ _ROLE = """CASE
     WHEN broker = 'none' THEN 'floor'
     WHEN broker != 'subduct' THEN 'peer'
     WHEN switch_to IS NOT NULL THEN 'switch'
+    WHEN cut_through THEN 'cut-through'
     WHEN transport = 'tcp' THEN 'tcp'
     WHEN transport = 'none' THEN 'core'
     WHEN transport != 'datagram' OR offload IS NULL THEN 'other'
@@ -107,7 +110,7 @@ def label_runs(runs: DataFrame) -> DataFrame:
         )
     )
     for columns in (
-        {"link": _LINK, "separate_hosts": "nullif(separate_hosts, false)"},
+        {"link": _LINK} | {name: f"nullif({name}, false)" for name in _NULL_IF_FALSE},
         {"by_url": _BY_URL, "machine": _MACHINE, "code": _CODE, "role": _ROLE}
         | {"link_setup": _LINK_SETUP, "xdp": f"coalesce(xdp, {_DEFAULT_XDP})"}
         | {"keep_awake": "coalesce(keep_awake, false)"}

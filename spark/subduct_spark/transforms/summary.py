@@ -22,7 +22,7 @@ DELIVERED_OR_SENT = f"if(fanout = 0, sent, {_DELIVERED})"
 _MESSAGES_IN = f"if({_ANSWERED}, sent + received, sent)"
 _EXPECTED = "(sent - coalesce(unwanted_sent, 0)) * fanout"
 _UNWINDOWED = "startswith(environment['window'], 'none')"
-_FALLBACK_PREFIX = "kernel.fallbacks."
+_FALLBACK = r"^kernel\.(cut_through\.)?fallbacks\."
 _LOOKUPS = "l1_hits + l2_hits + trie_walks"
 
 
@@ -37,6 +37,8 @@ _PER_RUN = {
     "deliveries_per_cpu_s": (f"{_RECEIVED_OR_SENT} * 1e9", _WORK_NS),
     "found_per_s": ("found_rate", "1"),
     "messages_per_syscall": (DELIVERED_OR_SENT, "syscalls"),
+    # With no syscall there is no quotient, so a run counts as having made at least one.
+    "min_messages_per_syscall": (DELIVERED_OR_SENT, "if(syscalls = 0, 1, syscalls)"),
     "memory_added_bytes": ("memory_held_bytes - memory_before_bytes", "1"),
     "delivered_share": (f"{_EXPECTED} - lost", _EXPECTED),
     "broker_host_cpu_ns_per_delivery": ("broker_host_cpu_ns", DELIVERED_OR_SENT),
@@ -63,6 +65,8 @@ _POOLED = {
     "broker_host_cpu_ns_per_sent": _ratio_of_sums("broker_host_cpu_ns", "sent"),
     "mean_switch_ns": "avg(switch_ended_ns - switch_began_ns)",
     "max_switch_ns": "max(switch_ended_ns - switch_began_ns)",
+    "switch_began_ns": "min(switch_began_ns)",
+    "switch_ended_ns": "max(switch_ended_ns)",
     "switch_first_second": "min(switch_began_ns) DIV 1000000000",
     "switch_last_second": "max(switch_ended_ns) DIV 1000000000",
     "whole_seconds": "min(duration_ns) DIV 1000000000",
@@ -102,7 +106,7 @@ _DELIVERY_METRICS = (
     *("deliveries_per_s", "messages_per_syscall", "messages_in_per_syscall", "messages_per_read"),
     *("messages_per_write", "kernel_share", "loss", "delivered_share", "switches_per_delivery"),
     *("machine_cpu_ns_per_delivery", "broker_cpu_ns_per_delivery"),
-    "broker_host_cpu_ns_per_delivery",
+    *("broker_host_cpu_ns_per_delivery", "min_messages_per_syscall"),
 )
 _UNTUNED = """(
     coalesce(tuning, '') = '' AND coalesce(workers, 1) = 1 AND NOT busy_poll
@@ -184,9 +188,12 @@ def syscalls_by_name(syscalls: DataFrame, measured: DataFrame) -> DataFrame:
 
 
 def fallbacks_by_reason(counters: DataFrame, measured: DataFrame) -> DataFrame:
-    """Frames that the kernel passed up in each case: `case_id`, the reason's `name`, `count`."""
-    fallbacks = counters.where(f.col("name").startswith(_FALLBACK_PREFIX))
-    reason = f.substr("name", f.lit(len(_FALLBACK_PREFIX) + 1))
+    """What the kernel passed up in each case: `case_id`, the reason's `name`, `count`.
+
+    The name of a reason for which a TCP segment was not cut through starts with `cut_through.`.
+    """
+    fallbacks = counters.where(f.col("name").rlike(_FALLBACK))
+    reason = f.regexp_replace("name", _FALLBACK, "$1")
     return _counts_by_name(fallbacks.withColumn("name", reason), measured)
 
 

@@ -91,8 +91,8 @@ def test_prints_tables_writes_the_report_and_leaves_nothing_else(command, tmp_pa
     assert [row.split()[0] for row in first_table] == list(SETUPS)
     assert first_table[-1].split()[-4:] == ["no", "syscalls", "100%", "0%"]
     ending = " ".join(out.partition("== Summary of made-up")[2].split())
-    assert "Kernel against busy-polling userspace:" in ending
-    assert "xdp at fan-out 8 is not kernel routing" in ending
+    assert "Latency: unsettled. The kernel has a median latency of" in ending
+    assert "xdp at fan-out 8 is not kernel routing" in out
     assert "latency, fan-out 1, xdp, repeat 1: no such interface" in lines
     assert sorted(command.leftovers()) == ["report-figures", "report-tables", "report.html"]
     assert not jvm.exists()

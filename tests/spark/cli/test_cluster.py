@@ -148,4 +148,4 @@ def test_spark_submit_on_a_file_system_that_only_hadoop_knows(cluster, store, lo
     paths = (f"viewfs://lab/data/{store.name}", "--out", "viewfs://lab/data/out")
     assert cluster.run(*submit, "--driver-java-options", QUICK_JVM, SUBMIT, *paths) == 2
     assert tables_in(store.parent / "out") == local_tables
-    assert "Findings" in (store.parent / "out/report.html").read_text()
+    assert "Does routing in the kernel pay?" in (store.parent / "out/report.html").read_text()

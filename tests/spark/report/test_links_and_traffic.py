@@ -2,13 +2,15 @@
 
 import html
 import io
+import re
 from dataclasses import replace
 
 import pytest
 from rich.console import Console
 
-from spark.reports import plot_texts, render_html
+from spark.reports import render_html
 from spark.stores import FLAT_OUT, StoreWriter
+from subduct_spark import plots
 from subduct_spark.errors import AnalysisError
 from subduct_spark.model import titles
 from subduct_spark.model.collect import build_benches, build_changes, collect_table, collect_tables
@@ -17,11 +19,13 @@ from subduct_spark.model.results import Comparison, Results
 from subduct_spark.pack import pack
 from subduct_spark.pipeline import analyse, compare
 from subduct_spark.read import read_store
+from subduct_spark.report.answer import answer
 from subduct_spark.report.comparisons import changes
-from subduct_spark.report.conclusions import conclusions
 from subduct_spark.report.details import detail_tables
+from subduct_spark.report.findings import findings, link_findings, verdict_tables
 from subduct_spark.report.key import key_table
 from subduct_spark.report.published import published_tables
+from subduct_spark.report.tables import headline_table
 from subduct_spark.report.terminal import render_text
 
 pytestmark = pytest.mark.spark
@@ -89,6 +93,23 @@ def add_variants(store):
     repeats(store, "nats-server", 25_000, variant="newer", executable="/newer", **load)
 
 
+def add_cut_through(store):
+    load = {"bench_id": "cut", "offload": "tc"}
+    early = {"variant": "early", "cut_through": True, "kernel_deliveries": 900}
+    for run_id in repeats(store, "tcp", 20_000, **load, **early):
+        counts = {"burst": 70, "ring_full": 30}
+        rows = [
+            {"name": f"kernel.cut_through.fallbacks.{k}", "count": n} for k, n in counts.items()
+        ]
+        store.write("counters", run_id, rows)
+    repeats(store, "tcp", 40_000, **load, variant="control", cut_through=False)
+    repeats(store, "tcp", 30_000, bench_id="cut")
+    repeats(store, "nats-server", 80_000, bench_id="cut")
+    for link, median_ns in ("nic", 25_000), ("veth", 5000):
+        repeats(store, "tc", median_ns, bench_id=link, workload="both", link=link)
+        repeats(store, "off", bench_id=link, workload="both", link=link)
+
+
 def add_loads(store):
     for setup, median_ns in ("off", 40_000), ("tc", 20_000):
         played = {"kind": "replay", "trace": "feed 1a2b", "speed": 2.0}
@@ -101,7 +122,15 @@ def add_loads(store):
 def analysis(spark, tmp_path_factory):
     folder = tmp_path_factory.mktemp("traffic")
     store = StoreWriter(folder / "store")
-    for add in add_links, add_unwanted, add_programs, add_flows, add_variants, add_loads:
+    for add in (
+        add_links,
+        add_unwanted,
+        add_programs,
+        add_flows,
+        add_variants,
+        add_loads,
+        add_cut_through,
+    ):
         add(store)
     for count in 990, 1000, 1010:
         store.add(**CORE, bench_id="core", link="nic", received=count)
@@ -135,6 +164,12 @@ def rows_of(load, title):
     return [" ".join(row.cells) for row in table.rows], " ".join(table.notes)
 
 
+def verdicts(bench, section):
+    """The first line of each cell, by the variants of its row."""
+    rows = (row.cells for table in verdict_tables(bench)[section] for row in table.rows)
+    return {name.split("\n")[1]: [x.split("\n")[0] for x in cells] for name, *cells in rows}
+
+
 def text_of(*benches):
     return " ".join(render_text(Results(list(benches)), Console(file=io.StringIO())).split())
 
@@ -152,10 +187,12 @@ def test_ids_of_a_load_without_the_new_keys_are_those_of_the_first_release(bench
 
 def test_every_finding_and_figure_names_its_link_and_only_its_caveat_is_given(benches):
     bench = benches["replay"]
-    assert all(finding.text.endswith(" Link: nic.") for finding in conclusions(bench))
+    stated = [each for each in answer(bench).findings if each.outcome != "missing"]
+    assert {"link nic" in finding.scope for finding in stated} == {True}
+    assert {"(link: nic)" in finding.topic for finding in findings(bench)} == {True}
     assert all("(link: nic)" in table.title for table in published_tables(bench))
     page = html.unescape(render_html([bench]))
-    assert {"Link: nic" in text for text in plot_texts(page)} == {True}
+    assert {x.endswith("(link: nic)") for x in re.findall("<figcaption>(.*)<", page)} == {True}
     for output in page, text_of(bench):
         assert "UTC (link: nic)" in output
         assert "each host receives on its own CPU" in output
@@ -187,10 +224,9 @@ def test_unwanted_messages_are_not_lost_and_filter_gets_a_verdict(benches):
     assert "filter 2,000 500" in rows_of(load, "CPU time")[0]
     ratio = ratios_of(bench, HOST_CPU)["filter", "off"]
     assert (ratio.ratio, ratio.verdict) == (0.25, "better")
-    text = text_of(bench)
-    assert "Unwanted traffic, filter against off: in median latency, no difference shown" in text
-    assert "in CPU per delivery, better (0.250x)" in text
-    assert "Unwanted traffic, filter against off-busy-poll:" in text
+    found = verdicts(bench, "where")
+    assert found["filter against off"] == ["alike", "alike", "4.00x better"]
+    assert "filter against off-busy-poll" in found
 
 
 def test_two_bpf_sources_are_one_bench_and_are_compared(benches):
@@ -200,7 +236,9 @@ def test_two_bpf_sources_are_one_bench_and_are_compared(benches):
         assert (pair, ratio.verdict) == (("mine", "tc"), "better")
         assert ratio.low < 0.503 < ratio.high + 0.003
     assert "mine subduct_tc 300 400 400 400 200" in rows_of(bench.loads[0], "programs")[0]
-    assert "BPF source, mine against tc: in median latency, better" in text_of(bench)
+    assert verdicts(bench, "code")["mine against tc"][0] == "1.99x better"
+    (plot,) = plots.bpf_time(bench)
+    assert [row["value"] for row in plot.data] == [400, 800, 200, 400]
 
 
 def test_edit_of_a_variants_own_source_is_not_pooled(benches):
@@ -216,6 +254,8 @@ def test_bystander_stands_against_the_control_with_its_own_caveats(benches):
     assert (ratios["tc", "off"].ratio, ratios["tc", "off"].verdict) == (3, "worse")
     assert (ratios["full", "off"].lossy, ratios["full", "off"].verdict) == (True, None)
     assert not ratios_of(bench, "p50_ns")["full", "off"].generator_bound
+    (plot,) = plots.side_effects(bench)
+    assert sorted(row["note"] for row in plot.data) == ["3.00x worse", "unsettled"]
 
 
 def test_switch_is_in_no_comparison_and_shows_the_seconds_around_it(benches):
@@ -230,6 +270,14 @@ def test_switch_is_in_no_comparison_and_shows_the_seconds_around_it(benches):
     ]
     assert "took 5.00 ms on average" in note
     assert "6 deliveries were lost" in note
+    (plot,) = plots.mode_switch(bench)
+    *seconds, band = (row for row in plot.data if row["panel"] == "p50")
+    assert [(row["x"], row["value"]) for row in seconds] == [(0.5, 40), (1.5, None), (3.5, 9)]
+    assert (band["series"], band["low"], band["high"]) == (
+        "from offload off to offload tc",
+        2,
+        2.005,
+    )
 
 
 def test_new_variants_have_their_roles(benches):
@@ -240,6 +288,7 @@ def test_new_variants_have_their_roles(benches):
     assert ratios["newer", "nats-server"].verdict == "better"
     key = dict(row.cells for row in key_table(bench).rows)
     assert key["idle"] == "Subduct, TCP, not served by offload tc"
+    assert verdicts(bench, "costs") == {"idle against tcp": ["alike"]}
     assert key["plug-in"] == "mine, TCP, Python client"
     published = [row.cells[0] for row in published_tables(bench)[-1].rows]
     assert published == ["latency, times lower", "the same, against busy-polling"]
@@ -248,7 +297,7 @@ def test_new_variants_have_their_roles(benches):
 def test_replay_is_timed_and_an_answered_request_is_two_deliveries(benches):
     text = text_of(benches["replay"])
     assert "256 B on average replayed at 3,000/s, trace feed 1a2b, 2x speed" in text
-    assert "tc has 0.501x the median latency of off" in text
+    assert "Latency: 2.00x better." in text
     assert cases_of(benches["answered"])[1]["off"].messages_per_syscall == 20
     assert "until its reply was read" in text_of(benches["answered"])
 
@@ -266,6 +315,46 @@ def test_page_has_the_new_tables(benches):
     page = render_html(chosen)
     for title in "CPU time in ns", "The BPF programs", "The bystander,", "the switch from off":
         assert title in page
+
+
+def test_cut_through_stands_against_the_same_variant_without_it(benches):
+    bench = benches["cut"]
+    load, cases = cases_of(bench)
+    against = {other for one, other in ratios_of(bench, "p50_ns") if one == "early"}
+    assert against == {"control", "nats-server"}
+    assert cases["early"].fallback_counts == {"cut_through.burst": 210, "cut_through.ring_full": 90}
+    table = headline_table(load)
+    assert table.headings[-1] == "cut\nthrough"
+    assert {row.cells[0]: row.cells[-1] for row in table.rows if row.cells[-1] != "-"} == {
+        "early": "90.00%"
+    }
+    told = answer(bench)
+    assert told.headline.startswith("Cut-through beats ordinary TCP in latency.")
+    assert told.findings[0].topic == "Latency: 2.00x better"
+    assert told.findings[-1].topic.startswith("Lowest latency of all: early")
+    assert "The others fell back most often for burst." in text_of(bench)
+    (plot,) = plots.cut_through(bench)
+    assert plot.data[0]["value"] == pytest.approx(2, rel=0.01)
+
+
+def test_cut_through_beside_datagrams_has_a_finding_of_its_own(benches):
+    both = replace(benches["nic"], loads=benches["nic"].loads + benches["cut"].loads)
+    assert "For unchanged TCP clients, latency: 2.00x better" in [
+        x.topic for x in answer(both).findings
+    ]
+
+
+def test_load_that_ran_on_two_links_has_them_side_by_side(benches):
+    both = [benches["nic"], benches["veth"], benches["cut"]]
+    (plot,) = plots.links(both)
+    assert {row["series"]: row["value"] for row in plot.data} == {
+        "off on nic": 50.1,
+        "off on veth": 50.1,
+        "tc on nic": 25.1,
+        "tc on veth": 5.1,
+    }
+    (finding,) = link_findings(both)
+    assert re.fullmatch(r"On nic, 2\.00x better .*; on veth, 9\.82x better .*", finding.text)
 
 
 def test_run_that_lacks_its_flow_is_refused(spark, store):

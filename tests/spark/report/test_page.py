@@ -8,15 +8,18 @@ import pyarrow.parquet as pq
 import pytest
 
 from spark.reports import bench, case, render_html
+from subduct_spark import plots
 from subduct_spark.cli.job import Job
+from subduct_spark.model import titles
+from subduct_spark.model.formatting import milliseconds
 from subduct_spark.report.published import published_tables
 
 ROOT = Path(__file__).parents[3]
 SECTIONS = [
-    *("Findings", "Summary", "Latency by percentile", "Latency against offered load"),
-    *("Messages per syscall against latency", "Fan-out scaling", "Crossovers", "The ablation"),
-    *("Corrected against uncorrected", "Latency over time", "Peers and published figures"),
-    "Every workload",
+    *("What was compared?", "Where does it pay?", "What does it cost?", "Does the link matter?"),
+    *("What about the slowest messages?", "How many messages does a syscall serve?"),
+    *("How do other brokers compare?", "What does each technique gain?"),
+    *("What are all the figures?", "How was it measured?"),
 ]
 
 
@@ -31,7 +34,7 @@ def written(spark, tmp_path_factory):
 
 @pytest.mark.spark
 @pytest.mark.browser
-@pytest.mark.parametrize("width", [1200, 360])
+@pytest.mark.parametrize("width", [1280, 360])
 def test_page_stands_alone_and_fits_its_window(written, page, tmp_path, width):
     alone = tmp_path / "alone.html"
     alone.write_bytes((written[0] / "report.html").read_bytes())
@@ -41,14 +44,15 @@ def test_page_stands_alone_and_fits_its_window(written, page, tmp_path, width):
     page.set_viewport_size({"width": width, "height": 800})
     page.context.set_offline(True)
     page.goto(alone.as_uri())
-    assert page.locator("h3").all_inner_texts()[: len(SECTIONS)] == SECTIONS
-    findings = page.locator(".findings").inner_text()
-    assert all(
-        words in findings for words in ("Kernel against", "no difference shown", "none shown")
-    )
+    assert page.locator("#bench-1 h2").all_inner_texts() == SECTIONS
+    first_screen = page.locator(".answer").first
+    assert all(word in first_screen.inner_text() for word in ("95% interval", "link nic", "CPU: "))
+    if width > 1000:
+        box = first_screen.bounding_box()
+        assert box["y"] + box["height"] <= 800
     assert "A veth is not a NIC" in page.inner_text("body")
 
-    page.locator("summary", has_text="load, fan-out 1: 256 B at 1,000/s").last.click()
+    page.locator("summary", has_text="latency, fan-out 4: 256 B at 3,000/s").last.click()
     assert page.locator("details[open] table").first.is_visible()
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -64,9 +68,9 @@ def test_page_stands_alone_and_fits_its_window(written, page, tmp_path, width):
 @pytest.mark.spark
 def test_each_figure_is_a_file_for_papers_and_only_our_own_are_replaced(written):
     out, _ = written
-    names = re.findall(r"<figcaption>(\S+)\.svg", (out / "report.html").read_text())
+    names = re.findall(r'class="file">(\S+)\.svg', (out / "report.html").read_text())
     files = {path.name for path in (out / "report-figures").iterdir()}
-    assert files == {f"{name}.{ending}" for name in names for ending in ("svg", "pdf")}
+    assert files - {"index.json"} == {f"{x}.{end}" for x in names for end in ("svg", "pdf", "csv")}
     assert all(path.read_bytes().startswith(b"%PDF") for path in out.glob("*/*.pdf"))
     assert sorted(path.name for path in out.iterdir()) == [
         *("mine.txt", "report-figures", "report-tables", "report.html")
@@ -86,20 +90,24 @@ def test_tidy_tables_are_documented_and_reach_six_nines(written):
 
 
 @pytest.mark.spark
+def test_no_text_runs_off_its_figure(written):
+    for draw in plots.answer, plots.offload_map, plots.side_effects, plots.peers, plots.bpf_time:
+        figure = next(draw(written[1].benches[0])).figure
+        drawn, page = figure.get_tightbbox(), figure.bbox_inches
+        assert page.contains(*drawn.p0) and page.contains(*drawn.p1), draw.__name__
+
+
+@pytest.mark.spark
 def test_sample_is_whole_and_stands_beside_the_published_figures(written):
     _, results = written
-    (sample,) = results.benches
+    sample, other_link = results.benches
     assert (results.notices, sample.failures, sample.skips) == ([], [], [])
-    # It was stored before runs named their code, and is still one bench.
-    assert "bpf_hash" not in {setting.key for setting in sample.environment}
-    assert (
-        sum(case.runs for load in sample.loads for case in load.cases) + len(sample.bound_runs)
-        == 216
-    )
+    assert [titles.link_name(each.loads) for each in (sample, other_link)] == ["nic", "veth"]
+    assert sample.plan_text == (ROOT / "experiments/plans/sample.toml").read_text()
     latency, throughput, _ = published_tables(sample)
     redis = next(c for load in sample.loads for c in load.cases if c.variant == "python-redis")
     *_, theirs, ours, _ = latency.rows[-1].cells
-    assert (theirs, ours) == ("about 1.5 ms", f"{redis.corrected_max_ns / 1e6:.2f} ms")
+    assert (theirs, ours) == ("about 1.5 ms", f"{milliseconds(redis.corrected_max_ns)} ms")
     assert [line.cells[2] for line in throughput.rows] == ["peer-throughput†"]
 
 

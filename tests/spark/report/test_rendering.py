@@ -47,7 +47,7 @@ def test_long_name_is_whole_in_a_pipe_and_folded_in_a_terminal():
     assert re.search(r"^ж{150} +51\.2 ", text_of(result), re.MULTILINE)
     folded = text_of(result, Terminal)
     assert max(map(len, folded.splitlines())) <= 80
-    assert folded.count("ж") == 3 * 150
+    assert folded.count("ж") == 2 * 150
     assert "12,300" in folded
 
 

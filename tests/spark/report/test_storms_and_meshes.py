@@ -7,7 +7,7 @@ from spark.stores import FLAT_OUT, StoreWriter, benches_in
 from subduct_spark.model import titles
 from subduct_spark.read import read_store
 from subduct_spark.report.comparisons.peers import peer_summary, peer_tables
-from subduct_spark.report.conclusions import detail_findings
+from subduct_spark.report.findings import verdict_tables
 
 STORM = {"workload": "storm", "kind": "storm", "rate": None, "connections": 50}
 STORM |= {"buckets": {50_000: 1000}}
@@ -40,15 +40,16 @@ def test_the_summary_has_those_ratios(bench):
     assert [column(table, "ratio") for table in tables] == [["0.250x"], ["0.500x"]]
 
 
-def test_the_findings_call_neither_a_fixed_rate(bench):
-    found = {topic.rpartition(", ")[2]: text for topic, text in detail_findings(bench)}
-    assert found.keys() == {"in a storm", "in a mesh"}
-    assert found["in a storm"].startswith("in CPU per connection, better (0.500x)")
+def test_each_has_a_verdict_on_its_cpu(bench):
+    (table,) = verdict_tables(bench)["peers"]
+    cells = zip(table.rows, column(table, "CPU per delivery"), strict=True)
+    found = {row.cells[0].split()[0]: cell.split("\n")[0] for row, cell in cells}
+    assert found == {"storm": "2.00x better", "mesh": "4.00x better", "throughput": "-"}
 
 
 def test_a_storm_counts_connections_and_has_no_fan_out(bench):
     text = text_of(bench, Terminal)
     assert "per connection" in text
     assert max(map(len, text.splitlines())) <= 80
-    assert "in a storm" in render_html([bench])
+    assert "storm: new connections, 50 at a time" in render_html([bench])
     assert titles.run_name(bench.failures[0], bench) == "storm, tcp, repeat 2"

@@ -6,17 +6,15 @@ from dataclasses import replace
 import pyarrow.parquet as pq
 import pytest
 
-from spark.reports import Terminal, case, render_html, text_of
+from spark.reports import Terminal, render_html, text_of
 from spark.stores import FLAT_OUT, LATER_COLUMNS, PEER, StoreWriter, benches_in
 from subduct_spark import plots
 from subduct_spark.errors import AnalysisError
 from subduct_spark.model import titles
-from subduct_spark.model.results import Bench, Load
 from subduct_spark.pipeline import analyse
 from subduct_spark.read import read_store
 from subduct_spark.report import notes, tables
 from subduct_spark.report.key import key_table
-from subduct_spark.report.summary import summarise
 
 COMPILED = {"client": "compiled", "pinned": True}
 PYTHON = {"client": "python", "pinned": True}
@@ -261,7 +259,7 @@ def test_page_gives_the_brokers_costs(bench):
     costs = cells(*tables.cost_tables(*loads(bench, "brokers")))["ours"]
     assert list(costs.values()) == ["10.0", "10.0", "500,000", "30.0"]
     fallbacks = cells(tables.breakdown_table(loads(bench, "falls")[1]))["full"]
-    assert fallbacks["frames passed up, by reason"] == "unsubscribe_count 500"
+    assert fallbacks["passed up, by reason"] == "unsubscribe_count 500"
 
 
 def test_every_kind_reaches_the_terminal_and_the_page(bench):
@@ -276,10 +274,3 @@ def test_wide_table_goes_on_below_and_keeps_its_names_whole(bench):
     named = replace(load, cases=[replace(load.cases[0], variant="python-nats-server")])
     text = text_of(replace(bench, loads=[named]), Terminal)
     assert all("python-nats-server" in line for line in text.splitlines() if "50.0" in line)
-
-
-def test_summary_of_a_long_sweep_has_a_row_for_each_load():
-    cases = [case("a"), case("b")]
-    sweep = [Load("w", "fixed_rate", size, 1000, 1, 0, cases, []) for size in range(40)]
-    first, *_ = summarise(Bench("id", 0, "", "", 1, sweep, [], [])).tables
-    assert list(cells(first)) == [f"w, {size} B" for size in range(40)]

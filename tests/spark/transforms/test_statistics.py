@@ -3,16 +3,18 @@
 import random
 from collections import Counter
 
+import numpy as np
 import pyarrow as pa
 import pytest
-from rich.console import Console
+from scipy import stats
 
+from spark.reports import text_of
 from spark.stores import DEFAULTS, FLAT_OUT, SETUPS, StoreWriter
 from subduct_spark import transforms
-from subduct_spark.cli.job import Job
-from subduct_spark.pipeline import analyse
+from subduct_spark.model.collect import build_benches, collect_tables
+from subduct_spark.pipeline import Analysis, analyse
 from subduct_spark.read import read_store
-from subduct_spark.report.terminal import render_text
+from subduct_spark.report.comparisons.crossovers import crossover_tables
 from subduct_spark.store.local import arrow_schema, write_file
 
 pytestmark = pytest.mark.spark
@@ -35,10 +37,23 @@ SWEEPS = {
     "held back": {1: 2, 4: 0.5},
     "unrepeated": {1: 2, 4: 0.5},
 }
+KEYS = {"fallback_share": (0, 0.5), "payload_bytes": (16, 64), "mesh": (4, 8), "batch": (1, 64)}
+KEYS |= {"workers": (1, 2)}
+BOUND = {"generator_bound": True}
+# The variant's true ratio, the repeats, the noise, and what else holds of it and of its baseline.
+REASONS = {
+    "noise": (1.02, 3, 0.2, {}, {}),
+    "alike": (1, 9, 0.01, {}, {}),
+    "one run": (2, 1, 0.01, {}, {}),
+    "zero": (0, 3, 0.01, {}, {}),
+    "held back": (0.5, 3, 0.01, BOUND, {}),
+    "both held back": (1, 9, 0.01, BOUND, BOUND),
+    "ahead though held back": (2, 3, 0.01, BOUND, {}),
+}
 
 
 def flat_out(rng, setup, rate, repeats, noise, **columns):
-    run = DEFAULTS | FLAT_OUT | SETUPS[setup] | {"variant": setup, "syscalls": 0, "lost": 0}
+    run = DEFAULTS | FLAT_OUT | SETUPS[setup] | {"variant": setup, "syscalls": None, "lost": 0}
     counts = (round(rate * 1e6 * rng.lognormvariate(0, noise)) for _ in range(repeats))
     return [run | {"sent": count, "received": count} | columns for count in counts]
 
@@ -60,8 +75,18 @@ def random_runs(rng):
         for setup, value_ns in (("tc", median_ns), ("off", 100)):
             run = DEFAULTS | SETUPS[setup] | {"variant": setup, "bench_id": "sweeps", "rate": rate}
             yield from [
-                run | {"syscalls": 0, "sent": 9, "received": 9, "lost": 0, "ns": value_ns}
+                run | {"syscalls": None, "sent": 9, "received": 9, "lost": 0, "ns": value_ns}
             ] * 3
+    for key, values in KEYS.items():
+        for value, ratio in zip(values, (2, 0.5), strict=True):
+            load = {"bench_id": "keys", "workload": key, key: value}
+            load |= {"publishers": value, "subjects": value} if key == "mesh" else {}
+            yield from flat_out(rng, "tc", ratio, 3, 0.01, **load)
+            yield from flat_out(rng, "off", 1, 3, 0.01, **load)
+    for name, (ratio, repeats, noise, ours, theirs) in REASONS.items():
+        load = {"bench_id": "reasons", "workload": name}
+        yield from flat_out(rng, "tc", ratio, repeats, noise, **load, **ours)
+        yield from flat_out(rng, "off", 1, repeats, noise, **load, **theirs)
 
 
 def write_store(folder, runs):
@@ -82,7 +107,7 @@ def analysis(spark, tmp_path_factory):
 @pytest.mark.parametrize(("confidence", "low", "high"), [(0.95, 0.92, 0.985), (0.8, 0.75, 0.87)])
 def test_intervals_cover_the_truth_at_about_their_stated_rate(analysis, confidence, low, high):
     ratios = transforms.ratios(analysis.estimates, confidence=confidence)
-    rows = ratios.where("bench_id != 'sweeps'").select("bench_id", "low", "high").collect()
+    rows = ratios.where(f"bench_id IN {tuple(DESIGNS)} AND metric = 'deliveries_per_s'").collect()
     assert len(rows) == TRIALS * len(DESIGNS)
     covered = Counter(row.bench_id for row in rows if row.low <= TRUTH <= row.high)
     for design in DESIGNS:
@@ -117,19 +142,58 @@ def test_crossover_is_estimated_on_logarithmic_axes(crossovers):
     assert row.estimate == pytest.approx(8, rel=0.02)
 
 
-def test_each_crossover_that_is_found_is_reported(spark, tmp_path):
-    runs = [run for run in random_runs(random.Random(1)) if run["bench_id"] == "sweeps"]
-    store = write_store(tmp_path / "store", runs)
-    results = Job(str(store), str(tmp_path / "out")).run(spark, lambda _: None)
-    page = (tmp_path / "out" / "report.html").read_text()
+def test_any_numeric_key_has_its_crossover(analysis):
+    rows = analysis.crossovers.where("bench_id = 'keys' AND leader = 'off'").collect()
+    assert {row.axis: (row.after, row.by) for row in rows} == KEYS
+    (from_zero,) = (row for row in rows if row.axis == "fallback_share")
+    assert from_zero.estimate == pytest.approx(0.25, rel=0.02)
+
+
+def test_ratio_with_no_verdict_says_why(analysis):
+    rows = analysis.ratios.where("bench_id = 'reasons' AND metric = 'deliveries_per_s'").collect()
+    assert {row.workload: (row.verdict, row.unsettled) for row in rows} == {
+        "noise": (None, "noise"),
+        "alike": (None, None),
+        "one run": (None, "one run"),
+        "zero": (None, "zero"),
+        "held back": (None, "generator"),
+        "both held back": (None, "generator"),
+        "ahead though held back": ("better", None),
+    }
+    assert [row.workload for row in rows if row.more_repeats] == ["noise"]
+
+
+def test_repeats_that_are_said_to_settle_a_ratio_mostly_do(analysis):
+    """Takes what was seen for the truth, and simulates the longer bench."""
+    rng, settled = np.random.default_rng(1), []
+    estimates = analysis.estimates.where("bench_id = 'uneven' AND metric = 'deliveries_per_s'")
+    sides = {row.case_id: row for row in estimates.collect()}
+    for row in analysis.ratios.where("bench_id = 'uneven' AND more_repeats > 3").collect():
+        pair = sides[row.case_id], sides[row.baseline_case_id]
+        size = 50, min(side.runs for side in pair) + row.more_repeats
+        logs = (rng.normal(side.log_mean, side.log_variance**0.5, size) for side in pair)
+        low, high = stats.ttest_ind(*logs, axis=1, equal_var=False).confidence_interval()
+        settled += list((low > 0) | (high < 0) | (np.maximum(-low, high) < np.log(1.05)))
+    assert len(settled) > 2000
+    assert 0.7 < np.mean(settled) < 0.9
+
+
+def test_each_crossover_that_is_found_is_reported(analysis):
+    own = Analysis(*(frame.where("bench_id IN ('sweeps', 'keys')") for frame in analysis))
+    text = "".join(
+        str(crossover_tables(bench)) + text_of(bench)
+        for bench in build_benches(collect_tables(own))
+    )
     for outcome in [
         "off overtakes tc between fan-out 4 and fan-out 16",
         "off overtakes tc between fan-out 1 and fan-out 16",
         "tc overtakes off between fan-out 1 and fan-out 4",
         "off overtakes tc between 1,000/s and 8,000/s",
+        "off overtakes tc between 0% fall back and 50% fall back",
+        "off overtakes tc between batches of 1 and batches of 64",
     ]:
-        assert outcome in page
-    assert "overtakes" in render_text(results, Console(width=200))
+        assert outcome in text
+    assert "Crossover by fallback share" in text
 
 
 def test_many_comparisons_of_unchanged_code_rarely_show_any_change(analysis):

@@ -1,47 +1,49 @@
 """Says where along a sweep one path overtakes another, or that no sweep shows it."""
 
+from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
 from subduct_spark.model.metrics import MAIN_METRICS, METRICS
 from subduct_spark.model.results import Bench, Crossover, Load
-from subduct_spark.report.findings import Finding
+from subduct_spark.model.sweeps import AXES, axis_word
 from subduct_spark.report.tables import Row, Table, case_row
+from subduct_spark.report.verdicts import Finding
 
-_AXES = {"rate": "rate", "fanout": "fan-out"}
 _MAX_LISTED = 3
 
 
 def crossover_findings(bench: Bench) -> list[Finding]:
-    """One for each of the rate and the fan-out, if the bench swept it."""
-    found = []
-    for axis, word in _AXES.items():
-        sweeps = [(load, each) for load, each in _main_crossovers(bench) if each.axis == axis]
+    """One for each key that the bench swept."""
+    found, crossovers = [], _main_crossovers(bench)
+    for axis in AXES:
+        sweeps = [(load, each) for load, each in crossovers if each.axis == axis]
         if crossed := [(load, each) for load, each in sweeps if each.leader]:
-            clauses = [
-                f"{_outcome(each, load)}, in {METRICS[each.metric].noun} "
-                f"({titles.load_title(load, axis)})"
+            sentences = [
+                f"In {METRICS[each.metric].noun}, {_outcome(each, load)} "
+                f"({titles.load_title(load, axis)})."
                 for load, each in crossed[:_MAX_LISTED]
             ]
             rest = len(crossed) - _MAX_LISTED
-            text = "; ".join(clauses + ([f"and {rest} more"] if rest > 0 else []))
+            text = " ".join(sentences + ([f"The tables have {rest} more."] if rest > 0 else []))
         elif sweeps:
             span = min(e.lowest for _, e in sweeps), max(e.highest for _, e in sweeps)
-            text = "none shown between {} and {}".format(*(titles.setting(axis, at) for at in span))
+            ends = fmt.series(titles.setting(axis, at) for at in span)
+            text = f"None is shown between {ends}."
         else:
             continue
-        found.append(Finding(f"Crossover by {word}", f"{text}."))
+        topic = titles.with_link(f"Crossover by {axis_word(axis)}", (load for load, _ in sweeps))
+        found.append(Finding(topic, text))
     return found
 
 
 def crossover_tables(bench: Bench) -> list[Table]:
     tables: dict[tuple[str, str], list[Row]] = {}
     for load, each in _main_crossovers(bench):
-        names = titles.case_names(load, marked=False)
-        cells = [names[each.case_id], names[each.baseline_case_id], _outcome(each, load)]
+        cells = [*_names(each, load), _outcome(each, load)]
         cells += map(str, (each.better, each.worse, each.points - each.better - each.worse))
-        subtitle = f"By {_AXES[each.axis]}, in {METRICS[each.metric].noun}"
+        subtitle = f"By {axis_word(each.axis)}, in {METRICS[each.metric].noun}"
         row = case_row(load.case(each.case_id), *cells)
         tables.setdefault((titles.load_title(load, each.axis), subtitle), []).append(row)
-    headings = ["variant", "against", "crossover", "points\nahead", "behind", "undecided"]
+    headings = ["variant", "against", "crossover", "points\nahead", "behind", "neither"]
     return [Table(*key, headings, rows, text_columns=3) for key, rows in tables.items()]
 
 
@@ -55,11 +57,16 @@ def _main_crossovers(bench: Bench) -> list[tuple[Load, Crossover]]:
     ]
 
 
+def _names(crossover: Crossover, load: Load) -> list[str]:
+    ids = crossover.case_id, crossover.baseline_case_id
+    if crossover.axis == "batch":
+        return [fmt.printable(load.case(each).variant) for each in ids]
+    return [titles.case_names(load, marked=False)[each] for each in ids]
+
+
 def _outcome(crossover: Crossover, load: Load) -> str:
     if crossover.leader is None:
         return "none shown"
-    names = titles.case_names(load, marked=False)
-    order = 1 if crossover.leader == crossover.variant else -1
-    leader, other = [names[crossover.case_id], names[crossover.baseline_case_id]][::order]
+    leader, other = _names(crossover, load)[:: 1 if crossover.leader == crossover.variant else -1]
     after, by = (titles.setting(crossover.axis, at) for at in (crossover.after, crossover.by))
     return f"{leader} overtakes {other} between {after} and {by}"

@@ -10,10 +10,14 @@ from spark.stores import FLAT_OUT, StoreWriter, benches_in
 from subduct_spark import plots
 from subduct_spark.model.results import Results
 from subduct_spark.read import read_store
-from subduct_spark.report.comparisons.ablation import ablation_tables
-from subduct_spark.report.comparisons.peers import peer_tables
+from subduct_spark.report.answer import answer
+from subduct_spark.report.comparisons.ablation import (
+    ablation_notes,
+    ablation_summary,
+    ablation_tables,
+)
+from subduct_spark.report.comparisons.peers import peer_summary, peer_tables
 from subduct_spark.report.key import key_table
-from subduct_spark.report.summary import summarise
 from subduct_spark.report.tables import headline_table
 from subduct_spark.report.terminal import render_text
 
@@ -175,12 +179,11 @@ def test_ablation_tells_an_effect_from_noise(benches):
         "no-l1": ["(1.02x)", "0.752 to 1.38"],
         "pair": ["1.50x?", "-"],
     }
-    summary = summarise(benches["ablation"])
-    assert rows(summary.tables[0]) == {name: cells[:1] for name, cells in rows(ratios).items()}
-    *marks, rng, link = summary.notes
+    (summary,) = ablation_summary(benches["ablation"].loads)
+    assert rows(summary) == {name: cells[:1] for name, cells in rows(ratios).items()}
+    *marks, rng = ablation_notes(benches["ablation"].loads)
     assert [note.split()[0] for note in marks] == ["(1.02x)", "?"]
     assert "one ratio in twenty" in rng
-    assert link.startswith("The link veth")
 
 
 def test_counters_give_messages_per_call_and_shares_of_lookups(benches):
@@ -207,7 +210,7 @@ def test_unlike_settings_are_not_pooled_and_unlike_workloads_not_compared(benche
 
 
 def test_summary_has_each_figure_of_the_default_and_names_its_baseline(benches):
-    rates, syscalls, p50, p99, memory, *_ = summarise(benches["bench"]).tables
+    rates, syscalls, p50, p99, memory, *_ = peer_summary(benches["bench"].loads)
     assert rows(rates) == {
         "publish": ["6,000", "2,000 [1]", "3.00x", "-", "-"],
         "throughput": ["8,000", "2,000 [2]", "4.00x", "2.95 to 5.42", "0.800x*"],
@@ -219,11 +222,21 @@ def test_summary_has_each_figure_of_the_default_and_names_its_baseline(benches):
     assert rows(memory) == {"idle": ["18.0", "180", "0.100x"]}
 
 
+def test_bench_with_no_datagrams_answers_for_tcp_and_ranks_no_relay(benches):
+    told = answer(benches["bench"])
+    assert told.question == "How does Subduct compare with nats-server?"
+    assert [finding.topic.partition(",")[0] for finding in told.findings][1:] == [
+        *("Throughput: 4.00x better", "CPU: no verdict", "Messages per syscall: 10.0x better"),
+        *("Lowest latency of all: spin", "Highest throughput of all: tcp"),
+        "Datagrams in the kernel: no verdict",
+    ]
+
+
 def test_terminal_fits_80_columns_and_the_page_has_the_same_figures(benches):
     shown = [benches["bench"], benches["ablation"]]
     text, html = render_text(Results(shown), Console(file=io.StringIO())), render_html(shown)
     assert max(map(len, text.splitlines())) <= 80
-    assert "kernel" not in text
+    assert "kernel share" not in " ".join(text.split())
     for figure in ("2.95 to 5.42", "0.100x", "1.90x?", "0.752 to 1.38", "70.0%"):
         assert figure in text
         assert figure in html

@@ -1,7 +1,14 @@
 """Says what each link is, and so what a figure that was measured on it holds for."""
 
+from collections.abc import Iterable
+
 from subduct_spark.model.results import Bench
 
+_SUMMARIES = {
+    "nic": "Link nic is a virtual network inside one machine, set up to act like a network card.",
+    "veth": "Link veth is a plain virtual network inside one machine, and a best case for offload.",
+    "network": "Link network joins real machines, and its figures hold for their hardware.",
+}
 _CAVEATS = {
     "nic": "The link nic is a veth on which each host receives on its own CPU, as behind a NIC's "
     "interrupt. So the XDP and TC programs run on the broker's CPU, which has to be woken. There "
@@ -17,11 +24,13 @@ _CAVEATS = {
 
 def link_caveats(*benches: Bench) -> list[str]:
     """One for each link that these benches were measured on."""
-    used = {
-        case.link_setup.partition(",")[0]
-        for bench in benches
-        for load in bench.loads
-        for case in load.cases
-        if case.link_setup
-    }
-    return [caveat for link, caveat in _CAVEATS.items() if link in used]
+    return [caveat for link, caveat in _CAVEATS.items() if link in _used(benches)]
+
+
+def link_summaries(bench: Bench) -> list[str]:
+    return [summary for link, summary in _SUMMARIES.items() if link in _used([bench])]
+
+
+def _used(benches: Iterable[Bench]) -> set[str]:
+    cases = (case for bench in benches for load in bench.loads for case in load.cases)
+    return {case.link_setup.partition(",")[0] for case in cases if case.link_setup}
