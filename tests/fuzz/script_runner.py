@@ -11,7 +11,7 @@ from harness.subject_model import matches
 from subduct import frame
 from subduct.core import events
 from subduct.core.auth.permissions import CompiledPermissions
-from subduct.core.policy import Options, Permissions, Responses, Rules
+from subduct.core.policy import Binding, Options, Permissions, Responses, Rules
 from subduct.core.router.router import Router
 from subduct.core.shard.snapshot import read_connections, read_subscriptions
 from subduct.core.testing.replay import SteppedWorker
@@ -45,6 +45,7 @@ class Role(NamedTuple):
     is_restricted: bool = False
     max_frame: int = 0
     """0 for no datagram leg."""
+    account: str = "$G"
 
 
 def check_script(data, roles):
@@ -79,7 +80,7 @@ cached_core = functools.cache(SteppedCore)
 class ScriptRun:
     def __init__(self, core, script, roles):
         self.router, self.workers = core.router, core.workers
-        self.script, self.roles = script, roles
+        self.script, self.roles, self.forwarders = script, roles, core.router.subscriptions
         core.first_client += PLACES
         self.first = core.first_client
         self.transcripts = [Transcript() for _ in roles]
@@ -119,7 +120,8 @@ class ScriptRun:
             if role.is_route:
                 worker.adopt_route(client, NO_SOCKET, role.options.headers)
                 continue
-            worker.adopt(client, NO_SOCKET, b"", None, role.options is None)
+            binding = Binding(self.router.account_number(role.account))
+            worker.adopt(client, NO_SOCKET, b"", None, role.options is None, binding=binding)
             if role.options:
                 worker.admit(client, role.options, b"", self.grant_of(client))
             if role.max_frame:
@@ -136,7 +138,8 @@ class ScriptRun:
         for worker in self.workers:
             worker.stop()
         self.settle()
-        assert not self.router.subscriptions
+        # An account that has had a request from another goes on waiting for the responses.
+        assert 0 <= self.router.subscriptions - self.forwarders <= 2 * bool(self.forwarders)
         assert not any(worker.connections for worker in self.workers)
 
     def settle(self, elapsed_ms=0):

@@ -12,9 +12,9 @@ TO_CLIENT = re.compile(
     rb"|PING|PONG|\+OK|-ERR '[^\r\n]+')\r\n" % (WORD, WORD, WORD, SIZES)
 )
 TO_ROUTE = re.compile(
-    rb"(?:(?:R|(?P<headers>H))MSG \$G (?P<subject>%b) (?P<sid>)"
+    rb"(?:(?:R|(?P<headers>H))MSG [^ \t\n]+ (?P<subject>%b) (?P<sid>)"
     rb"(?P<reply>%b |(?:\+ %b|\|) (?:%b )+)?%b"
-    rb"|RS\+ \$G %b(?: %b %b)?|RS- \$G %b(?: %b)?|PING|PONG|-ERR '[^\r\n]+')\r\n"
+    rb"|RS\+ \S+ %b(?: %b %b)?|RS- \S+ %b(?: %b)?|PING|PONG|-ERR '[^\r\n]+')\r\n"
     % (WORD, WORD, WORD, WORD, SIZES, WORD, WORD, NUMBER, WORD, WORD)
 )
 
