@@ -1,5 +1,6 @@
 """Loads through the clients that applications use, in plans and between two programs."""
 
+import os
 import subprocess
 import sys
 
@@ -39,9 +40,32 @@ def test_every_delivery_is_checked(lab, load, client, transport):
     assert (run["kernel_deliveries"] >= run["received"]) == (transport == "datagram")
 
 
-def test_the_programs_print_a_figure_for_each_row():
-    flags = "--repeats", "1", "--seconds", "0.05", "--only", "bare|datagrams$|nats-py"
+def run_programs(*flags, **variables):
+    """Returns the table's rows as lists of words, and the errors."""
     command = [sys.executable, "-m", "subduct_experiments.applications", *flags]
-    rows = [line.split() for line in subprocess.check_output(command, text=True).splitlines()]
-    rows = [row for row in rows if row and row[-1].isdigit()]
+    command += ["--repeats", "1", "--seconds", "0.05"]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    rows = [line.split() for line in done.stdout.splitlines()]
+    return [row for row in rows if row and row[-1].isdigit()], done.stderr
+
+
+def test_the_programs_print_a_figure_for_each_row():
+    rows, _ = run_programs("--only", "bare|datagrams$|nats-py")
     assert len(rows) == 10 and {row[-1] for row in rows} == {"0"}
+
+
+@pytest.mark.nats_c
+def test_nats_c_runs_with_and_without_cut_through():
+    rows, _ = run_programs("--only", r"nats\.c", "--cut-through", "--link", "veth")
+    assert [("cut-through" in row, row[-1]) for row in rows] == [(False, "0"), (True, "0")] * 2
+    assert rows[0][-2] == rows[2][-2] == "0%" != rows[1][-2]
+
+
+def test_nats_c_is_skipped_by_name_if_it_cannot_be_compiled(tmp_path):
+    (tmp_path / "nats").mkdir()
+    (tmp_path / "nats/nats.h").write_text("#include <absent.h>")
+    flags = "--only", r"request, nats\.c|bare blocking", "--offload", "off"
+    rows, errors = run_programs(*flags, CPATH=str(tmp_path))
+    assert len(rows) == 1
+    assert "Skipping nats.c" in errors and "apt install gcc libnats-dev" in errors

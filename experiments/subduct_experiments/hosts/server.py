@@ -12,7 +12,7 @@ from subduct_experiments.drivers.driver import Driver, ServerLocation
 from subduct_experiments.drivers.subduct import SubductDriver
 from subduct_experiments.errors import RunError
 from subduct_experiments.hosts.switch import TimedSwitch
-from subduct_experiments.meters.costs import BrokerState, Costs, Meters
+from subduct_experiments.meters.costs import BrokerState, Costs, Meters, interface_counters
 from subduct_experiments.meters.cpus import CpuClocks, online_cpus
 from subduct_experiments.meters.programs import ProgramStatistics
 from subduct_experiments.meters.syscalls import SyscallCounter
@@ -146,7 +146,11 @@ class Server:
         clocks.watch(dict.fromkeys(cpus, 0) | pids, generator_cpu)
 
     def _states(self) -> list[BrokerState]:
-        return [node.driver.state() for node in self.nodes]
+        """The nodes share one interface."""
+        states = [node.driver.state() for node in self.nodes]
+        if self.nodes and (interface := self.nodes[0].driver.location.interface):
+            states[0].counters.update(interface_counters(self.nodes[0].process.pid, interface))
+        return states
 
 
 @contextlib.contextmanager

@@ -13,6 +13,9 @@ from subduct_experiments.meters.cpus import CpuWork
 from subduct_experiments.meters.syscalls import SyscallCounter
 from subduct_experiments.system.process import BrokerProcess
 
+NET_DEV = {"bytes_in": 0, "packets_in": 1, "bytes_out": 8, "packets_out": 9}
+"""The columns of /proc/net/dev."""
+
 
 @dataclass(frozen=True)
 class CpuTimes:
@@ -123,6 +126,15 @@ class Meters:
             counters=_counter_deltas(self._states, states),
             details=states[0].details,
         )
+
+
+def interface_counters(pid: int, interface: str) -> dict[str, int]:
+    """Returns the traffic so far on an interface in the process's network namespace."""
+    for line in Path(f"/proc/{pid}/net/dev").read_text().splitlines():
+        name, _, counts = line.partition(":")
+        if name.strip() == interface:
+            return {f"interface.{key}": int(counts.split()[at]) for key, at in NET_DEV.items()}
+    return {}
 
 
 def _counter_deltas(before: Sequence[BrokerState], after: Sequence[BrokerState]) -> dict[str, int]:

@@ -113,6 +113,8 @@ def test_cut_through_is_counted_timed_and_switched_on_one_daemon(bench):
     assert {"subduct_ingress", "subduct_egress"} < {
         r["name"] for r in rows_of(bench, "programs", on)
     }
+    assert counted["interface.bytes_out"] > on["received"] * 64 > 0 < counted["interface.bytes_in"]
+    assert counted["interface.packets_out"] >= on["kernel_deliveries"]
     assert off["kernel_deliveries"] == large["kernel_deliveries"] == 0
     assert refused["kernel.cut_through.fallbacks.not_a_lone_pub"] > 0
     assert 0 < switched["kernel_deliveries"] < switched["received"]
