@@ -98,7 +98,7 @@ def test_accounts_become_settings(read):
     ("text", "destinations"),
     [
         ("mappings {a: b}", {"b": 100}),
-        (weights(("b", "30%"), ("c", "'20%'")), {"b": 30, "c": 20, "a": 50}),
+        (weights(("b", "30.0"), ("c", "20%")), {"b": 30, "c": 20, "a": 50}),
         (weights(("a", 60), ("b", 0)), {"a": 60}),
         ("maps {'a.*.>': {destination: 'b.>', weight: 10}}", {"b.>": 10, "a.$1.>": 90}),
         (weights(("b", 100), ("c", "40, cluster: east")), {"b": 100}),
@@ -111,6 +111,11 @@ def test_accounts_become_settings(read):
 def test_what_the_weights_leave_keeps_its_subject_unless_that_is_listed(read, text, destinations):
     (account,) = read(text).accounts
     assert (account.name, dict(account.routing.mappings[0].destinations)) == ("$G", destinations)
+
+
+def test_the_most_specific_mapping_comes_first(read):
+    (account,) = read("mappings {'>': 'x.>', '*.b': x, 'a.>': 'x.>', 'a.*': x, a.b: x}").accounts
+    assert [each.subject for each in account.routing.mappings] == ["a.b", "a.*", "a.>", "*.b", ">"]
 
 
 ADMIN = "accounts {%s {users: [{user: admin, password: p}]}}\n"

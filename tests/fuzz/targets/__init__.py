@@ -7,7 +7,10 @@ and `generate(random)`, which makes a phrase to put where `BETWEEN_PHRASES` matc
 import importlib
 from pathlib import Path
 
-NAMES = ("client", "route", "datagram", "reliable", "accounts", "config", "websocket", "jwt")
+NAMES = (
+    *("client", "route", "datagram", "reliable", "accounts"),
+    *("config", "system", "websocket", "jwt"),
+)
 FINDINGS = Path(__file__).parents[1] / "findings"
 
 

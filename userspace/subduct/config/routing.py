@@ -124,8 +124,13 @@ def routing_of(
     return Routing(
         tuple(each for each in imports if isinstance(each, StreamImport)),
         tuple(each for each in imports if isinstance(each, ServiceImport)),
-        tuple(mappings),
+        tuple(sorted(mappings, key=_generality)),
     )
+
+
+def _generality(mapping: SubjectMapping) -> list[int]:
+    """Of two mappings that match, the one whose wildcard comes later applies."""
+    return [{"*": 1, ">": 2}.get(token, 0) for token in mapping.subject.split(".")]
 
 
 def weighted_mapping(

@@ -105,6 +105,8 @@ class Binding(NamedTuple):
     """From ``Router.account_number``. 0 is the global account."""
     max_payload: int | None = None
     max_subscriptions: int | None = None
+    is_internal: bool = False
+    """The control plane's own client is free of the server's limits on what it sends."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,8 @@ class ServiceImport:
     """What such a subject is called in the other, as a transform."""
     response: Literal["singleton", "stream", "chunked"] = "singleton"
     response_timeout_s: float = 120
+    names_client: bool = False
+    """Whether the service is told the id of the client that asks, beside its account."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Broker:
         self.dispatcher = EventDispatcher(self.router, pool, self.offloader.lower_fence)
         self._sessions = Sessions(server, pool, client_port.udp[0], self.offloader)
         self._streams = Streams(pool, self.offloader)
-        self.accounts = Accounts(self.router, pool.workers, settings)
+        self.accounts = Accounts(self.router, pool.workers, server)
         passwords = PasswordChecker(on_failure)
         self.clients = Clients(
             server, self.dispatcher, self._sessions, self._streams, self.accounts, passwords

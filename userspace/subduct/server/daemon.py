@@ -6,11 +6,12 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from subduct.config.settings import Settings
 from subduct.errors import SubductError
 from subduct.server import readiness
+from subduct.server.auth.system_imports import serves_system_account
 from subduct.server.base.garbage_collection import freeze_heap, rare_full_collections
 from subduct.server.base.logs import log, open_log, use_log
 from subduct.server.base.protocol import Refusal
@@ -20,6 +21,9 @@ from subduct.server.broker import Broker
 from subduct.server.clients.accept import ClientAcceptor
 from subduct.server.clients.client import Clients
 from subduct.server.control_socket import serve_control
+
+if TYPE_CHECKING:
+    from subduct.server.system.service import SystemService
 
 # A shutdown waits for pending output until none has moved for this long, or `linger_s` has passed.
 SHUTDOWN_IDLE_S = 1.0
@@ -67,6 +71,7 @@ class Daemon:
         self._reloading = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_ready = asyncio.Event()
+        self._system: SystemService | None = None
 
     async def run(self) -> None:
         for number in STOP_SIGNALS:
@@ -109,6 +114,8 @@ class Daemon:
         self._loop.add_reader(broker.router.client_eventfd, broker.dispatcher.dispatch)
         parts.callback(self._loop.remove_reader, broker.router.client_eventfd)
         parts.push_async_callback(self._close_connections)
+        await self._review_system_account()
+        parts.push_async_callback(self._close_system_account)
         if listeners.control:
             await parts.enter_async_context(serve_control(listeners.control, broker))
         monitoring = await parts.enter_async_context(contextlib.AsyncExitStack())
@@ -122,6 +129,26 @@ class Daemon:
             await monitoring.enter_async_context(serving)
         readiness.log_start(broker)
         readiness.notify_systemd("READY=1")
+
+    async def _review_system_account(self) -> None:
+        """Starts or stops serving it, as the settings now say."""
+        is_wanted = serves_system_account(self._broker.server.settings)
+        if is_wanted and not self._system:
+            from subduct.server.system.service import SystemService  # Most daemons never need it.
+
+            system = SystemService(self._broker, self._fail)
+            await system.open()
+            self._system = system
+        elif self._system and not is_wanted:
+            self._system.close()
+            self._system = None
+        if self._system:
+            self._system.advisories.review()
+
+    async def _close_system_account(self) -> None:
+        if system := self._system:
+            await system.announce("SHUTDOWN")
+            system.close()
 
     def _load_monitoring(
         self, listener: socket.socket
@@ -164,6 +191,7 @@ class Daemon:
         async with self._reloading:
             try:
                 await self._broker.reload(await asyncio.to_thread(self._load))
+                await self._review_system_account()
             except (SubductError, OSError) as error:
                 log.error("Failed to reload server configuration: %s", error)
             else:
@@ -189,6 +217,8 @@ class Daemon:
         if broker.cluster:
             broker.cluster.send_info()
         broker.clients.send_info()
+        if self._system:
+            await self._system.announce("LAMEDUCK")
         await _close_gradually(broker.clients, broker.server.settings)
         self._end(None)
 

@@ -21,6 +21,7 @@ class Connection(NamedTuple):
     cid: int
     host: str
     name: str
+    account: str
     library: str
     subscriptions: int
     pending_bytes: int
@@ -54,6 +55,7 @@ def _parse_connection(fields: Mapping[str, Any]) -> Connection:
         int(fields["cid"]),
         host_and_port(ip, fields["port"]) if ip else "unix",
         str(fields.get("name", "")),
+        str(fields.get("account", "")),
         f"{fields.get('lang', '')} {fields.get('version', '')}".strip(),
         int(fields["subscriptions"]),
         int(fields["pending_bytes"]),
@@ -95,7 +97,8 @@ def _parse_sample(varz: Any, offloadz: Any, connz: Any, sort: str) -> Sample:
 def take_sample(source: Source, sort: str, limit: int) -> Sample:
     if (varz := source.page("varz")) is None:
         raise SubductError("there is no /varz at that address: add any http_base_path to the URL")
-    offloadz, connz = source.page("offloadz"), source.page("connz", sort=sort, limit=str(limit))
+    offloadz = source.page("offloadz")
+    connz = source.page("connz", sort=sort, limit=str(limit), auth="1")
     try:
         return _parse_sample(varz, offloadz, connz, sort)
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError):

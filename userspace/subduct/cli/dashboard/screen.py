@@ -13,10 +13,21 @@ UNKNOWN = "-"
 MAX_CELL_WIDTH, MAX_NAME_WIDTH_ON_SCREEN = 120, 24
 GAP = "  "
 COLUMNS = (
-    *("CID", "HOST", "NAME", "SUBS", "PENDING", "TO/S", "FROM/S", "MSGS_TO", "MSGS_FROM"),
+    *(
+        "CID",
+        "HOST",
+        "NAME",
+        "ACCOUNT",
+        "SUBS",
+        "PENDING",
+        "TO/S",
+        "FROM/S",
+        "MSGS_TO",
+        "MSGS_FROM",
+    ),
     *("BYTES_TO", "BYTES_FROM", "IDLE", "UPTIME", "CLIENT"),
 )
-LEFT_ALIGNED = {"HOST", "NAME", "CLIENT"}
+LEFT_ALIGNED = {"HOST", "NAME", "ACCOUNT", "CLIENT"}
 
 
 def printable(text: str) -> str:
@@ -74,6 +85,7 @@ def _cells(each: Connection, speeds: Mapping[str, float], max_width: int) -> lis
         str(each.cid),
         printable(each.host),
         shortened(each.name),
+        shortened(each.account),
         *map(_scaled, (each.subscriptions, each.pending_bytes)),
         *(_scaled(speeds.get(name)) for name in ("out_msgs", "in_msgs")),
         *(_scaled(each.traffic[name]) for name in ("out_msgs", "in_msgs", "out_bytes", "in_bytes")),
@@ -86,6 +98,8 @@ def _table(rows: list[list[str]], width: int) -> list[Text]:
     """Drops whole columns from the right until the rest fit: half a number would mislead."""
     padded: list[list[str]] = []
     for name, *cells in zip(COLUMNS, *rows, strict=True):
+        if name == "ACCOUNT" and set(cells) <= {UNKNOWN}:
+            continue
         size = max(map(cell_len, [name, *cells]))
         if (width := width - size - len(GAP) * bool(padded)) < 0:
             break

@@ -151,7 +151,7 @@ def _destination(parent: Block, node: Node) -> Destination:
     block = Block(node, DESTINATION_KEYS, parent.warnings)
     if not (block.text("destination") and (weight := block.find("weight"))):
         raise node.error("each entry needs a destination and a weight")
-    found = re.fullmatch(r"([0-9]{1,3})%?", values.text(weight))
+    found = re.fullmatch(r"([0-9]{1,3})(\.0+)?%?", values.text(weight))
     if not found or int(found[1]) > 100:
         raise weight.is_not("a whole percentage from 0 to 100")
     return Destination(block.text("destination"), int(found[1]), block.text("cluster"))

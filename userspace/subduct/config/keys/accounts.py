@@ -58,7 +58,7 @@ def read_accounts(top: Block, cluster: str) -> Accounts:
         with refused_at(places[cycle.importer, cycle.closing]):
             raise
     if mappings := read_mappings(top, cluster):
-        accounts[GLOBAL_ACCOUNT] = Account(GLOBAL_ACCOUNT, routing=Routing(mappings=mappings))
+        accounts[GLOBAL_ACCOUNT] = Account(GLOBAL_ACCOUNT, routing=routing.routing_of((), mappings))
     users = [entry for name, block in blocks.items() for entry in _users(name, block)]
     return Accounts(tuple(accounts.values()), users, _system_account(top, blocks))
 

@@ -4,7 +4,7 @@ from libc.string cimport memset
 from posix.strings cimport strncasecmp
 
 from subduct.core.base.buffer cimport buffer_append, buffer_free, buffer_span
-from subduct.core.base.span cimport span, span_of_text
+from subduct.core.base.span cimport put_decimal, span, span_of_text
 from subduct.core.broker.offers cimport offer_to_all
 from subduct.core.protocol.message cimport Message, batch_of, single_message
 from subduct.core.protocol.transform cimport transform_subject
@@ -72,9 +72,12 @@ cdef void open_request(
     )
 
 
-cdef void append_headers(Buffer* into, Span headers, Span request_info) noexcept nogil:
-    """A service trusts that line, so any that the requester wrote is left out."""
+cdef void append_headers(
+    Buffer* into, Span headers, const Forwarder* rule, uint32_t client
+) noexcept nogil:
+    """A service trusts the request's info, so any that the requester wrote is left out."""
     cdef size_t at, start = 0, before = into.size
+    cdef char[16] digits
     cdef Span line
     for at in range(headers.size):
         if headers.at[at] != c'\n':
@@ -86,12 +89,20 @@ cdef void append_headers(Buffer* into, Span headers, Span request_info) noexcept
             buffer_append(into, line)
     if into.size == before:
         buffer_append(into, span_of_text(b"NATS/1.0\r\n"))
-    buffer_append(into, request_info)
-    buffer_append(into, span(b"\r\n", 2))
+    buffer_append(into, header_line_of(rule))
+    if rule.names_client:
+        buffer_append(into, span_of_text(b',"id":'))
+        buffer_append(into, span(digits, put_decimal(digits, client) - <char*>digits))
+    buffer_append(into, span_of_text(b"}\r\n\r\n"))
 
 
 cdef Message rewrite(
-    Shard* shard, Subscription* forwarder, Account* target, const Batch* single, Buffer* text
+    Shard* shard,
+    Connection* sender,
+    Subscription* forwarder,
+    Account* target,
+    const Batch* single,
+    Buffer* text,
 ) noexcept nogil:
     """`text` has the new subject, and gets the rest, since a batch's bytes must lie together."""
     cdef const Message* old = single.messages
@@ -103,7 +114,7 @@ cdef Message rewrite(
     cdef size_t reply_end = text.size
     cdef Span headers = span(old.payload.at, old.header_size)
     if forwarder.kind == SERVICE and not single.is_imported:
-        append_headers(text, headers, header_line_of(forwarder_of(forwarder)))
+        append_headers(text, headers, forwarder_of(forwarder), sender.client)
     else:
         buffer_append(text, headers)
     cdef size_t header_size = text.size - reply_end
@@ -125,7 +136,7 @@ cdef bint publish_again(
     const Batch* single,
     Buffer* text,
 ) noexcept nogil:
-    cdef Message message = rewrite(shard, forwarder, target, single, text)
+    cdef Message message = rewrite(shard, sender, forwarder, target, single, text)
     cdef Batch batch = batch_of(&message, 1, single.skip_client)
     # As in nats-server, a client needs permission for the subject that its own is mapped to.
     if forwarder.kind == MAPPING and not single.forwards:

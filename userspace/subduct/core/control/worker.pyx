@@ -61,6 +61,10 @@ cdef enum:
     MAX_LISTED_AT_ONCE = 8192  # of one connection's subscriptions, while all others wait
 
 
+cdef enum:
+    MAX_INTERNAL_BYTES = 999_999_999  # The protocol's sizes have at most nine digits.
+
+
 cdef enum CommandKind:
     ADOPT
     ADOPT_ROUTE
@@ -91,6 +95,7 @@ cdef struct Binding:  # policy.Binding
     uint32_t account
     uint32_t max_payload
     uint32_t max_subscriptions
+    bint is_internal
 
 
 cdef struct Command:  # Text for the client follows it.
@@ -164,6 +169,8 @@ cdef void adopt(Shard* shard, Command* command, Span text) noexcept nogil:
 cdef void apply_limits(Connection* client, const Settings* settings) noexcept nogil:
     client.grammar.max_line = settings.max_control_line
     client.grammar.max_payload = min(settings.max_payload, client.auth.max_payload)
+    if client.auth.is_internal:
+        client.grammar.max_line = client.grammar.max_payload = MAX_INTERNAL_BYTES
 
 
 cdef void bind(Shard* shard, Connection* client, Binding binding) noexcept nogil:
@@ -173,6 +180,7 @@ cdef void bind(Shard* shard, Connection* client, Binding binding) noexcept nogil
         client.account = account
         if client.session != NULL or client.cut_through != NULL:
             router_fence_session(shard.router, client.client)
+    client.auth.is_internal = binding.is_internal
     client.auth.max_payload = binding.max_payload
     client.auth.max_subscriptions = binding.max_subscriptions
     apply_limits(client, &shard.settings)
@@ -294,11 +302,11 @@ cdef Settings read_settings(limits, bint tracing) except *:
 
 
 cdef Binding read_binding(Router router, binding) except *:
-    account, *limits = binding
+    account, *limits, is_internal = binding
     if not 0 <= account < router.state.accounts.by_name.count:
         raise ValueError(f"there is no account number {account}")
     limits = [UINT32_MAX if each is None else min(each, UINT32_MAX) for each in limits]
-    return Binding(account, limits[0], limits[1])
+    return Binding(account, limits[0], limits[1], is_internal)
 
 
 cdef Command command_for(
@@ -416,7 +424,7 @@ cdef class Worker:
         binding=None
     ):
         cdef Command command = command_for(ADOPT, client, permissions)
-        command.binding = Binding(0, UINT32_MAX, UINT32_MAX)
+        command.binding = Binding(0, UINT32_MAX, UINT32_MAX, False)
         if binding is not None:
             command.binding = read_binding(self.router, binding)
         command.must_log_in = must_log_in

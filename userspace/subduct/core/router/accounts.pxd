@@ -64,6 +64,7 @@ cdef struct Forwarder:  # Behind a service import or a mapping. Its header line 
     bint has_many_responses
     uint32_t header_size
     uint32_t target_count
+    bint names_client
 
 
 cdef struct Target:  # Its transform follows it.
@@ -95,5 +96,5 @@ cdef inline Forwarder* forwarder_of(const Subscription* subscription) noexcept n
 
 
 cdef inline Span header_line_of(const Forwarder* forwarder) noexcept nogil:
-    """Tells a service which account a request is from."""
+    """Tells a service which account a request is from. It lacks the end of its JSON."""
     return span(<const char*>(forwarder + 1), forwarder.header_size)

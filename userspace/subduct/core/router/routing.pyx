@@ -80,16 +80,17 @@ cdef bytes pack_import(RouterState* router, each):
 cdef list plan_forwarders(RouterState* router, Account* account, routing):
     """Each as its kind, its pattern, its `Forwarder` in bytes, and what follows that."""
     name = name_of(account).at[:account.name_size].decode(errors="replace")
-    header = b"Nats-Request-Info: %b\r\n" % json.dumps({"acc": name}, separators=",:").encode()
+    header = b'Nats-Request-Info: {"acc":%b' % json.dumps(name).encode()
     cdef Forwarder rule
     plans = []
     for each in routing.services:
         timeout_ms, has_many = int(each.response_timeout_s * 1000), each.response != "singleton"
-        rule = Forwarder(named_account(router, each.account), timeout_ms, has_many, len(header), 1)
+        exporter = named_account(router, each.account)
+        rule = Forwarder(exporter, timeout_ms, has_many, len(header), 1, each.names_client)
         rest = header + pack_target(each.subject, each.destination, 100)
         plans.append((SERVICE, pattern_of(each.subject), (<char*>&rule)[:sizeof(rule)], rest))
     for each in routing.mappings:
-        rule = Forwarder(account, 0, False, 0, len(each.destinations))
+        rule = Forwarder(account, 0, False, 0, len(each.destinations), False)
         rest = b"".join([pack_target(each.subject, to, share) for to, share in each.destinations])
         plans.append((MAPPING, pattern_of(each.subject), (<char*>&rule)[:sizeof(rule)], rest))
     return plans
@@ -151,7 +152,7 @@ cdef void await_responses(RouterState* router, Account* responder) noexcept nogi
             responder,
             RESPONSES,
             span(pattern, sizeof(pattern)),
-            Forwarder(responder, RESPONSE_TIMEOUT_MS, False, 0, 0),
+            Forwarder(responder, RESPONSE_TIMEOUT_MS, False, 0, 0, False),
             span(NULL, 0),
         )
         insert_everywhere(router, made)

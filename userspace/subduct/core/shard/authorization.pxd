@@ -28,4 +28,6 @@ cdef inline bint is_readable(Subscription* subscription, Span subject) noexcept 
 
 cdef inline bint has_max_subscriptions(Shard* shard, Connection* client) noexcept nogil:
     cdef size_t count = client.subscriptions.count
+    if client.auth.is_internal:
+        return False
     return 0 < shard.settings.max_subscriptions <= count or client.auth.max_subscriptions <= count

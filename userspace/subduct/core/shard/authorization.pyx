@@ -105,6 +105,8 @@ cdef bint authorize_subscribe(
     Shard* shard, Connection* client, Span pattern, Span queue
 ) noexcept nogil:
     cdef Buffer line = Buffer(NULL, 0, 0)
+    if client.auth.is_internal:
+        return True
     if not may_subscribe(client.auth.permissions, pattern, queue):
         line = violation(b"Subscription to ", pattern)
         if queue.size:

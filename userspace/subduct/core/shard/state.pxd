@@ -80,6 +80,7 @@ cdef struct Auth:
     const Permissions* permissions
     AllowedReplies* replies  # NULL without `allow_responses`
     bint must_log_in
+    bint is_internal
     uint32_t max_payload  # This and the next are its account's or its user's own.
     uint32_t max_subscriptions
 

@@ -1,10 +1,14 @@
 """Gives the core the accounts of the settings, and says how a user is bound to its own."""
 
+from dataclasses import replace
+
 from subduct.config.settings import Account, Settings, User
 from subduct.core.control.worker import Worker
 from subduct.core.policy import GLOBAL_ACCOUNT, Binding, Routing
 from subduct.core.router.router import Router
 from subduct.errors import SubductError
+from subduct.server.auth.system_imports import serves_system_account, system_imports
+from subduct.server.base.server_info import ServerInfo
 
 UNBOUND = Binding()
 
@@ -14,22 +18,32 @@ def _lower(one: int | None, other: int | None) -> int | None:
 
 
 class Accounts:
-    def __init__(self, router: Router, workers: list[Worker], settings: Settings) -> None:
-        self._router, self._workers = router, workers
+    def __init__(self, router: Router, workers: list[Worker], server: ServerInfo) -> None:
+        self._router, self._workers, self._server_id = router, workers, server.id
         self.by_name: dict[str, Account] = {}
         self._numbers: dict[str, int] = {}
-        self.apply(self.prepare(settings))
+        self.apply(self.prepare(server.settings))
 
     def prepare(self, settings: Settings) -> dict[str, Account]:
         """The step of a reload that can fail. It changes nothing that a client could notice."""
         implied = filter(None, [GLOBAL_ACCOUNT, settings.system_account])
         accounts = {name: Account(name) for name in implied}
         accounts |= {account.name: account for account in settings.accounts}
+        if (system := settings.system_account) and serves_system_account(settings):
+            accounts = {name: self._with_system(each, system) for name, each in accounts.items()}
         try:
             self._numbers |= {name: self._router.account_number(name) for name in accounts}
         except ValueError as error:
             raise SubductError(f"cannot add an account: {error}") from None
         return accounts
+
+    def _with_system(self, account: Account, system: str) -> Account:
+        """An import of its own, from the system account, takes the place of the usual one."""
+        own = account.routing.services
+        taken = {each.subject for each in own if each.account == system}
+        usual = system_imports(account.name, system, self._server_id)
+        services = *own, *(each for each in usual if each.subject not in taken)
+        return replace(account, routing=replace(account.routing, services=services))
 
     def apply(self, accounts: dict[str, Account]) -> None:
         before, after = (
@@ -48,6 +62,9 @@ class Accounts:
         if name not in self.by_name:
             raise SubductError(f"there is no account {name!r}")
         return self._numbers[name]
+
+    def max_connections(self, name: str) -> int | None:
+        return account.max_connections if (account := self.by_name.get(name)) else None
 
     def binding_of(self, user: User) -> Binding:
         """Also for a user whose account a reload is just taking away."""

@@ -13,6 +13,7 @@ from subduct.server.base.protocol import Transport, json_line, omitempty
 
 # nats-server names its runtime in the field `go`, and some clients do not connect without it.
 RUNTIME = f"python{sys.version.split()[0]}"
+MAX_PAYLOAD_FIELD = b',"max_payload":%d,'
 
 
 def advertised(address: str, host: str, port: int) -> tuple[str, int]:
@@ -66,7 +67,14 @@ class ServerInfo:
         return advertised(settings.client_advertise, settings.host, self.port)
 
     def client_info(
-        self, transport: Transport, cid: int, ip: str, own: dict[str, Any], *, auth_required: bool
+        self,
+        transport: Transport,
+        cid: int,
+        ip: str,
+        own: dict[str, Any],
+        *,
+        auth_required: bool,
+        max_payload: int | None,
     ) -> bytes:
         """The INFO for one client. What all of a listener's clients share is encoded once."""
         cluster = self.cluster, self.cluster_is_dynamic, self.connect_urls
@@ -76,6 +84,8 @@ class ServerInfo:
             fields = self._listener_fields(transport, auth_required)
             head = json_line("INFO", fields).removesuffix(b"}\r\n")
         self._info_heads[transport] = state, head  # Settings that are equal are slow to compare.
+        if max_payload is not None and max_payload < (usual := self.settings.limits.max_payload):
+            head = head.replace(MAX_PAYLOAD_FIELD % usual, MAX_PAYLOAD_FIELD % max_payload)
         address = b',"client_ip":"%b"' % ip.encode() if ip else b""
         end = b"," + json_line("", own).removeprefix(b" {") if own else b"}\r\n"
         return b'%b,"client_id":%d%b%b' % (head, cid, address, end)

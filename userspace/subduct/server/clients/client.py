@@ -7,13 +7,13 @@ import ipaddress
 import math
 import secrets
 import time
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from subduct.config.settings import User
 from subduct.core import events
 from subduct.core.auth.permissions import CompiledPermissions
 from subduct.core.events import ConnectionStats, Reason
-from subduct.core.policy import Binding, Handover, Permissions
+from subduct.core.policy import GLOBAL_ACCOUNT, Binding, Handover, Permissions
 from subduct.hosts import host_and_port, unmapped
 from subduct.server.auth.accounts import UNBOUND, Accounts
 from subduct.server.auth.authenticator import ANYONE, Authenticator, PasswordChecker
@@ -23,6 +23,7 @@ from subduct.server.base.logs import log, quoted
 from subduct.server.base.protocol import Refusal, Transport, protocol_error, violation
 from subduct.server.base.server_info import ServerInfo
 from subduct.server.clients.connect import NO_CONNECT, Connect, read_connect
+from subduct.server.clients.usage import AccountUsage
 from subduct.server.datagram.sessions import Session, Sessions
 from subduct.server.datagram.streams import Stream, Streams
 from subduct.server.net.certificates import TlsState
@@ -33,10 +34,16 @@ from subduct.server.workers.dispatcher import EventDispatcher
 NONCE_BYTES = 11
 NO_STATS = ConnectionStats(0, 0, 0, 0, 0, 0, 0, 0, b"")  # For a client that the core never had.
 TOO_MANY = protocol.overload("maximum connections exceeded")
+SLOW_REASONS = Reason.SLOW_CONSUMER, Reason.TOTAL_PENDING, Reason.WRITE_DEADLINE
 AUTH_TIMEOUT = protocol_error("Authentication Timeout", "Authentication Timeout")
 USER_EXPIRED = protocol_error("User Authentication Expired", "Authentication Expired")
 ACCOUNT_EXPIRED = protocol_error("Account Authentication Expired", "Authentication Expired")
 MAX_UNUSED_PERMISSIONS = 1024
+
+
+def _account_full() -> Refusal:
+    why = "maximum account active connections exceeded"
+    return protocol_error(why, "Maximum Account Connections Exceeded")
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -55,6 +62,8 @@ class Client(Connection):
     user: User | None = None
     """None until the client may publish and subscribe."""
     binding: Binding = UNBOUND
+    account: str = ""
+    """The one that it has logged in to with a CONNECT, and among whose connections it counts."""
     session: Session | None = None
     stream: Stream | None = None
     sent_bytes: int = 0
@@ -73,6 +82,11 @@ class Client(Connection):
         return f"{place} - {kind}:{self.id}" + (f" - {quoted(about)}" if about else "")
 
     @property
+    def account_name(self) -> str:
+        """As monitoring shows it. Until a client has a user, that is the global account."""
+        return self.user.account if self.user else GLOBAL_ACCOUNT
+
+    @property
     def user_label(self) -> str:
         if self.user and self.user.nkey:
             return f"{'JWT User' if self.user.jwt else 'Nkey'} {quoted(self.user.nkey)}"
@@ -89,6 +103,15 @@ class ClientStats(NamedTuple):
     stats: ConnectionStats
     stopped: float = 0
     """When the connection closed, or 0 if it is open."""
+
+
+class ClientObserver(Protocol):
+    """The system account, while it is served."""
+
+    def on_login(self, client: Client) -> None: ...
+    def on_logout(self, client: Client, stats: ConnectionStats, reason: str) -> None: ...
+    def on_failed_login(self, client: Client, stats: ConnectionStats) -> None: ...
+    def connections_elsewhere(self, account: str) -> int: ...
 
 
 class Clients(Connections[Client]):
@@ -112,6 +135,8 @@ class Clients(Connections[Client]):
         self._login_deadlines = Deadlines[Client](lambda client: self.close(client, AUTH_TIMEOUT))
         self.closed = collections.deque[ClientStats](maxlen=server.settings.max_closed_clients)
         self.total = 0
+        self.usage = collections.defaultdict[str, AccountUsage](AccountUsage)
+        self.observer: ClientObserver | None = None
 
     # A new connection.
 
@@ -129,13 +154,18 @@ class Clients(Connections[Client]):
         auth_required = not self.authenticators[client.transport].guest
         own = more | {"nonce": client.nonce} if client.nonce else more
         return self._server.client_info(
-            client.transport, client.id, client.ip, own, auth_required=auth_required
+            client.transport,
+            client.id,
+            client.ip,
+            own,
+            auth_required=auth_required,
+            max_payload=client.binding.max_payload,
         )
 
     def hand_to_core(self, client: Client, fd: int, handover: Handover, info: bytes) -> None:
         """A worker takes the socket and sends ``info``. Until its CONNECT, a client is a guest."""
         authenticator = self.authenticators[client.transport]
-        guest = client.user = authenticator.guest
+        guest = client.user = self._guest(authenticator)
         client.is_adopted = True
         permissions = self._compile(guest.permissions) if guest else None
         client.binding = self._accounts.binding_of(guest) if guest else UNBOUND
@@ -145,6 +175,11 @@ class Clients(Connections[Client]):
         if not guest:
             self._login_deadlines.start(client, authenticator.timeout_s)
         self._schedule_ping(client)
+
+    def _guest(self, authenticator: Authenticator) -> User | None:
+        """Only a CONNECT is counted, so an account that limits its connections needs one."""
+        guest = authenticator.guest
+        return guest if guest and self._accounts.max_connections(guest.account) is None else None
 
     def _ping_interval_s(self, client: Client) -> float:
         settings = self._server.settings
@@ -204,6 +239,9 @@ class Clients(Connections[Client]):
     def _admit(self, client: Client, connect: Connect, user: User) -> None:
         """Raises Refusal."""
         connect.check(has_datagrams=self._server.has_datagrams(client.transport))
+        if is_new := user.account != client.account:
+            self._check_room(user.account)
+            self._leave_account(client, NO_STATS, "Client Closed")
         client.connect, client.user = connect, user
         before, client.binding = client.binding, self._accounts.binding_of(user)
         self._watch_expiry(client, user)
@@ -220,6 +258,25 @@ class Clients(Connections[Client]):
         self._pool.worker_of(client.id).admit(
             client.id, connect.options, answer, self._compile(user.permissions), connect.extensions
         )
+        if client.binding.max_payload is not None or before.max_payload is not None:
+            self._send_info(client)
+        if is_new:
+            client.account = user.account
+            self.usage[client.account].connections += 1
+            if self.observer:
+                self.observer.on_login(client)
+
+    def _check_room(self, account: str) -> None:
+        if (limit := self._accounts.max_connections(account)) is not None:
+            elsewhere = self.observer.connections_elsewhere(account) if self.observer else 0
+            if self.usage[account].connections + elsewhere >= limit:
+                raise _account_full()
+
+    def _leave_account(self, client: Client, stats: ConnectionStats, reason: str) -> None:
+        if client.account:
+            self.usage[client.account].connections -= 1
+            if self.observer:
+                self.observer.on_logout(client, stats, reason)
 
     def _watch_expiry(self, client: Client, user: User | None) -> None:
         if client.expiry:
@@ -295,8 +352,11 @@ class Clients(Connections[Client]):
     def send_info(self) -> None:
         """Sends INFO again, to the clients whose protocol level allows that."""
         for client in self.by_id.values():
-            if client.connect.protocol:
-                self._pool.worker_of(client.id).send_info(client.id, self.info_for(client))
+            self._send_info(client)
+
+    def _send_info(self, client: Client) -> None:
+        if client.connect.protocol:
+            self._pool.worker_of(client.id).send_info(client.id, self.info_for(client))
 
     async def reload(self) -> None:
         """Holds every client to the server's new settings. Returns once the workers have obeyed."""
@@ -307,7 +367,17 @@ class Clients(Connections[Client]):
         # All at once, so that no client waits for another's password to be hashed.
         adopted = [client for client in self.by_id.values() if client.is_adopted]
         await asyncio.gather(*map(self._recheck, adopted))
+        self._close_beyond_account_limits()
         await self._release_permissions()
+
+    def _close_beyond_account_limits(self) -> None:
+        counts = collections.Counter[str]()
+        for client in self.by_id.values():
+            if client.account and not client.close_reason:
+                counts[client.account] += 1
+                limit = self._accounts.max_connections(client.account)
+                if limit is not None and counts[client.account] > limit:
+                    self.close(client, _account_full())
 
     def _make_authenticators(self) -> dict[Transport, Authenticator]:
         settings = self._server.settings
@@ -316,7 +386,7 @@ class Clients(Connections[Client]):
     async def _recheck(self, client: Client) -> None:
         connect, authenticator = client.connect, self.authenticators[client.transport]
         try:
-            user = authenticator.guest
+            user = self._guest(authenticator)
             if authenticator.jwt_users and client.user and client.user.jwt:
                 user = authenticator.jwt_users.recheck(client.user.jwt, connect.jwt, client.ip)
             elif connect is not NO_CONNECT:
@@ -325,6 +395,8 @@ class Clients(Connections[Client]):
                 )
             if client.user and not user:
                 raise violation("a login is now required")
+            if client.user and user and client.user.account != user.account:
+                raise Refusal("its user has moved to another account", "Client Closed")
         except Refusal as refusal:
             if client.connect is connect:  # Otherwise the client has logged in again meanwhile.
                 self.close(client, refusal)
@@ -338,7 +410,9 @@ class Clients(Connections[Client]):
                 self._set_rights(client, user, binding)
 
     def _set_rights(self, client: Client, user: User, binding: Binding) -> None:
-        worker, client.binding = self._pool.worker_of(client.id), binding
+        worker, before, client.binding = self._pool.worker_of(client.id), client.binding, binding
+        if binding.max_payload != before.max_payload:
+            self._send_info(client)
         self._tell_kernel(client, user)
         worker.bind(client.id, binding)
         worker.set_permissions(client.id, self._compile(user.permissions))
@@ -368,6 +442,12 @@ class Clients(Connections[Client]):
     def _on_closed(self, client: Client, reason: Reason, stats: ConnectionStats) -> None:
         our_reason = reason is Reason.CONTROL_PLANE and client.close_reason
         self._forget(client, stats, our_reason or CLOSE_REASONS[reason])
+        usage = self.usage[client.account_name]
+        usage.add_traffic(stats)
+        usage.slow_consumers += reason in SLOW_REASONS
+        self._leave_account(client, stats, client.close_reason)
+        if self.observer and client.close_reason == "Authentication Failure":
+            self.observer.on_failed_login(client, stats)
 
     def _forget(self, client: Client, stats: ConnectionStats, reason: str) -> None:
         del self.by_id[client.id]

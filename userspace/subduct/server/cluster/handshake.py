@@ -35,6 +35,14 @@ class SilentClose(Refusal):
     """The other end closed the connection without having sent anything."""
 
 
+class DedicatedRoute(Refusal):
+    """From 2.10, nats-server dials a second route for its system account. It gives that up on
+    seeing that this node has no route pools, and the first route carries that account too."""
+
+    def __init__(self) -> None:
+        super().__init__("it is for one account alone", "Duplicate Route")
+
+
 class _RouteLines:
     """Sends and reads the first lines. Raises Refusal and OSError. The caller sets the timeout."""
 
@@ -69,7 +77,10 @@ class _RouteLines:
         return Login(fields.get("user", ""), fields.get("pass", ""), self._tls)
 
     async def read_node(self) -> Node:
-        return Node.read(await self._read(b"INFO"))
+        node = Node.read(await self._read(b"INFO"))
+        if node.info.get("route_account"):
+            raise DedicatedRoute
+        return node
 
     async def _read(self, verb: bytes) -> bytes:
         """The JSON of the next line. Garbage is refused without a wait for its end."""
@@ -83,6 +94,8 @@ class _RouteLines:
             line += part + newline
             start = bytes(line[: len(verb)]).upper()
             if start.startswith(b"-ERR"):
+                if b"dedicated route for account" in line:
+                    raise DedicatedRoute
                 raise Refusal(f"it answered {quoted(bytes(line[:200]).strip())}", "Parse Error")
             if start.startswith(TLS_RECORDS):
                 raise Refusal("it speaks TLS, and the cluster block has none", "Protocol Violation")
@@ -188,6 +201,8 @@ class Handshakes:
                 self._local.add(channel, node, peer, login)
         except SilentClose:  # A health check, or a node that saw from INFO that it has this route.
             log.debug("%s - Route connection closed before it began", peer)
+        except DedicatedRoute as error:
+            log.debug("%s - Route not needed: %s", peer, error)
         except (OSError, Refusal) as error:
             log.error("%s - Route refused: %s", peer, describe_error(error))
 

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from subduct.core.events import ConnectionStats
+from subduct.core.policy import GLOBAL_ACCOUNT
 from subduct.server.base.protocol import Transport, omitempty
 from subduct.server.broker import Broker
 from subduct.server.clients.client import NO_STATS, Client, ClientStats
 from subduct.server.monitoring import subscriptions
-from subduct.server.monitoring.formats import Page, page_header, rfc3339, rtt_text, uptime
+from subduct.server.monitoring.formats import Page, page_header, rfc3339, rtt_text, slices, uptime
 from subduct.server.monitoring.jwts import user_jwt_fields
 from subduct.server.monitoring.query import BadQuery, Query
-from subduct.server.monitoring.subscriptions import ListMode, fetch_lists, list_field, slices
+from subduct.server.monitoring.subscriptions import ListMode, fetch_lists, list_field
 from subduct.server.workers.connection import Connection
 
 
@@ -85,8 +86,7 @@ class ConnzOptions:
             self.limit = 1
         self.subject = query.subject("filter_subject", wildcards=True)
         self.mqtt = query.text("mqtt_client")
-        if not query.is_for_our_account:
-            self.open = self.closed = False
+        self.account = query.text("acc")
 
     def selects(self, client: Client) -> bool:
         if self.cid:
@@ -100,7 +100,7 @@ def _user(client: Client) -> str:
 
 
 async def _rows(broker: Broker, options: ConnzOptions) -> tuple[list[ClientStats], int]:
-    """Also returns the total, which as in nats-server counts the clients before any filter."""
+    """Also returns the total, which as in nats-server counts the clients before other filters."""
     clients = broker.clients
     stats = {}
     if options.open and (not options.cid or options.cid in clients.by_id):
@@ -108,6 +108,9 @@ async def _rows(broker: Broker, options: ConnzOptions) -> tuple[list[ClientStats
     broker.dispatcher.dispatch()  # Some may have left since.
     present = list(clients.by_id.values()) if options.open else []
     closed = list(clients.closed) if options.closed else []
+    if account := options.account:  # Before all else, since one account may ask about itself.
+        present = [each for each in present if each.account_name == account]
+        closed = [each for each in closed if each.client.account_name == account]
     rows = (ClientStats(each, stats.get(each.id, NO_STATS)) for each in present)
     selected = []
     async for some in slices(itertools.chain(rows, closed)):
@@ -151,6 +154,7 @@ def _describe(row: ClientStats, clock: Clock, *, auth: bool) -> Page:
             tls_cipher_suite=tls and tls.cipher,
             tls_first=tls and tls.came_first,
             authorized_user=auth and _user(client),
+            account=auth and client.account_name != GLOBAL_ACCOUNT and client.account_name,
             subduct_datagram=client.session and bool(client.session.port),
         ),
         **user_jwt_fields(client.user if auth else None),

@@ -1,12 +1,35 @@
-"""Writes times, durations and numbers as nats-server does."""
+"""Writes times, durations and numbers as nats-server does, and long pages in slices."""
 
+import asyncio
+import itertools
+import json
 import time
+from collections.abc import AsyncIterator, Iterable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from subduct.server.base.server_info import ServerInfo
 
 Page = dict[str, Any]
+T = TypeVar("T")
+
+SLICE_ITEMS = 256
+TOKENS_AT_ONCE = 4096
+
+
+async def slices(items: Iterable[T], size: int = SLICE_ITEMS) -> AsyncIterator[list[T]]:
+    """Yields to the event loop after each slice, so that logins are not held up."""
+    rest = iter(items)
+    while part := list(itertools.islice(rest, size)):
+        yield part
+        await asyncio.sleep(0)
+
+
+async def encode_json(page: Page, *, indent: int | None) -> list[bytes]:
+    """Works in slices on the broker's loop, from which any other thread would keep the GIL."""
+    separators = (",", ": " if indent else ":")
+    tokens = json.JSONEncoder(indent=indent, separators=separators).iterencode(page)
+    return ["".join(part).encode() async for part in slices(tokens, TOKENS_AT_ONCE)]
 
 
 def rfc3339(epoch_s: float) -> str:

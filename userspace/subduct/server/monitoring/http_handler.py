@@ -8,7 +8,6 @@ import collections
 import contextlib
 import html
 import ipaddress
-import json
 import re
 import socket
 from collections.abc import Coroutine
@@ -24,16 +23,14 @@ from subduct.hosts import is_ip, unmapped
 from subduct.server.base.logs import log
 from subduct.server.broker import Broker
 from subduct.server.monitoring import metrics
-from subduct.server.monitoring.formats import Page
+from subduct.server.monitoring.formats import encode_json
 from subduct.server.monitoring.pages import PAGES
 from subduct.server.monitoring.query import BadQuery, Query
-from subduct.server.monitoring.subscriptions import slices
 
 T = TypeVar("T")
 
 METHODS = "GET", "HEAD"
 CALLBACK = re.compile(r"[A-Za-z_$][\w$]{0,127}(\.[A-Za-z_$][\w$]{0,127}){0,7}", re.ASCII)
-TOKENS_AT_ONCE = 4096
 
 
 class Response(NamedTuple):
@@ -44,13 +41,6 @@ class Response(NamedTuple):
 
 def _error(status: HTTPStatus, why: str) -> Response:
     return Response([why.encode(errors="replace") + b"\n"], "text/plain; charset=utf-8", status)
-
-
-async def _encode(page: Page, *, indent: int | None) -> list[bytes]:
-    """Works in slices on the broker's loop, from which any other thread would keep the GIL."""
-    separators = (",", ": " if indent else ":")
-    tokens = json.JSONEncoder(indent=indent, separators=separators).iterencode(page)
-    return ["".join(part).encode() async for part in slices(tokens, TOKENS_AT_ONCE)]
 
 
 class HttpHandler:
@@ -106,7 +96,7 @@ class HttpHandler:
                 page["http_req_stats"] = dict(self._requests)
             # Health probes search for nats-server's exact text. Only its other pages are indented.
             indent = None if name == "healthz" else 2
-            parts = await self._on_broker_loop(_encode(page, indent=indent))
+            parts = await self._on_broker_loop(encode_json(page, indent=indent))
         is_unhealthy = name == "healthz" and page["status"] != "ok"
         status = HTTPStatus.SERVICE_UNAVAILABLE if is_unhealthy else HTTPStatus.OK
         if callback:

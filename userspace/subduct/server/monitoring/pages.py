@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 from subduct.errors import SubductError
 from subduct.server.broker import Broker
+from subduct.server.monitoring.accountz import accountz, accstatz
 from subduct.server.monitoring.connz import connz
 from subduct.server.monitoring.formats import Page, page_header
-from subduct.server.monitoring.query import ACCOUNT, BadQuery, Query
+from subduct.server.monitoring.query import Query
 from subduct.server.monitoring.routez import routez
 from subduct.server.monitoring.subsz import subsz
-from subduct.server.monitoring.varz import Totals, varz
+from subduct.server.monitoring.varz import varz
 
 
 class PageSpec(NamedTuple):
@@ -52,52 +53,19 @@ async def _jsz(broker: Broker, _query: Query) -> Page:
     }
 
 
-async def _accountz(broker: Broker, query: Query) -> Page:
-    if not query.is_for_our_account:
-        raise BadQuery("acc", query.text("acc"), f"{ACCOUNT}, the only account")
-    if not query.text("acc"):
-        return page_header(broker.server) | {"accounts": [ACCOUNT]}
-    detail = {
-        "account_name": ACCOUNT,
-        "expired": False,
-        "complete": True,
-        "jetstream_enabled": False,
-        "leafnode_connections": 0,
-        "client_connections": len(broker.clients),
-        "subscriptions": broker.router.subscriptions,
-    }
-    return page_header(broker.server) | {"account_detail": detail}
-
-
-async def _accstatz(broker: Broker, query: Query) -> Page:
-    wants_unused, status = query.flag("unused"), await broker.status()
-    totals, connections = Totals.of(status), status["connections"]
-    account = {
-        "acc": ACCOUNT,
-        "conns": connections,
-        "leafnodes": 0,
-        "total_conns": connections,
-        "sent": {"msgs": totals.out_msgs, "bytes": totals.out_bytes},
-        "received": {"msgs": totals.in_msgs, "bytes": totals.in_bytes},
-        "slow_consumers": status["userspace"]["slow_consumers"],
-    }
-    accounts = [account] if connections or wants_unused else []
-    return page_header(broker.server) | {"account_statz": accounts}
-
-
 PAGES = {
     "varz": PageSpec(varz, "Settings and totals"),
     "connz": PageSpec(connz, "Connections", can_be_long=True),
     "subsz": PageSpec(subsz, "Subscriptions", can_be_long=True),
     "subscriptionsz": PageSpec(subsz, can_be_long=True),
     "routez": PageSpec(routez, "Routes", can_be_long=True),
+    "accountz": PageSpec(accountz, "Accounts", can_be_long=True),
+    "accstatz": PageSpec(accstatz, "Each account's traffic", can_be_long=True),
     "offloadz": PageSpec(_offloadz, "Kernel offload and workers"),
     "healthz": PageSpec(_healthz, "Health probe"),
     "gatewayz": PageSpec(_gatewayz),
     "leafz": PageSpec(_leafz),
     "jsz": PageSpec(_jsz),
-    "accountz": PageSpec(_accountz),
-    "accstatz": PageSpec(_accstatz),
 }
 
 

@@ -7,7 +7,6 @@ from subduct.errors import SubductError
 from subduct.server.base.logs import quoted
 
 PAGE_SIZE = 1024
-ACCOUNT = "$G"  # nats-server's name for the account of a broker that has no others.
 TRUE, FALSE = {"1", "t", "T", "true", "True", "TRUE"}, {"0", "f", "F", "false", "False", "FALSE"}
 
 
@@ -51,7 +50,3 @@ class Query:
         """The offset and the limit."""
         offset, limit = self.number("offset"), self.number("limit")
         return max(offset, 0), limit if limit > 0 else PAGE_SIZE
-
-    @property
-    def is_for_our_account(self) -> bool:
-        return self.text("acc") in ("", ACCOUNT)

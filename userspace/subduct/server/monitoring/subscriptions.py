@@ -2,20 +2,15 @@
 
 import asyncio
 import enum
-import itertools
-from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import AsyncIterator, Sequence
 
 from subduct.core.events import ConnectionStats, SubscriptionStats
 from subduct.core.shard.snapshot import read_subscriptions
 from subduct.server.base.protocol import omitempty
 from subduct.server.broker import Broker
-from subduct.server.monitoring.formats import Page
+from subduct.server.monitoring.formats import Page, slices
 from subduct.server.monitoring.query import Query
 
-T = TypeVar("T")
-
-SLICE_ITEMS = 256
 # A worker forwards nothing while it lists, so with more than these it is asked client by client.
 SUBSCRIPTIONS_AT_ONCE = 20_000
 CLIENTS_AT_ONCE = 16
@@ -31,14 +26,6 @@ class ListMode(enum.Enum):
         if query.text("subs").lower() == "detail":
             return cls.DETAILS
         return cls.SUBJECTS if query.flag("subs") else cls.NONE
-
-
-async def slices(items: Iterable[T], size: int = SLICE_ITEMS) -> AsyncIterator[list[T]]:
-    """Yields to the event loop after each slice, so that logins are not held up."""
-    rest = iter(items)
-    while part := list(itertools.islice(rest, size)):
-        yield part
-        await asyncio.sleep(0)
 
 
 async def fetch_lists(broker: Broker, ids: Sequence[int]) -> AsyncIterator[ConnectionStats]:

@@ -1,10 +1,12 @@
 """/subsz: the router's counts, and the subscriptions of this node's clients."""
 
+from subduct.core.policy import GLOBAL_ACCOUNT
 from subduct.core.shard.snapshot import read_subscriptions
 from subduct.server.broker import Broker
-from subduct.server.monitoring.formats import Page, page_header
-from subduct.server.monitoring.query import ACCOUNT, Query
-from subduct.server.monitoring.subscriptions import details, fetch_lists, overlaps, slices
+from subduct.server.monitoring.accountz import open_connections
+from subduct.server.monitoring.formats import Page, page_header, slices
+from subduct.server.monitoring.query import Query
+from subduct.server.monitoring.subscriptions import details, fetch_lists, overlaps
 
 
 def _counts(broker: Broker) -> Page:
@@ -22,10 +24,26 @@ def _counts(broker: Broker) -> Page:
     }
 
 
-async def _entries(broker: Broker, test: list[bytes], offset: int, limit: int) -> list[Page]:
+async def _account_counts(broker: Broker, account: str) -> Page:
+    """The core's counters are not kept by account."""
+    if not account or (account == GLOBAL_ACCOUNT and not broker.server.settings.accounts):
+        return _counts(broker)
+    if (connections := (await open_connections(broker, [account])).get(account)) is None:
+        return dict.fromkeys(_counts(broker), 0)
+    return {"num_subscriptions": sum(each.subscriptions for each in connections)}
+
+
+async def _entries(
+    broker: Broker, account: str, test: list[bytes], offset: int, limit: int
+) -> list[Page]:
     counts = {each.client: each.subscriptions for each in await broker.dispatcher.snapshot()}
+    accounts = {
+        each.id: each.account_name
+        for each in broker.clients.by_id.values()
+        if counts.get(each.id) and account in ("", each.account_name)
+    }
     ids, covered = [], 0
-    for client in filter(counts.get, broker.clients.by_id):
+    for client in accounts:
         if test:
             ids.append(client)
         elif not ids and counts[client] <= offset:  # The counts tell whose lists the page needs.
@@ -39,7 +57,8 @@ async def _entries(broker: Broker, test: list[bytes], offset: int, limit: int) -
             found = [each for each in part if not test or overlaps(test, each.subject)]
             wanted = found[offset : offset + limit - len(entries)]
             offset = max(offset - len(found), 0)
-            entries += [{"account": ACCOUNT} | details(stats.client, each) for each in wanted]
+            own = {"account": accounts[stats.client]}
+            entries += [own | details(stats.client, each) for each in wanted]
             if len(entries) == limit:
                 return entries
     return entries
@@ -48,12 +67,12 @@ async def _entries(broker: Broker, test: list[bytes], offset: int, limit: int) -
 async def subsz(broker: Broker, query: Query) -> Page:
     wants_list, test = query.flag("subs"), query.subject("test", wildcards=False)
     offset, limit = query.window()
-    if not query.is_for_our_account:
-        return dict.fromkeys(_counts(broker), 0)
-    if not (wants_list and (entries := await _entries(broker, test, offset, limit))):
-        return _counts(broker)
+    account = query.text("acc")
+    counts = await _account_counts(broker, account)
+    if not (wants_list and (entries := await _entries(broker, account, test, offset, limit))):
+        return counts
     return (
         page_header(broker.server)
-        | _counts(broker)
+        | counts
         | {"total": len(entries), "offset": offset, "limit": limit, "subscriptions_list": entries}
     )

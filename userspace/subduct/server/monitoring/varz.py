@@ -83,6 +83,7 @@ def _settings(broker: Broker) -> Page:
             max_subscriptions=limits.max_subscriptions,
             tags=list(settings.tags),
             metadata=dict(settings.metadata),
+            system_account=settings.system_account,
         ),
         **operator_jwt_fields(settings),
         "max_connections": settings.max_connections,

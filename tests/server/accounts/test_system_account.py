@@ -1,0 +1,265 @@
+import contextlib
+import gzip
+import json
+import signal
+
+import pytest
+
+from harness.tenants import Site, account, with_accounts
+from server.monitoring.monitored_broker import MonitoredBroker
+
+THEIRS = pytest.mark.nats_server_2_9
+CONFIG = with_accounts(
+    A=account(
+        "a",
+        exports=[{"stream": "news.*", "accounts": ["B"]}, {"service": "ask"}],
+        mappings={"old": "new"},
+    ),
+    B=account(
+        "b",
+        imports=[
+            {"stream": {"account": "A", "subject": "news.*"}, "prefix": "a"},
+            {"service": {"account": "A", "subject": "ask"}, "to": "question"},
+        ],
+    ),
+    S=account("s"),
+) | {"system_account": "S", "server_tags": ["red"], "http": "127.0.0.1:-1"}
+# Those of the first kind differ from run to run. The broker's own subscriptions and messages count
+# towards the second.
+VARYING = {
+    *("id", "server_id", "name", "seq", "time", "timestamp", "now", "start", "stop", "uptime"),
+    *("idle", "last_activity", "update_time", "port", "cid", "mem", "cpu", "cores"),
+}
+OWN = {"subscriptions", "sent", "received", "active_accounts", "total_connections"}
+LEFT_OUT = {"rtt", "sublist_stats", "pending_bytes"}
+
+
+def comparable(value, varying=VARYING):
+    if isinstance(value, list):
+        return sorted((comparable(each, varying) for each in value), key=repr)
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: isinstance(each, str) if key in varying else comparable(each, varying)
+        for key, each in sorted(value.items())
+        if key not in LEFT_OUT
+    }
+
+
+@pytest.fixture
+def open_site():
+    with contextlib.ExitStack() as stack:
+        yield lambda *brokers, config=CONFIG: stack.enter_context(Site(config, *(brokers or [""])))
+
+
+@pytest.fixture(scope="module")
+def both():
+    """Subduct and nats-server, after the same conversation."""
+    with Site(CONFIG, "--workers 2") as ours, Site(CONFIG, "nats-server") as theirs:
+        for site in ours, theirs:
+            site.admin, site.a, b = site.log_in("s"), site.log_in("a"), site.log_in("b", lang="x")
+            site.a.subscribe("x")
+            b.subscribe("y.*", "work")
+            site.a.publish("x", b"12345")
+            site.settle()
+        yield ours, theirs
+
+
+@THEIRS
+@pytest.mark.parametrize(
+    ("subject", "options", "ignored"),
+    [
+        ("SERVER.PING", b"", OWN),
+        ("SERVER.PING.STATSZ", {"tags": ["RED"], "host": "127.0"}, OWN),
+        ("SERVER.{id}.STATSZ", {}, OWN),
+        ("SERVER.{id}.HEALTHZ", {}, ()),
+        ("SERVER.PING.ROUTEZ", {}, ()),
+        ("SERVER.PING.ACCOUNTZ", {}, ()),
+        ("SERVER.PING.CONNZ", {"acc": "A", "auth": True, "subscriptions": True, "state": 0}, ()),
+        ("SERVER.{id}.CONNZ", {"user": "b", "subscriptions_detail": True, "sort": ""}, ()),
+        ("SERVER.PING.CONNZ", {"acc": "B", "filter_subject": "y.z"}, ()),
+        ("ACCOUNT.B.CONNZ", {"acc": "A", "auth": True}, ()),
+        ("ACCOUNT.A.STATZ", {}, ()),
+        ("ACCOUNT.A.CONNS", b"", ()),
+        ("ACCOUNT.PING.STATZ", {"accounts": ["A", "B", "none"]}, ()),
+    ],
+)
+def test_a_request_has_nats_servers_answer(both, subject, options, ignored):
+    def ask(site):
+        to = f"$SYS.REQ.{subject}".format(id=site.admin.info["server_id"])
+        return comparable(site.admin.ask_json(to, options), {*VARYING, *ignored})
+
+    assert ask(both[0]) == ask(both[1])
+
+
+@THEIRS
+@pytest.mark.parametrize("path", ["/accountz", "/connz?acc=B&auth=1&subs=1", "/connz?acc=A&cid=99"])
+def test_a_page_shows_accounts_as_nats_servers_does(both, path):
+    ours, theirs = (MonitoredBroker(site.nodes[0].daemon).get(path) for site in both)
+    assert comparable(ours) == comparable(theirs)
+
+
+@THEIRS
+def test_the_details_of_an_account_and_its_subscriptions_are_nats_servers(both):
+    def details(site):
+        monitor, found = MonitoredBroker(site.nodes[0].daemon), [site.admin.info["headers"]]
+        for name in "AB":
+            detail = monitor.get(f"/accountz?acc={name}")["account_detail"]
+            assert (
+                detail.keys() == site.admin.ask_json(f"$SYS.REQ.ACCOUNT.{name}.INFO")["data"].keys()
+            )
+            detail["imports"] = [each for each in detail["imports"] if each["account"] != "S"]
+            listed = monitor.get(f"/subsz?acc={name}&subs=1&test={'x' if name == 'A' else 'y.z'}")
+            found += [comparable(detail, VARYING | OWN), comparable(listed["subscriptions_list"])]
+        return found, monitor.get("/varz")["system_account"]
+
+    assert details(both[0]) == details(both[1])
+
+
+@THEIRS
+def test_the_events_of_a_client_are_nats_servers(open_site):
+    def events(broker):
+        site = open_site(broker)
+        admin = site.log_in("s")
+        for subject in "ACCOUNT.*.CONNECT", "ACCOUNT.*.DISCONNECT", "SERVER.*.CLIENT.AUTH.ERR":
+            admin.subscribe(f"$SYS.{subject}")
+        admin.heard()
+        site.log_in("g").close()
+        client = site.log_in("a", name="one", lang="py", version="1")
+        client.ask(b"SUB x 1\r\nSUB x 2\r\nPUB x 3\r\nabc\r\n")
+        client.close()
+        found = [admin.next("$SYS.ACCOUNT.A.CONNECT"), admin.next()]
+        site.nodes[0].answer_to(user="secret", password="wrong")
+        refusal = json.loads(admin.next().payload)
+        assert ("secret" in str(refusal)) == (broker == "nats-server")
+        refusal["client"].pop("user", None)
+        return [(each.subject, comparable(json.loads(each.payload))) for each in found], comparable(
+            refusal
+        )
+
+    assert events("") == events("nats-server")
+
+
+@pytest.mark.parametrize("other", ["--workers 2", pytest.param("nats-server", marks=THEIRS)])
+def test_every_node_answers_whichever_is_asked(open_site, other):
+    site = open_site("", other)
+    tenants = [site.log_in("a", node) for node in (0, -1)]
+    ids = [each.info["server_id"] for each in tenants]
+    site.log_in("b")
+    for node, tenant in zip((0, -1), tenants, strict=True):
+        admin = site.log_in("s", node)
+        answers = [
+            json.loads(each.payload) for each in admin.request("$SYS.REQ.SERVER.PING", answers=2)
+        ]
+        assert sorted(each["server"]["id"] for each in answers) == sorted(ids)
+        assert [len(each["statsz"]["routes"]) for each in answers] == [1, 1]
+        assert admin.ask_json(f"$SYS.REQ.SERVER.{ids[0]}.STATSZ")["statsz"]["active_servers"] == 2
+        for name in ids:
+            answer = admin.ask_json("$SYS.REQ.SERVER.PING.VARZ", {"server_name": name})
+            assert answer["data"]["server_id"] == name
+        own = tenant.request("$SYS.REQ.ACCOUNT.PING.CONNZ", {"auth": True}, answers=2)
+        pages = [json.loads(each.payload)["data"] for each in own]
+        assert [[each["account"] for each in page["connections"]] for page in pages] == [["A"]] * 2
+    assert "[ERR]" not in site.nodes[0].daemon.log + site.nodes[1].daemon.log
+
+
+def test_a_node_that_the_filters_leave_out_stays_silent(open_site):
+    admin = open_site().log_in("s")
+    admin.subscribe("silent")
+    for options in (
+        *({key: "other"} for key in ("server_name", "cluster", "host", "domain")),
+        {"tags": ["red", "blue"]},
+        {"host": "127.0", "exact_match": True},
+    ):
+        admin.publish("$SYS.REQ.SERVER.PING.IDZ", json.dumps(options).encode(), "silent")
+    admin.publish("$SYS.REQ.SERVER.PING.IDZ", b"", "silent")
+    name = admin.info["server_id"]
+    assert json.loads(admin.next().payload) == {"name": name, "host": "127.0.0.1", "id": name}
+    admin.publish("$SYS.REQ.SERVER.PING.HEALTHZ", b"", "silent")
+    assert "data" in json.loads(admin.next().payload)
+
+
+def test_an_account_learns_of_itself_alone(open_site):
+    config = CONFIG | {"accounts": CONFIG["accounts"] | {"PING": account("ping")}}
+    site = open_site(config=config)
+    a, b = site.log_in("a"), site.log_in("b")
+    for options, listed in ({}, [a.cid]), ({"acc": "B"}, [a.cid]), ({"cid": b.cid}, []):
+        for subject in "$SYS.REQ.ACCOUNT.PING.CONNZ", "$SYS.REQ.SERVER.PING.CONNZ":
+            page = a.ask_json(subject, options)["data"]
+            assert ([each["cid"] for each in page["connections"]], page["total"]) == (listed, 1)
+    stats = a.ask_json("$SYS.REQ.ACCOUNT.PING.STATZ", {"accounts": ["B"]})["data"]["account_statz"]
+    assert [each["acc"] for each in stats] == ["A"]
+    forged = f'Nats-Request-Info: {{"acc":"B","id":{b.cid}}}'
+    (answer,) = a.request("$SYS.REQ.USER.INFO", header=forged)
+    assert json.loads(answer.payload)["data"] == {"user": "a", "account": "A"}
+    for client, subject in [
+        *((a, each) for each in ("SERVER.PING", "SERVER.PING.VARZ", "ACCOUNT.B.CONNZ")),
+        (site.log_in("ping"), "ACCOUNT.PING.STATZ"),
+    ]:
+        assert client.request(f"$SYS.REQ.{subject}")[0].headers.startswith(b"NATS/1.0 503")
+
+
+def test_a_user_can_ask_for_its_permissions(open_site):
+    rules = {"publish": {"allow": ["$SYS.>"], "deny": ["x"]}, "allow_responses": True}
+    listed = {"users": [{"user": "a", "password": "p", "permissions": rules}]}
+    site = open_site(config=with_accounts(A=listed))
+    assert site.log_in("a").ask_json("$SYS.REQ.USER.INFO")["data"]["permissions"] == {
+        "publish": rules["publish"],
+        "subscribe": None,
+        "responses": {"max": 1, "ttl": 120 * 10**9},
+    }
+
+
+def test_a_bad_request_is_told_why(open_site):
+    admin = open_site().log_in("s")
+    for options, code, why in [
+        (b"{", 400, "not JSON"),
+        ({"limit": "1"}, 400, "limit is not of type int"),
+        ({"tags": [1]}, 400, "not a list of text"),
+        ({"user": "x" * 70_000}, 400, "at most 65,536 bytes"),
+        ({"sort": "size"}, 500, "invalid sort"),
+        ({"state": 7}, 500, "invalid state"),
+    ]:
+        error = admin.ask_json("$SYS.REQ.SERVER.PING.CONNZ", options)["error"]
+        assert (error["code"], why in error["description"]) == (code, True), error
+
+
+def test_an_answer_is_not_held_to_the_limits_of_clients_and_may_be_compressed(open_site):
+    limits = {"max_payload": 100, "max_subscriptions": 3, "max_control_line": 200}
+    admin = open_site(config=CONFIG | limits | {"max_subscription_tokens": 2}).log_in("s")
+    assert admin.ask_json("$SYS.REQ.SERVER.PING.VARZ")["data"]["max_payload"] == 100
+    (answer,) = admin.request("$SYS.REQ.SERVER.PING.VARZ", header="Accept-Encoding: gzip")
+    assert b"Content-Encoding: gzip" in answer.headers
+    assert json.loads(gzip.decompress(answer.payload))["data"]["max_payload"] == 100
+    (answer,) = admin.request("$SYS.REQ.SERVER.PING.VARZ", header="Accept-Encoding: snappy")
+    assert (answer.headers, answer.payload[:1]) == (b"", b"{")
+
+
+def test_one_accounts_flood_of_requests_costs_no_other_its_answer(open_site):
+    site = open_site()
+    a, b = site.log_in("a"), site.log_in("b")
+    a.ask(b"PUB $SYS.REQ.ACCOUNT.PING.CONNZ nobody 0\r\n\r\n" * 5000)
+    assert b.ask_json("$SYS.REQ.USER.INFO")["data"]["account"] == "B"
+    site.nodes[0].daemon.wait_for_log(r"has dropped \d+ requests")
+
+
+def test_a_node_tells_of_its_health_and_its_end(open_site):
+    site = open_site()
+    admin, daemon = site.log_in("s"), site.nodes[0].daemon
+    own = f"$SYS.SERVER.{admin.info['server_id']}"
+    admin.subscribe(f"{own}.*")
+    admin.heard()
+    site.nodes[0].reload(CONFIG)
+    assert json.loads(admin.next(f"{own}.STATSZ").payload)["statsz"]["connections"] == 2
+    for number, event in (signal.SIGUSR2, "LAMEDUCK"), (signal.SIGTERM, "SHUTDOWN"):
+        daemon.process.send_signal(number)
+        assert json.loads(admin.next(f"{own}.{event}").payload)["id"] == admin.info["server_id"]
+
+
+def test_the_system_account_answers_only_while_there_are_accounts(open_site):
+    site = open_site(config=with_accounts())
+    client, monitor = site.log_in("g"), site.nodes[0]
+    for accounts in {}, {"A": {}}, {}, {"A": {}}:
+        assert monitor.reload(with_accounts(**accounts)) is None
+        (answer,) = client.request("$SYS.REQ.USER.INFO")
+        assert (b'"user":"g"' in answer.payload) == bool(accounts)
