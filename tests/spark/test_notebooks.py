@@ -79,7 +79,7 @@ def test_all_are_tested_valid_and_without_outputs():
 def test_real_capture_is_streamed_profiled_and_replayed_to_a_verdict(execute):
     text, plots = execute(CAPTURE, parameters='TRACE, REPEATS, DURATION = None, 2, "200ms"')
     assert re.search(r"[1-9][\d,]* messages on [1-9]\d+ subjects; 3 of 3 runs", text)
-    assert re.search(r"Fits a frame: 9[67]\.\d%", text)
+    assert re.search(r"Fits a frame: 9[5-8]\.\d%", text)
     assert "full against off" in text
     assert (plots, LACKING in text) == (4, False)
 

@@ -399,14 +399,18 @@ def test_baselines_follow_from_columns_not_names(benches):
     )
 
 
+def main_ratio(load):
+    (ratio,) = (each for each in load.ratios if each.metric in ("p50_ns", "deliveries_per_s"))
+    return ratio
+
+
 def welch(ours, theirs):
     logs = ([math.log(value) for value in side] for side in (ours, theirs))
     return map(math.exp, stats.ttest_ind(*logs, equal_var=False).confidence_interval())
 
 
 def test_ratio_is_of_the_pooled_figures_and_its_interval_is_welchs(benches):
-    timed, flat_out = (load.ratios[0] for load in benches["spread"].loads)
-    assert (timed.metric, flat_out.metric) == ("p50_ns", "deliveries_per_s")
+    timed, flat_out = map(main_ratio, benches["spread"].loads)
     assert [timed.ratio, timed.low, timed.high] == pytest.approx(
         [20 / 50, *welch((10, 20, 20), (40, 50, 80))], rel=1e-3
     )
@@ -416,7 +420,7 @@ def test_ratio_is_of_the_pooled_figures_and_its_interval_is_welchs(benches):
 
 
 def test_ratio_carries_the_caveats_of_both_sides(benches):
-    marked, sound = (benches[name].loads[0].ratios[0] for name in ("marks", "spread"))
+    marked, sound = (main_ratio(benches[name].loads[0]) for name in ("marks", "spread"))
     assert (marked.generator_bound, marked.few_samples, marked.lossy) == (True,) * 3
     assert (sound.generator_bound, sound.few_samples, sound.lossy) == (False,) * 3
     assert (marked.low, marked.high) == (None, None)

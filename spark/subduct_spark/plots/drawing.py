@@ -14,9 +14,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 
 from subduct_spark.model.formatting import wrapped
+from subduct_spark.plots.fonts import font_settings
 from subduct_spark.plots.panels import FONT_SIZE, Dots, HeatMap, Panel, Style, plain
 
 # The text width of a paper in two columns. All lengths are in inches.
@@ -25,6 +27,7 @@ _LINE_HEIGHT = 0.16
 _LINES_HEIGHT = 2.5
 _Y_AXIS_WIDTH = 0.78
 _X_AXIS_HEIGHT = 0.55
+_X_LABEL_OFFSET, _Y_LABEL_OFFSET = 0.3, 0.56
 _GAP = 0.2
 _LEGEND_HANDLE_WIDTH = 0.7
 _MAX_LEGEND_COLUMNS = 5
@@ -87,6 +90,10 @@ class Plot:
             x += left + width + right
         for index, (panel, axes) in enumerate(zip(self.panels, figure.axes, strict=True)):
             panel.draw(axes)
+            # A label with a place of its own need not be measured against every tick.
+            inches = axes.get_position().width * self.width
+            axes.xaxis.set_label_coords(0.5, -_X_LABEL_OFFSET / height)
+            axes.yaxis.set_label_coords(-_Y_LABEL_OFFSET / inches, 0.5)
             if index and self.share_y:
                 axes.set_ylabel("")
                 axes.tick_params(labelleft=False)
@@ -102,8 +109,12 @@ class Plot:
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
         # Text stays text, and publishers refuse the Type 3 fonts that are the default.
         settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "subduct", "pdf.fonttype": 42}
+        # Laid out first, so that no format's font decides the margins.
+        figure = self.figure
+        if format == "pdf":
+            settings |= font_settings("".join(text.get_text() for text in figure.findobj(Text)))
         with matplotlib.rc_context(settings), _any_glyph():
-            self.figure.savefig(file, format=format, metadata=undated.get(format), dpi=130)
+            figure.savefig(file, format=format, metadata=undated.get(format), dpi=130)
         return file.getvalue()
 
     def _legend_entries(self) -> tuple[list[Line2D], list[str]]:

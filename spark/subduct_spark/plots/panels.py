@@ -60,7 +60,7 @@ class Axis(NamedTuple):
         if self.scale == "nines":
             nines = range(1, math.floor(axis.get_data_interval()[1] + 1e-6) + 1)
             ticks = {50.0: "50"} | {100 - 10 ** (2 - n): f"{100 - 10 ** (2 - n):g}" for n in nines}
-            axes.tick_params(which, labelrotation=30 if len(ticks) > 5 else 0)
+            axes.tick_params(which, labelsize=FONT_SIZE - (2 if len(ticks) > 5 else 0))
         if ticks is not None:
             axis.set_ticks(list(map(self.place, ticks)), list(ticks.values()))
             return

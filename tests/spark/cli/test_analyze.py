@@ -10,6 +10,8 @@ import pytest
 
 from spark.stores import SETUPS, write_demo_shaped
 from subduct_spark.cli import analyze
+from subduct_spark.runtime.class_cache import cached_archive
+from subduct_spark.runtime.prerequisites import check_java
 
 
 class Command:
@@ -143,6 +145,29 @@ def test_bad_master_is_one_line(command, store, master, cause):
             _progress, line = process.communicate()[1].splitlines()
     assert cause in line
     assert (process.returncode, command.leftovers()) == (1, [])
+
+
+@pytest.mark.spark
+def test_cached_classes_are_used_unless_another_user_could_change_them(command, tmp_path):
+    """The archive is of a session that does nothing, which is enough to see it loaded."""
+    script = """if True:
+        import pathlib
+        from subduct_spark import session
+        spark = session.start_spark(record_classes=True)
+        session.stop_and_cache_classes(spark)
+        pid = session.start_spark().sparkContext._gateway.proc.pid
+        print(pathlib.Path(f"/proc/{pid}/maps").read_text())
+    """
+    cache = tmp_path / "a cache"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(cache))
+        patch.setenv("TMPDIR", str(command.temp))
+        maps = subprocess.check_output([sys.executable, "-c", script], text=True)
+        archive = cached_archive(check_java())
+        assert (str(archive) in maps, command.leftovers()) == (True, [])
+        archive.parent.chmod(0o777)
+        assert cached_archive(check_java()) is None
+    archive.unlink()
 
 
 def test_importing_the_command_loads_no_heavy_package():

@@ -47,6 +47,13 @@ def test_figures_are_the_same_from_several_processes():
     assert {files[f"{number}.pdf"] for number in range(8)} == {plot.encode("pdf")}
 
 
+@pytest.mark.parametrize("name", ["plain µs", "Жук"])
+def test_pdf_embeds_a_truetype_font_with_each_letter(name):
+    (plot,) = plots.latency_by_percentile(bench(case(name)))
+    pdf = plot.encode("pdf")
+    assert (b"/FontFile2" in pdf, b"/Type3" in pdf, b"LastResort" in pdf) == (True, False, False)
+
+
 def ablated():
     usual, other = case("usual", is_default=True), case("other")
     return bench_of(load_of([usual, other], [ratio(other, usual, 2, 1.5, 3)]))
