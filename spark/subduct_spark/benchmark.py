@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -45,17 +46,30 @@ def make_store(store: Path, rows: int) -> None:
             write_file(store, "runs", run_id, pa.Table.from_pylist([row], arrow_schema("runs")))
 
 
-def _measure(name: str, store: Path, out: Path) -> None:
+def _measure(name: str, store: Path, out: Path, other: Path | None) -> None:
     rows = sum(pq.read_metadata(path).num_rows for path in store.glob("*/[!.]*.parquet"))
-    command = "import sys; from subduct_spark.cli import analyze; sys.exit(analyze(sys.argv[1:]))"
+    ours_s = _time(store, out, {})
+    line = f"{name:<24}{rows:>14,}{ours_s:>10.1f}{ours_s / rows * 1e6:>14.2f}"
+    if other:
+        theirs_s = _time(store, out, {"PYTHONPATH": str(other)})
+        line += f"{theirs_s:>10.1f}{ours_s / theirs_s:>8.2f}"
+    print(line, flush=True)
+
+
+def _time(store: Path, out: Path, variables: dict[str, str]) -> float:
+    script = "import sys; from subduct_spark.cli import analyze; sys.exit(analyze(sys.argv[1:]))"
+    command = [sys.executable, "-Pc", script, str(store), "--out", str(out)]
     started = time.perf_counter()
-    result = subprocess.run(
-        [sys.executable, "-Pc", command, store, "--out", out], capture_output=True, text=True
-    )
-    elapsed_s = time.perf_counter() - started
+    result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stderr)
-    print(f"{name:<24}{rows:>14,}{elapsed_s:>10.1f}{elapsed_s / rows * 1e6:>14.2f}", flush=True)
+    return time.perf_counter() - started
+
+
+def _checkout(text: str) -> Path:
+    if not Path(text, "spark/subduct_spark").is_dir():
+        raise argparse.ArgumentTypeError(f"{text} has no spark/subduct_spark")
+    return Path(text, "spark").absolute()
 
 
 def _size(text: str) -> int:
@@ -75,14 +89,18 @@ def main() -> None:
         default=[10**7, 10**8],
         help="the sizes of the made-up stores (default: 10M 100M)",
     )
+    parser.add_argument(
+        "--beside", metavar="CHECKOUT", type=_checkout, help="also time this other commit's code"
+    )
     arguments = parser.parse_args()
-    print(f"{'store':<24}{'rows':>14}{'seconds':>10}{'µs for each':>14}", flush=True)
+    headings = f"{'store':<24}{'rows':>14}{'seconds':>10}{'µs for each':>14}"
+    print(headings + (f"{'beside':>10}{'ratio':>8}" if arguments.beside else ""), flush=True)
     with tempfile.TemporaryDirectory(prefix="subduct-") as scratch:
         for store in arguments.stores:
-            _measure(str(store), store, Path(scratch))
+            _measure(str(store), store, Path(scratch), arguments.beside)
         for number, rows in enumerate(arguments.rows):
             make_store(store := Path(scratch, str(number)), rows)
-            _measure("made up", store, Path(scratch))
+            _measure("made up", store, Path(scratch), arguments.beside)
 
 
 if __name__ == "__main__":

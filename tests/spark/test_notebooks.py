@@ -80,7 +80,7 @@ def test_real_capture_is_streamed_profiled_and_replayed_to_a_verdict(execute):
     text, plots = execute(CAPTURE, parameters='TRACE, REPEATS, DURATION = None, 2, "200ms"')
     assert re.search(r"[1-9][\d,]* messages on [1-9]\d+ subjects; 3 of 3 runs", text)
     assert re.search(r"Fits a frame: 9[5-8]\.\d%", text)
-    assert "full against off" in text
+    assert "Variants mode-full and mode-off" in text
     assert (plots, LACKING in text) == (4, False)
 
 

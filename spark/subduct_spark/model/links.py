@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from subduct_spark.model.results import Bench
 
 _SUMMARIES = {
-    "nic": "Link nic is a virtual network inside one machine, set up to act like a network card.",
+    "nic": "Link nic is no hardware, but a virtual network in one machine that acts like a NIC.",
     "veth": "Link veth is a plain virtual network inside one machine, and a best case for offload.",
     "network": "Link network joins real machines, and its figures hold for their hardware.",
 }

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
-from subduct_spark.model.formatting import capitalized
 from subduct_spark.model.metrics import FLOW_METRICS, HOST_CPU, MAIN_METRICS, METRICS, SYSCALLS
 from subduct_spark.model.results import Bench, Case, Load, Ratio
 from subduct_spark.store.schema import Workload
+from subduct_spark.transforms.estimates import ALIKE
 from subduct_spark.transforms.runs import WORKLOAD
 
 # Below this share, a variant's results are largely those of the userspace path.
@@ -47,6 +48,18 @@ class Pair(NamedTuple):
     def outcome(self) -> str:
         """One of "better", "worse", "alike" and "unsettled"."""
         return self.ratio.verdict or ("unsettled" if self.ratio.unsettled else "alike")
+
+    @property
+    def needs_no_syscall(self) -> bool:
+        """Then the ratio is only a lower bound, which grows with the length of the runs."""
+        return self.ratio.metric == SYSCALLS and self.case.syscalls == 0
+
+    @property
+    def verdict(self) -> str:
+        """As in "1.45x better", "the same within 5%" or "unsettled"."""
+        if self.gain and self.ratio.verdict:
+            return "no syscalls" if self.needs_no_syscall else fmt.gain(self.gain)
+        return f"the same within {ALIKE - 1:.0%}" if self.outcome == "alike" else self.outcome
 
     @property
     def swapped(self) -> "Pair":
@@ -86,7 +99,7 @@ class Question(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"{capitalized(self.subject)} against {self.baseline}"
+        return f"{fmt.capitalized(self.subject)} against {self.baseline}"
 
     def pairs(self, load: Load, metric: str) -> list[Pair]:
         """Each variant and baseline of these roles, the plainest first."""

@@ -128,6 +128,8 @@ class Lines:
                     _annotate(axes, mark.note, (x, mark.y), (4, 3), color=style["color"])
         if band := self.band:
             axes.axvspan(band.start, band.end, color=GREY, alpha=0.5, linewidth=1)
+            # This leaves room for the words above the lines.
+            axes.margins(y=0.15)
             top = {"xycoords": ("data", "axes fraction"), "va": "top"}
             _annotate(axes, band.before, (band.start, 1), (-4, -2), ha="right", **top)
             _annotate(axes, band.after, (band.end, 1), (4, -2), **top)

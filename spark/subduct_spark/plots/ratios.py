@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import questions, titles
 from subduct_spark.model.metrics import MAIN_METRICS, METRICS
-from subduct_spark.model.modes import mode_style
 from subduct_spark.model.questions import BUSY, CPU, CUT_THROUGH, KERNEL, LATENCY, THROUGHPUT, Pair
 from subduct_spark.model.results import Bench
 from subduct_spark.model.sweeps import Sweep, all_sweeps, axis_word, sweeps
@@ -79,7 +78,7 @@ def gain_panel(rows: Sequence[tuple[str, Pair | None]], label: str) -> Dots:
 
 def _gain_dot(label: str, pair: Pair) -> Dot:
     is_unsettled = pair.outcome == "unsettled"
-    note = fmt.gain(pair.gain) if pair.gain and pair.ratio.verdict else pair.outcome
+    note = pair.verdict if pair.ratio.verdict else pair.outcome
     low, high = pair.gain_interval or (None, None)
     colour = _COLOURS.get(pair.outcome, GREY)
     return Dot(label, pair.gain, low, high, colour, "o", is_unsettled, note)
@@ -87,20 +86,13 @@ def _gain_dot(label: str, pair: Pair) -> Dot:
 
 @plot_function
 def ablation(bench: Bench) -> Iterator[Plot]:
-    """Each variant's ratio to the default, in order of size, with its confidence interval."""
+    """Each variant's gain over the default, from the worst to the best."""
     for load in bench.loads:
         for metric in MAIN_METRICS.get(load.kind, ())[:1]:
-            names = titles.case_names(load)
-            dots = [
-                Dot(names[case.case_id], ratio.ratio, ratio.low, ratio.high)._replace(
-                    colour=mode_style(case).colour, hollow=ratio.low is None or ratio.within_noise
-                )
-                for case, ratio in sorted(load.ablation(metric), key=lambda x: x[1].ratio or 0)
-                if ratio.ratio and ratio.ratio > 0
-            ]
-            if dots:
-                label = f"Ratio of {METRICS[metric].noun} to the default's"
-                panel = Dots(Axis(f"{label}\nHollow: no difference shown", unit="x"), dots, "", 1)
+            pairs = questions.pairs_of(load, (ratio for _, ratio in load.ablation(metric)))
+            if pairs := sorted((x for x in pairs if x.gain), key=lambda pair: pair.gain or 0):
+                label = f"Times better than the default\nin {METRICS[metric].noun}"
+                panel = gain_panel([(pair.names[0], pair) for pair in pairs], label)
                 name = f"ablation {titles.load_name(load, bench.loads)}"
                 yield Plot(name, titles.load_title(load), [panel], titles.link_name([load]))
 

@@ -65,7 +65,7 @@ def case_mark(x: float, case: Case, metric: str) -> Mark:
 
 
 def case_dot(label: str, case: Case, metric: str) -> Dot:
-    return Dot(label, *_figures(case, metric), *mode_style(case), hollow=case.busy_poll)
+    return Dot(label, *_figures(case, metric), *mode_style(case))
 
 
 def _figures(case: Case, metric: str) -> tuple[float | None, float | None, float | None]:

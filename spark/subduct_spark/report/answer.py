@@ -1,6 +1,6 @@
 """The answer with which the page begins and the terminal's output ends."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -31,27 +31,29 @@ from subduct_spark.report.verdicts import (
     brief,
     evidence,
     outcome_counts,
-    verdict,
     warnings,
 )
 
+_DATAGRAMS = (
+    "Subduct is a NATS broker. It routes the same datagrams either with BPF programs in the "
+    "kernel, or in userspace, where it {}. Datagrams need Subduct's own clients."
+)
 _WHAT_IT_IS = {
-    KERNEL: "The same datagrams are routed by BPF programs in the kernel, or in userspace by the "
-    "broker's process, which sleeps when it is idle.",
-    BUSY: "The same datagrams are routed by BPF programs in the kernel, or in userspace by the "
-    "broker's process, which spins on a core of its own.",
-    CUT_THROUGH: "With cut-through, the kernel delivers between unchanged TCP clients.",
+    KERNEL: _DATAGRAMS.format("sleeps when idle"),
+    BUSY: _DATAGRAMS.format("spins on a core of its own"),
+    CUT_THROUGH: "With cut-through, Subduct has the kernel deliver between unchanged TCP clients.",
     TCP: "Both brokers serve the same TCP clients in userspace.",
 }
 _NEEDS = {
     LATENCY: "a timed workload, such as fixed_rate",
     THROUGHPUT: "a flat_out or search workload",
-    CPU: "a pinned broker at a fixed rate on the link nic, or flat out",
-    PER_SYSCALL: "a broker that the bench starts, so that it can count the syscalls",
+    CPU: "a workload that measures it: a fixed_rate one on the link nic, or a flat_out one, "
+    "with the broker pinned",
+    PER_SYSCALL: "a bench that started the broker, and so could count its syscalls",
 }
 _RANKED = {LATENCY: "Lowest latency", THROUGHPUT: "Highest throughput"}
 _CPU_COUNTED = {
-    HOST_CPU: "It counts all work on the broker's CPUs, the kernel's too.",
+    HOST_CPU: "It includes the kernel's work.",
     "deliveries_per_cpu_s": "It counts the whole machine, the clients too.",
 }
 
@@ -119,7 +121,7 @@ def _if_outdone(fastest: list[tuple[Measure, list[Pair]]]) -> Iterator[str]:
     for measure, ranking in fastest:
         if (pair := _across_the_kernel(ranking)) and not _is_kernel(pair.case):
             noun = measure.name.lower()
-            how = f"has a {verdict(pair)} {noun} than the kernel"
+            how = f"has a {pair.verdict} {noun} than the kernel"
             how = how if pair.outcome == "better" else f"may match or beat the kernel's {noun}"
             clauses.append(f"{_in_words(pair)} {how}")
     if clauses:
@@ -143,21 +145,20 @@ def _finding(bench: Bench, question: Question, measure: Measure, topic: str = ""
     lead = pairs[0]
     text = [evidence(lead, question.subject, question.baseline), *warnings(lead, bench)]
     detail = [_CPU_COUNTED.get(lead.ratio.metric, "")]
-    if measure == LATENCY:
-        if question == KERNEL and (busy := BUSY.pair(lead.load, LATENCY)):
-            text.append(f"Against busy-polling, which takes a whole core, it is {brief(busy)}.")
-        if tail := question.pair(lead.load, TAIL):
-            detail.append(f"At p99: {brief(tail)}.")
+    if (question, measure) == (KERNEL, LATENCY) and (busy := BUSY.pair(lead.load, LATENCY)):
+        text.append(f"Against busy-polling, which takes a whole core, it is {brief(busy)}.")
     if measure == PER_SYSCALL and question != TCP:
-        detail.append("Fewer syscalls need not be less work: see CPU.")
+        detail.append("The kernel still works: see CPU.")
     if measure == THROUGHPUT and not questions.is_mixed(lead.load):
-        detail.append("One subject in one stream is a best case.")
+        detail.append("One subject is a best case for both sides.")
     if len(pairs) > 1:
-        detail.append(f"Of all {len(pairs)} loads: {outcome_counts(pairs)}.")
+        detail.append(f"Over {len(pairs)} loads: {outcome_counts(pairs)}.")
+    if measure == LATENCY and (tails := question.of_all_loads(bench, TAIL)):
+        detail.append(f"At p99: {outcome_counts(tails) if len(tails) > 1 else brief(tails[0])}.")
     return Finding(
-        f"{topic or measure.name}: {verdict(lead)}",
+        f"{topic or measure.name}: {lead.verdict}",
         " ".join(text),
-        f"{_scope(lead.load, bench)}, {' against '.join(lead.names)}.",
+        _scope(lead),
         " ".join(filter(None, detail)),
         lead.outcome,
     )
@@ -167,9 +168,23 @@ def _missing(topic: str, why: str) -> Finding:
     return Finding(f"{topic}: no verdict", why, outcome="missing")
 
 
-def _scope(load: Load, bench: Bench) -> str:
-    link = titles.link_name([load])
-    return f'Load "{titles.load_name(load, bench.loads)}"' + (f", link {link}" if link else "")
+def _scope(pair: Pair) -> str:
+    """As in: Variants full and off, 5 runs each, link nic. Load "feed": 256 B, 5,000/s, no loss."""
+    load, cases = pair.load, (pair.case, pair.baseline)
+    link, runs = titles.link_name([load]), min(case.runs for case in cases)
+    how = [f"Variants {fmt.series(pair.names)}", fmt.plural(runs, "run"), link and f"link {link}"]
+    settings = {name: getattr(load, name) for name in ("payload_bytes", "rate", "fanout")}
+    settings |= {"subjects": load.subjects if (load.subjects or 1) > 1 else None}
+    settings |= {"fallback_share": load.fallback_share, "batch": max(x.batch for x in cases)}
+    what = [
+        titles.setting(name, value)
+        for name, value in settings.items()
+        if value and (name, value) != ("batch", 1)
+    ]
+    if losses := [case.loss for case in cases if case.loss is not None]:
+        what.append(f"{fmt.percent(max(losses))} lost")
+    name = fmt.printable(load.workload)
+    return f'{", ".join(filter(None, how))}. Load "{name}": {", ".join(what)}.'
 
 
 def _why_missing(bench: Bench, question: Question, measure: Measure) -> str:
@@ -178,7 +193,7 @@ def _why_missing(bench: Bench, question: Question, measure: Measure) -> str:
     if question in (KERNEL, BUSY):
         reasons += notes.fallback_notes(loads) + notes.missing_ratios(loads)
     failed = [run.variant for run in bench.failures if run.settings.kind in _kinds(measure)]
-    need = f"That takes both sides under {_NEEDS[measure]}."
+    need = f"The two were not both measured in {_NEEDS[measure]}."
     return " ".join([*reasons[:2], need, *_unmeasured(failed, "failed")])
 
 
@@ -225,36 +240,35 @@ def _cost(bench: Bench) -> Iterator[Finding]:
     worst = min(pairs, key=lambda pair: (pair.outcome != "worse", (pair.gain_interval or (0,))[0]))
     is_open = any(pair.outcome == "unsettled" for pair in pairs)
     outcome = "worse" if worst.outcome == "worse" else "unsettled" if is_open else "alike"
-    topic = {"worse": f"up to {verdict(worst)}", "alike": "none over 5%"}.get(outcome, outcome)
+    topic = {"worse": f"up to {worst.verdict}", "alike": "none over 5%"}.get(outcome, outcome)
     yield Finding(
         f"Cost to traffic that is not offloaded: {topic}",
         f"The worst case is {questions.unserved(worst)}: {brief(worst)}.",
-        f"{_scope(worst.load, bench)}, {' against '.join(worst.names)}.",
-        f"Of all {len(pairs)} cases: {outcome_counts(pairs)}." if len(pairs) > 1 else "",
+        _scope(worst),
+        f"Over {len(pairs)} cases: {outcome_counts(pairs)}." if len(pairs) > 1 else "",
         outcome,
     )
 
 
 def _fastest(bench: Bench, measure: Measure, ranking: list[Pair]) -> Finding:
     """Among all the brokers and transports, and not only the two sides of the question."""
-    load, fastest, _, ratio = ranking[0]
+    _, fastest, _, ratio = ranking[0]
     name, value = ranking[0].names[0], METRICS[ratio.metric].with_unit(ratio.value)
+    value = value.rpartition(" of ")[2]
     rival, where = ranking[0], "the next"
     if across := _across_the_kernel(ranking):
-        rival, where = across, f"the best {'outside' if _is_kernel(fastest) else 'in'} the kernel"
-    text = [f"That is {description(fastest)}, with {value}."]
-    text += [f"Against {rival.names[1]}, {where}, it is {brief(rival)}."]
-    if close := [x.names[1] for x in ranking if x.outcome != "better" and x is not rival]:
-        text.append(f"It is not shown to beat {fmt.short_series(close)}.")
-    winners = [each[0] for x in bench.loads for each in _rankings(x, measure)]
-    wins = Counter(each.names[0] for each in winners if each.case.client == fastest.client)
-    counts = ", ".join(f"{winner} in {count}" for winner, count in wins.most_common(4))
-    margin = "" if all(x.outcome == "better" for x in ranking) else ", by no clear margin"
+        side = "outside" if _is_kernel(fastest) else "in"
+        rival, where = across, f"which does best {side} the kernel"
+    close = [pair.names[1] for pair in ranking if pair.outcome != "better"]
+    text = [
+        f"The best figure, {value}, is of {name} ({description(fastest)}).",
+        f"Against {rival.names[1]}, {where}, it is {brief(rival)}.",
+    ]
+    winner = f"too close to call among {fmt.short_series([name, *close], 3)}" if close else name
     return Finding(
-        f"{_RANKED[measure]} of all: {name}{margin}",
+        f"{_RANKED[measure]} of all: {winner}",
         " ".join([*text, *warnings(rival, bench)]),
-        f"{_scope(load, bench)}.",
-        f"Of all {wins.total()} loads, first came {counts}." if wins.total() > 1 else "",
+        _scope(rival),
     )
 
 

@@ -1,5 +1,7 @@
 """The legend of the variants and loads. It describes each from its settings, and not its name."""
 
+import re
+
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import titles
 from subduct_spark.model.modes import display_order, mode_style
@@ -58,13 +60,18 @@ def load_table(bench: Bench) -> Table:
         for key in swept:
             values = sorted({getattr(load, key) for load in loads} - {None})
             ends = dict.fromkeys(titles.setting(key, each) for each in (values[0], values[-1]))
-            parts.append(fmt.printable(f"from {' to '.join(ends)}"))
+            parts.append(
+                fmt.printable(f"a load for each of {len(values)} values, {' to '.join(ends)}")
+            )
         rows.append(Row(NO_COLOUR, [fmt.printable(name), "; ".join(parts)]))
     return Table("The loads", "", ["workload", "what is sent"], rows, text_columns=2)
 
 
 def description(case: Case) -> str:
-    parts = [_broker_description(case), *titles.non_default_settings(case)]
+    parts = [_broker_description(case)]
+    for setting in titles.non_default_settings(case):
+        words = re.sub(r"(^| )-", r"\1without ", re.sub(r"(^| )\+", r"\1with ", setting))
+        parts.append(words if setting == case.tuning else setting)
     if case.by_url:
         parts.append("given by URL")
     if client := CLIENTS.get(case.client):
@@ -89,4 +96,6 @@ def _broker_description(case: Case) -> str:
     if case.cut_through:
         return f"Subduct, {transport}, with offload {case.offload}"
     idle = case.offload not in (None, "off")
-    return f"Subduct, {transport}" + (f", not served by offload {case.offload}" if idle else "")
+    return f"Subduct, {transport}" + (
+        f", while offload {case.offload} runs and passes it by" if idle else ""
+    )

@@ -1,7 +1,7 @@
 """Puts a ratio into words, and many ratios into a table. Nothing unsettled is stated as a fact."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from subduct_spark.model import formatting as fmt
@@ -40,13 +40,6 @@ class Finding(NamedTuple):
     outcome: str = ""
 
 
-def verdict(pair: Pair) -> str:
-    """As in "1.45x better", "the same within 5%" or "unsettled"."""
-    if pair.gain and pair.ratio.verdict:
-        return fmt.gain(pair.gain)
-    return f"the same {_ALIKE}" if pair.outcome == "alike" else pair.outcome
-
-
 def evidence(pair: Pair, ours: str, theirs: str) -> str:
     """Sentences with both figures, the interval, and what would settle it."""
     ratio, metric = pair.ratio, METRICS[pair.ratio.metric]
@@ -54,23 +47,25 @@ def evidence(pair: Pair, ours: str, theirs: str) -> str:
     if ratio.metric == SYSCALLS:
         values = [pair.case.messages_per_syscall, pair.baseline.messages_per_syscall or values[1]]
     other = metric.format(values[1]) + "".join(x for x in (" µs", " ns") if x in metric.phrase)
-    both = f"{ours} has {metric.with_unit(values[0])}, and {theirs} {other}"
-    if ratio.metric == SYSCALLS and pair.case.syscalls == 0:
-        both = f"with {ours}, the broker makes no syscall at all, so the ratio is a lower bound. "
-        both += f"{fmt.capitalized(theirs)} has {metric.with_unit(values[1])}"
-    both = fmt.capitalized(both)
-    if not ratio.unsettled:
-        return f"The {fmt.INTERVAL} is {_span(pair)}. {both}."
-    span = f" The {fmt.INTERVAL} is {_span(pair)}." if pair.gain_interval else ""
-    if ratio.unsettled == "noise":
-        return f"{both}.{span} It would take {_repeats(pair)} to settle it."
-    return f"{both}.{span} {_EXPLANATIONS[ratio.unsettled]}"
+    both = f"{fmt.capitalized(ours)} has {metric.with_unit(values[0])}, and {theirs} {other}."
+    span = f"The {fmt.INTERVAL} is {_span(pair)}." if pair.gain_interval else ""
+    if pair.needs_no_syscall:
+        ends = " to ".join(map(metric.format, pair.baseline.ranges.get(SYSCALLS, ())))
+        spread = f" ({ends} among the runs)" if ends else ""
+        both, span = f"With {ours}, the broker makes none, so there is no ratio.", ""
+        both += f" {fmt.capitalized(theirs)} has {metric.with_unit(values[1])}{spread}."
+    sentences = [span, both]
+    if ratio.unsettled:
+        noise = f"It would take {_repeats(pair)} to settle it."
+        sentences = [both, span, _EXPLANATIONS.get(ratio.unsettled, noise)]
+    return " ".join(filter(None, sentences))
 
 
 def brief(pair: Pair) -> str:
     """As in "1.45x better (1.30 to 1.62)"."""
     if not pair.ratio.unsettled:
-        return verdict(pair) + (f" ({_interval(pair)})" if pair.ratio.verdict else "")
+        has_size = pair.ratio.verdict and not pair.needs_no_syscall
+        return pair.verdict + (f" ({_interval(pair)})" if has_size else "")
     span = f"{_span(pair)}; " if pair.gain_interval else ""
     obstacle = _OBSTACLES.get(pair.ratio.unsettled) or f"it needs {_repeats(pair)}"
     return f"unsettled ({span}{obstacle})"
@@ -119,14 +114,16 @@ def warnings(pair: Pair, bench: Bench) -> Iterator[str]:
         yield "It rests on few samples."
 
 
-def outcome_counts(pairs: Iterable[Pair]) -> str:
+def outcome_counts(pairs: list[Pair]) -> str:
     """As in "better in 3 (1.20x to 2.00x), unsettled in 1"."""
     gains: dict[str, list[float]] = {key: [] for key in ("better", "worse", "alike", "unsettled")}
     for pair in pairs:
         gains[pair.outcome].append(max(pair.gain, 1 / pair.gain) if pair.gain else 1)
+    has_sizes = len({pair.ratio.metric for pair in pairs}) == 1
+    has_sizes &= not any(pair.needs_no_syscall for pair in pairs)
     return ", ".join(
         f"{outcome} in {len(each)}"
-        + (f" ({fmt.ratio_range(each)})" if outcome in ("better", "worse") else "")
+        + (f" ({fmt.ratio_range(each)})" if has_sizes and outcome in ("better", "worse") else "")
         for outcome, each in gains.items()
         if each
     )
@@ -164,9 +161,11 @@ def verdict_table(title: str, pairs: list[Pair], bench: Bench) -> Table:
 def _cell(pair: Pair | None) -> str:
     if pair is None:
         return fmt.ABSENT
+    if pair.ratio.verdict and pair.needs_no_syscall:
+        return f"better\n{pair.verdict}"
     if pair.ratio.verdict:
         marks = ("*" if pair.ratio.generator_bound else "") + ("!" if pair.ratio.lossy else "")
-        size = fmt.mark_few_samples(verdict(pair), pair.ratio.few_samples)
+        size = fmt.mark_few_samples(pair.verdict, pair.ratio.few_samples)
         return f"{size}{marks}\n{_interval(pair)}"
     if pair.outcome == "alike":
         return f"alike\n{_ALIKE}"

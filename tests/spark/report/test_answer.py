@@ -34,12 +34,16 @@ def test_each_measure_has_its_size_its_interval_and_its_link():
     found = said(load_of([OFF, quiet], ratios), flood)
     assert found["Latency"].startswith(
         "Latency: 2.00x better. The 95% interval is 1.60 to 2.50x better. The kernel has a median "
-        'latency of 20.0 µs, and userspace 40.0 µs. Load "w", link nic, full against off.'
+        "latency of 20.0 µs, and userspace 40.0 µs. Variants full and off, 2 runs, link nic. "
+        'Load "w": 256 B, 3,000/s, fan-out 1, 0% lost.'
     )
     assert found["Throughput"].startswith("Throughput: 2.00x worse.")
     assert "interval is 1.25 to 4.00x worse." in found["Throughput"]
     assert "has 10,000 ns of CPU per delivery, and userspace 40,000 ns." in found["CPU"]
-    assert "no syscall at all, so the ratio is a lower bound" in found["Messages per syscall"]
+    assert found["Messages per syscall"].startswith(
+        "Messages per syscall: no syscalls. With the kernel, the broker makes none, so there is no "
+        "ratio. Userspace has 2.50 deliveries per syscall."
+    )
     assert all("link nic" in text for text in found.values())
     assert answer(bench_of(load_of([OFF, quiet], ratios), flood)).headline == (
         "The kernel beats userspace in latency, CPU and messages per syscall. "
@@ -100,17 +104,16 @@ def test_fastest_variant_is_named_even_when_it_is_not_the_kernel(interval, headl
     )
     told = answer(bench_of(load))
     assert headline in told.headline
-    assert told.findings[-1].topic == "Highest throughput of all: tcp" + (
-        ", by no clear margin" if rival == "unsettled" else ""
-    )
-    assert f"Against full, the best in the kernel, it is {rival}" in told.findings[-1].text
+    winner = "too close to call among tcp and full" if rival == "unsettled" else "tcp"
+    assert told.findings[-1].topic == f"Highest throughput of all: {winner}"
+    assert f"Against full, which does best in the kernel, it is {rival}" in told.findings[-1].text
 
 
 def test_variant_is_picked_by_its_settings_and_not_by_its_luck():
     lucky, idle = kernel("lucky", offload="tc"), kernel("idle", offload="filter", kernel_share=0)
     ratios = [ratio(each, OFF, r, r / 2, r * 1.5) for each, r in ((idle, 0.1), (lucky, 0.2))]
     load = load_of([OFF, idle, lucky, FULL], [*ratios, ratio(FULL, OFF, 0.5, 0.4, 0.6)])
-    assert "full against off" in said(load)["Latency"]
+    assert "Variants full and off" in said(load)["Latency"]
 
 
 def test_load_most_like_an_applications_leads_and_the_others_are_counted():
@@ -122,7 +125,7 @@ def test_load_most_like_an_applications_leads_and_the_others_are_counted():
     ]
     text = said(*loads)["Latency"]
     assert text.startswith("Latency: 2.00x better.")
-    assert text.endswith("Of all 4 loads: better in 3 (2.00x to 10.0x), unsettled in 1.")
+    assert text.endswith("Over 4 loads: better in 3 (2.00x to 10.0x), unsettled in 1.")
     assert "in latency (3 of 4 loads)." in answer(bench_of(*loads)).headline
     loads.append(latency(2, 1.5, 3, settings={"workload": "wide", "fanout": 64}))
     assert "In latency, the winner depends on the load." in answer(bench_of(*loads)).headline
@@ -139,7 +142,7 @@ def test_missing_measure_says_what_it_takes_and_what_failed():
     _, throughput, *_ = answer(replace(bench_of(load), failures=[failed])).findings
     assert throughput[:2] == (
         "Throughput: no verdict",
-        "That takes both sides under a flat_out or search workload. Runs of full failed.",
+        "The two were not both measured in a flat_out or search workload. Runs of full failed.",
     )
 
 
@@ -178,7 +181,7 @@ def test_answer_ends_the_terminal_and_begins_the_page():
     result = bench_of(latency(0.5, 0.4, 0.6))
     assert text_of(result).strip().split("\n\n")[-1].startswith("Latency: 2.00x better.")
     html = render_html([result])
-    assert html.index("Latency: 2.00x better") < html.index("<img") < html.index("<table")
+    assert max(map(html.index, ("Latency: 2.00x better", "<img"))) < html.index("<h2")
 
 
 def test_bench_whose_runs_all_failed_has_no_answer():

@@ -287,7 +287,7 @@ def test_new_variants_have_their_roles(benches):
     assert {other for one, other in ratios if one == "idle"} == {"tcp", "newer"}
     assert ratios["newer", "nats-server"].verdict == "better"
     key = dict(row.cells for row in key_table(bench).rows)
-    assert key["idle"] == "Subduct, TCP, not served by offload tc"
+    assert key["idle"] == "Subduct, TCP, while offload tc runs and passes it by"
     assert verdicts(bench, "costs") == {"idle against tcp": ["alike"]}
     assert key["plug-in"] == "mine, TCP, Python client"
     published = [row.cells[0] for row in published_tables(bench)[-1].rows]

@@ -25,7 +25,10 @@ def test_key_follows_the_columns_and_not_the_name():
 def test_key_gives_a_workload_once_with_the_ends_of_its_sweep():
     loads = [load_of([PLAIN], [], fanout=fanout) for fanout in (4, 1, 16)]
     (row,) = load_table(bench_of(*loads)).rows
-    assert row.cells == ["w", "256 B at 3,000/s; from fan-out 1 to fan-out 16"]
+    assert row.cells == [
+        "w",
+        "256 B at 3,000/s; a load for each of 3 values, fan-out 1 to fan-out 16",
+    ]
 
 
 @pytest.mark.parametrize(("kind", "late"), [("fixed_rate", True), ("flat_out", False)])

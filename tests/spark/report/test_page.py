@@ -16,7 +16,8 @@ from subduct_spark.report.published import published_tables
 
 ROOT = Path(__file__).parents[3]
 SECTIONS = [
-    *("What was compared?", "Where does it pay?", "What does it cost?", "Does the link matter?"),
+    *("What was compared?", "Where does it pay?", "What does it cost?"),
+    *("Do unchanged TCP clients gain?", "Does the link matter?"),
     *("What about the slowest messages?", "How many messages does a syscall serve?"),
     *("How do other brokers compare?", "What does each technique gain?"),
     *("What are all the figures?", "How was it measured?"),
@@ -68,7 +69,7 @@ def test_page_stands_alone_and_fits_its_window(written, page, tmp_path, width):
 @pytest.mark.spark
 def test_each_figure_is_a_file_for_papers_and_only_our_own_are_replaced(written):
     out, _ = written
-    names = re.findall(r'class="file">(\S+)\.svg', (out / "report.html").read_text())
+    names = re.findall(r"In report-figures: (\S+)\.svg", (out / "report.html").read_text())
     files = {path.name for path in (out / "report-figures").iterdir()}
     assert files - {"index.json"} == {f"{x}.{end}" for x in names for end in ("svg", "pdf", "csv")}
     assert all(path.read_bytes().startswith(b"%PDF") for path in out.glob("*/*.pdf"))

@@ -27,7 +27,7 @@ def crossover_findings(bench: Bench) -> list[Finding]:
         elif sweeps:
             span = min(e.lowest for _, e in sweeps), max(e.highest for _, e in sweeps)
             ends = fmt.series(titles.setting(axis, at) for at in span)
-            text = f"None is shown between {ends}."
+            text = f"Between {ends}, no variant goes from clearly behind to clearly ahead."
         else:
             continue
         topic = titles.with_link(f"Crossover by {axis_word(axis)}", (load for load, _ in sweeps))

@@ -13,4 +13,4 @@ def test_crossover_is_reported_with_its_two_measured_points():
     (finding,) = crossover_findings(replace(result, crossovers=[found]))
     assert finding.text.startswith("In median latency, b overtakes a between 1/s and 30/s")
     (finding,) = crossover_findings(replace(result, crossovers=[replace(found, leader=None)]))
-    assert finding.text == "None is shown between 1/s and 90/s."
+    assert finding.text.startswith("Between 1/s and 90/s, no variant goes")

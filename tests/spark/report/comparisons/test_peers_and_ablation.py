@@ -225,9 +225,12 @@ def test_summary_has_each_figure_of_the_default_and_names_its_baseline(benches):
 def test_bench_with_no_datagrams_answers_for_tcp_and_ranks_no_relay(benches):
     told = answer(benches["bench"])
     assert told.question == "How does Subduct compare with nats-server?"
-    assert [finding.topic.partition(",")[0] for finding in told.findings][1:] == [
+    assert [finding.topic for finding in told.findings][1:] == [
         *("Throughput: 4.00x better", "CPU: no verdict", "Messages per syscall: 10.0x better"),
-        *("Lowest latency of all: spin", "Highest throughput of all: tcp"),
+        *(
+            "Lowest latency of all: too close to call among spin, tcp, pinned and unpinned",
+            "Highest throughput of all: tcp",
+        ),
         "Datagrams in the kernel: no verdict",
     ]
 
@@ -240,7 +243,7 @@ def test_terminal_fits_80_columns_and_the_page_has_the_same_figures(benches):
     for figure in ("2.95 to 5.42", "0.100x", "1.90x?", "0.752 to 1.38", "70.0%"):
         assert figure in text
         assert figure in html
-    assert sum("Hollow: no difference" in plot for plot in plot_texts(html)) == 3
+    assert sum("Times better than the default" in plot for plot in plot_texts(html)) == 3
 
 
 def test_many_variants_get_a_row_each_and_not_a_curve_each(benches):
