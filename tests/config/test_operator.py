@@ -1,6 +1,8 @@
 """The keys of operator mode. tests/reference has what clients then see."""
 
+import itertools
 import os
+import random
 import re
 import subprocess
 import sys
@@ -22,6 +24,7 @@ from harness.jwts import (
 )
 from subduct.config.checks import check_reload
 from subduct.config.jwt_accounts import accounts_at, next_change
+from subduct.config.routing import covers
 from subduct.core.policy import ServiceImport, StreamImport
 from subduct.errors import SubductError
 
@@ -168,6 +171,17 @@ def test_logins_and_operators_that_have_no_effect_are_named(loaded):
         settings, (found,) = loaded(config)
         assert warning in found.text
         assert not settings.websocket or settings.websocket.authorization.operator
+
+
+def test_an_account_is_refused_just_if_one_of_its_exports_covers_another(read):
+    chance, world, overlaps = random.Random(1), Deployment(), {}
+    patterns = [f"{a}.{b}" for a in ("a", "ab", "*", "a*") for b in ("a", "*", ">", "a.b", "*.b")]
+    for _ in range(200):
+        subjects = chance.choices(patterns, k=3)
+        key = world.add(exports=[{"subject": each, "type": "stream"} for each in subjects])
+        overlaps[key.public] = any(itertools.starmap(covers, itertools.permutations(subjects, 2)))
+    refused = read(world.config()).authorization.operator.refused
+    assert {key: key in refused for key in overlaps} == overlaps and 50 < len(refused) < 150
 
 
 def test_imports_that_lead_round_in_a_cycle_are_refused(refusal):

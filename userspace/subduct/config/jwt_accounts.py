@@ -1,8 +1,10 @@
 """Turns the claims of accounts into the ``Account`` values that the broker serves."""
 
+import bisect
 import collections
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -75,12 +77,15 @@ def _export(claims: ExportClaims) -> Export:
 
 
 def _refuse_overlap(what: str, subjects: list[str]) -> None:
-    counts = collections.Counter(subjects)
-    for wide, count in counts.items():
-        others = counts if any(_breadth(wide)) else ()
-        within = (each for each in others if each != wide and routing.covers(wide, each))
-        if narrow := wide if count > 1 else next(within, ""):
-            raise JwtError(f"its {what} {shown(wide)} and {shown(narrow)} overlap")
+    """A pattern covers only subjects that start with its literal prefix, which sort together."""
+    subjects = sorted(subjects)
+    for index, wide in enumerate(subjects):
+        prefix = re.split(r"(?<![^.])[*>](?![^.])", wide)[0]
+        start = bisect.bisect_left(subjects, prefix)
+        end = index + 1 if prefix == wide else bisect.bisect(subjects, f"{prefix}\U0010ffff")
+        for narrow in subjects[start:index] + subjects[index + 1 : end]:
+            if routing.covers(wide, narrow):
+                raise JwtError(f"its {what} {shown(wide)} and {shown(narrow)} overlap")
 
 
 def _wanted(claims: ImportClaims) -> Import:
