@@ -30,9 +30,13 @@ def activated(subject, signer=SHOP, **claims):
     return from_shop(subject, token=activation_jwt(BUYER, signer, subject, "stream", **claims))
 
 
-WORLD = Deployment()
+SYSTEM = Key("account")
+WORLD = Deployment(system_account=SYSTEM.public)
+WORLD.add(SYSTEM)
 WORLD.add(
     SHOP,
+    name="shop",
+    tags=["zone:eu"],
     signing_keys=[SIGNER.public],
     exports=[
         {"subject": "news.>", "type": "stream"},
@@ -67,6 +71,7 @@ LIMITED = WORLD.add(
     limits={"subs": 3, "payload": 20},
     signing_keys=[scope(SCOPED, subs=1, payload=5), scope(BEARERS, bearer_token=True)],
 )
+SMALL = WORLD.add(limits={"conn": 1})
 # A careless or lying importer: its activation is for another account.
 THIEF = WORLD.add(imports=[activated("private.good")])
 WEBSOCKET = {"listen": "127.0.0.1:-1", "no_tls": True, "jwt_cookie": "login", "same_origin": True}
@@ -155,6 +160,15 @@ def test_the_lower_of_a_users_and_its_accounts_limits_holds(
     assert same_result(brokers, exceed) == ([False] * subscriptions + [True], [b"", too_large])
 
 
+def test_an_account_has_only_so_many_connections(brokers):
+    def exceed(broker):
+        first = client_of(broker, SMALL)
+        return log_in_with_jwt(broker, JwtUser(SMALL))[1], first.say()
+
+    full = b"-ERR 'maximum account active connections exceeded'\r\n" + CLOSED
+    assert same_result(brokers, exceed) == (full, b"")
+
+
 def test_a_websocket_client_may_give_a_bearer_token_in_a_cookie(brokers):
     bearer = JwtUser(SHOP, bearer_token=True, allowed_connection_types=["WEBSOCKET"]).jwt
     standard = JwtUser(SHOP, bearer_token=True, allowed_connection_types=["STANDARD"]).jwt
@@ -183,7 +197,7 @@ def page(broker, path):
 
 
 def test_connz_shows_a_users_token_unless_it_logs_in_by_itself(brokers):
-    keys = "authorized_user", "jwt", "issuer_key", "name_tag", "tags"
+    keys = "authorized_user", "account", "jwt", "issuer_key", "name_tag", "tags"
 
     def shown(broker, user, query="auth=1"):
         client, _ = log_in_with_jwt(broker, user)
@@ -199,10 +213,45 @@ def test_connz_shows_a_users_token_unless_it_logs_in_by_itself(brokers):
         assert "jwt" not in shown(brokers[0], user)
 
 
+def test_monitoring_and_the_operators_system_account_show_the_tokens(brokers):
+    user, keys = JwtUser(SHOP, SIGNER, name="ann"), {"jwt", "issuer_key", "name_tag", "tags"}
+
+    def shown(broker):
+        admin = client_of(broker, SYSTEM)
+        admin.say(f"SUB $SYS.ACCOUNT.{SHOP.public}.CONNECT 1\r\n".encode())
+        log_in_with_jwt(broker, user)
+        while user.jwt.encode() not in (line := admin.line()):
+            assert line != CLOSED
+        account = page(broker, f"accountz?acc={SHOP.public}")["account_detail"]
+        pages = json.loads(line)["client"], account
+        operators = page(broker, "varz")["trusted_operators_jwt"]
+        return [{key: each[key] for key in keys & each.keys()} for each in pages], operators
+
+    (event, account), operators = same_result(brokers, shown)
+    assert (event["name_tag"], account["name_tag"], operators) == ("ann", "shop", [WORLD.jwt])
+
+
+def test_a_reload_closes_the_clients_that_are_over_a_lowered_limit():
+    world = Deployment()
+    account, before = world.add(), world.config()
+    world.add(account, limits={"subs": 2})
+
+    def lower(broker):
+        under, over = client_of(broker, account), client_of(broker, account)
+        under.say(b"SUB a 1\r\n")
+        over.say(b"SUB a 1\r\nSUB b 2\r\nSUB c 3\r\n")
+        assert reload(broker, broker.config, world.config()) is None
+        return under.say(), b"maximum subscriptions exceeded" in over.rest()
+
+    with both(before) as started:
+        assert same_result(started, lower) == (b"", True)
+
+
 def test_an_import_ends_when_its_activation_is_revoked_or_expires():
     def config(revocations=(), **claims):
         world = Deployment()
         world.jwt, world.operator = WORLD.jwt, WORLD.operator
+        world.add(SYSTEM)
         world.add(SHOP, exports=[PRIVATE | {"revocations": dict(revocations)}])
         world.add(BUYER, imports=[activated("private.a", **claims)])
         return world.config()

@@ -11,7 +11,6 @@ from dataclasses import replace
 from subduct.config import routing
 from subduct.config.routing import AllowedImport, Destination, Import
 from subduct.config.settings import Account, ActivatedImport, Export
-from subduct.core.policy import Routing
 from subduct.jwt.accounts import AccountClaims, ExportClaims, ImportClaims
 from subduct.jwt.fields import JwtError, shown
 from subduct.jwt.token import Token
@@ -35,9 +34,8 @@ def without_imports(claims: AccountClaims, cluster: str) -> Account:
     for subjects in services.values():
         _refuse_overlap("imports", subjects)
     mappings = []
-    # JSON's objects have no order, so the narrower subject comes first.
-    for source in sorted(claims.mappings, key=_breadth):
-        destinations = list(itertools.starmap(Destination, claims.mappings[source]))
+    for source, listed in claims.mappings.items():
+        destinations = list(itertools.starmap(Destination, listed))
         try:
             mappings.append(routing.weighted_mapping(source, destinations, cluster))
         except ValueError as error:
@@ -45,7 +43,7 @@ def without_imports(claims: AccountClaims, cluster: str) -> Account:
     return Account(
         claims.token.subject,
         exports,
-        Routing(mappings=tuple(mappings)),
+        routing.routing_of((), mappings),
         claims.max_connections,
         claims.max_payload,
         claims.max_subscriptions,
@@ -54,10 +52,6 @@ def without_imports(claims: AccountClaims, cluster: str) -> Account:
 
 def _printable(error: ValueError) -> str:
     return str(error)[:200].encode("unicode_escape").decode()
-
-
-def _breadth(pattern: str) -> list[int]:
-    return [{"*": 1, ">": 2}.get(token, 0) for token in pattern.split(".")]
 
 
 def _export(claims: ExportClaims) -> Export:

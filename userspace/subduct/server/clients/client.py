@@ -38,6 +38,9 @@ SLOW_REASONS = Reason.SLOW_CONSUMER, Reason.TOTAL_PENDING, Reason.WRITE_DEADLINE
 AUTH_TIMEOUT = protocol_error("Authentication Timeout", "Authentication Timeout")
 USER_EXPIRED = protocol_error("User Authentication Expired", "Authentication Expired")
 ACCOUNT_EXPIRED = protocol_error("Account Authentication Expired", "Authentication Expired")
+TOO_MANY_SUBSCRIPTIONS = protocol_error(
+    "maximum subscriptions exceeded", "Maximum Subscriptions Exceeded"
+)
 MAX_UNUSED_PERMISSIONS = 1024
 
 
@@ -368,7 +371,18 @@ class Clients(Connections[Client]):
         adopted = [client for client in self.by_id.values() if client.is_adopted]
         await asyncio.gather(*map(self._recheck, adopted))
         self._close_beyond_account_limits()
+        await self._close_beyond_subscription_limits()
         await self._release_permissions()
+
+    async def _close_beyond_subscription_limits(self) -> None:
+        """Of operator mode, where an account's new JWT may have lowered them."""
+        if not self._server.settings.authorization.operator:
+            return
+        for stats in await self._dispatcher.snapshot():
+            client = self.by_id.get(stats.client)
+            limit = client.binding.max_subscriptions if client else None
+            if client and limit is not None and stats.subscriptions > limit:
+                self.close(client, TOO_MANY_SUBSCRIPTIONS)
 
     def _close_beyond_account_limits(self) -> None:
         counts = collections.Counter[str]()

@@ -11,6 +11,7 @@ from subduct.server.base.protocol import omitempty
 from subduct.server.broker import Broker
 from subduct.server.clients.usage import AccountUsage
 from subduct.server.monitoring.formats import Page, page_header, rfc3339, slices
+from subduct.server.monitoring.jwts import account_jwt_fields
 from subduct.server.monitoring.query import BadQuery, Query
 
 
@@ -102,7 +103,7 @@ async def account_detail(broker: Broker, name: str) -> Page:
             exports=[_export(each) for each in account.exports],
             imports=_imports(account.routing),
         ),
-    }
+    } | account_jwt_fields(broker.server.settings, name)
 
 
 async def accountz(broker: Broker, query: Query) -> Page:

@@ -1,4 +1,6 @@
-"""What the pages show of the JWTs of operator mode."""
+"""What the pages and the system account's events show of the JWTs of operator mode."""
+
+import time
 
 from subduct.config.settings import Settings, User
 from subduct.server.base.protocol import omitempty
@@ -12,6 +14,20 @@ def user_jwt_fields(user: User | None) -> Page:
     token = user.jwt.token
     return omitempty(
         jwt=not user.jwt.is_bearer and token.text,
+        issuer_key=token.issuer,
+        name_tag=token.name,
+        tags=list(token.tags),
+    )
+
+
+def account_jwt_fields(settings: Settings, name: str) -> Page:
+    mode = settings.authorization.operator
+    if not (mode and (claims := mode.accounts.get(name))):
+        return {}
+    token = claims.token
+    return omitempty(
+        expired=0 < token.expires < int(time.time()),
+        jwt=token.text,
         issuer_key=token.issuer,
         name_tag=token.name,
         tags=list(token.tags),

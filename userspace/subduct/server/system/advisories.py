@@ -45,6 +45,7 @@ def _client_fields(client: Client, account: str) -> Page:
             ver=connect.version,
         ),
         **user_jwt_fields(user),
+        **user_jwt_fields(user),
         "kind": "Client",
         "client_type": "websocket" if client.transport is Transport.WEBSOCKET else "nats",
     }
