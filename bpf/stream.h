@@ -75,6 +75,11 @@ struct stream {
 	__u8 is_replaced;   /* A new connection has its addresses and ports. */
 	__u8 is_watched;    /* The worker catches up with it every few milliseconds. */
 	__u8 has_no_delay;  /* It sends a small segment while another is unacknowledged. */
+	/*
+	 * The stack has sent through the programs since they were attached. Otherwise what follows is
+	 * out of date, or the wire has other packets than the socket, as behind NAT or IPsec.
+	 */
+	__u8 is_seen;
 	__u32 stack_sent_seq;
 	__u32 acked_seq;
 	__u32 window_end_seq;

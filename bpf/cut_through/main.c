@@ -53,6 +53,8 @@ static __always_inline enum cut_fallback check_segment(struct __sk_buff *skb, st
 		return CUT_NOT_A_LONE_PUB;
 	if (!worker || worker->is_overloaded)
 		return CUT_OVERLOAD;
+	if (!READ_ONCE(stream->is_seen))
+		return CUT_OTHER_PUBLISHER;
 	if (ack == ACK_DOUBTFUL || !is_plain(skb, segment, stream))
 		return CUT_UNUSUAL_SEGMENT;
 	return CUT_NONE;
@@ -195,8 +197,10 @@ int subduct_egress(struct __sk_buff *skb)
 	struct flow flow;
 	__u32 slot;
 
-	/* An early segment belongs to no socket. */
-	if (!config || !skb->sk || !read_segment(skb, &segment) || segment.tcp.source != config->port)
+	if (!config || !read_segment(skb, &segment) || segment.tcp.source != config->port)
+		return TC_NEXT;
+	/* An early segment belongs to no socket, and nor does a SYN cookie. */
+	if (!skb->sk && !(segment.tcp.flags & FLAG_SYN))
 		return TC_NEXT;
 
 	struct stream *stream = find_stream(&segment, &flow, &slot, false);

@@ -147,6 +147,8 @@ static __always_inline enum cut_fallback reserve(struct __sk_buff *skb, struct c
 		return CUT_BACKLOG;
 	if (worker->is_overloaded)
 		return CUT_OVERLOAD;
+	if (!READ_ONCE(stream->is_seen))
+		return CUT_OTHER_SUBSCRIBER;
 	if (cut->has_headers > stream->headers)
 		return CUT_HEADERS;
 	__builtin_memcpy(flow.addresses, copy->path.addresses, sizeof(flow.addresses));

@@ -54,7 +54,7 @@ static __always_inline enum ack_verdict follow_client(struct __sk_buff *skb, str
 	if (is_late(ack_seq, acked_seq) || is_after(sent_seq - MAX_LATENESS, ack_seq))
 		return ACK_DOUBTFUL;
 	if (segment->has_timestamp) {
-		if (stream->peer_timestamp && is_late(timestamp, stream->peer_timestamp))
+		if (stream->peer_timestamp && is_after(stream->peer_timestamp, timestamp))
 			return ACK_DOUBTFUL;
 		stream->peer_timestamp = timestamp;
 	}
@@ -105,7 +105,10 @@ static __always_inline void follow_stack(struct __sk_buff *skb, struct segment *
 		__u64 now_ns = bpf_ktime_get_ns(), stamped_ns = skb->tstamp > now_ns ? skb->tstamp : now_ns;
 
 		stream->timestamp_offset = bpf_ntohl(segment->tcp.timestamp) - stamped_ns / NS_PER_MS;
+		/* The programs believe a segment before its checksum is checked, and the stack does not. */
+		stream->peer_timestamp = bpf_ntohl(segment->tcp.timestamp_echo);
 	}
+	WRITE_ONCE(stream->is_seen, true);
 	if (is_ahead_of(stream, end_seq))
 		move_up(skb, segment, stream, is_after(READ_ONCE(tcp->snd_una), segment->seq));
 }

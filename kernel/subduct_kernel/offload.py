@@ -80,7 +80,7 @@ class Offload:
             self._neighbours = Neighbours(self._netlink, self._options.interfaces, self._path_mtus)
         self.attachments.add(kinds + ("cut_through",) * cut_through)
         self._mode = mode
-        self._switch_cut_through(cut_through)
+        self.switch_cut_through(is_on=cut_through)
         self.programs.configure(
             xdp_is_idle="xdp" not in kinds,
             xdp_forwards=mode in ("xdp", "full"),
@@ -92,7 +92,8 @@ class Offload:
             self._neighbours = None
         self._sessions.network_changed()
 
-    def _switch_cut_through(self, is_on: bool) -> None:
+    def switch_cut_through(self, *, is_on: bool) -> None:
+        """Attaches nothing. To switch it off waits a moment for clients that are ahead."""
         if not self.streams:
             return
         self.streams.serve(is_on)

@@ -50,7 +50,8 @@ class Streams:
             (programs.value_type(name) * self._maps[name].spec.max_entries).from_buffer(memory)
             for name, memory in (("streams", streams), ("stream_workers", workers))
         )
-        self._free = collections.deque(range(1, len(self._streams)))
+        self._limit = min(len(self._streams) - 1, self._maps["flows"].spec.max_entries)
+        self._free = collections.deque(range(1, self._limit + 1))
         self._slots: dict[int, int] = {}  # by client
         self._flows: dict[int, _Flow] = {}  # by slot, of clients that have gone too
         self._owners: dict[bytes, int] = {}  # the slot that the map has for each key
@@ -67,6 +68,9 @@ class Streams:
         return max(0, self._sweep_at - time.monotonic()) if self._retired else None
 
     def serve(self, is_on: bool) -> None:
+        if is_on and not self._workers[0].is_serving:
+            for slot in self._flows:
+                self._streams[slot].is_seen = False
         for worker in self._workers:
             worker.is_serving = is_on
 
@@ -82,9 +86,7 @@ class Streams:
         ``sent_bytes`` were written before the worker had the socket.
         """
         if not self._free:
-            raise KernelError(
-                f"cut-through has its limit of {len(self._streams) - 1:,} connections"
-            )
+            raise KernelError(f"cut-through has its limit of {self._limit:,} connections")
         flow = self._flow_of(peer)
         timestamp = connection.getsockopt(socket.IPPROTO_TCP, TCP_TIMESTAMP)
         for _ in range(LOCATE_TRIES):

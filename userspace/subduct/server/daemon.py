@@ -226,6 +226,9 @@ class Daemon:
         broker = self._broker
         for task in self._tasks:
             task.cancel()
+        if broker.clients.cuts_through:  # With a timeout, since that thread may have failed.
+            ended = asyncio.wrap_future(broker.offloader.end_cut_through())
+            await asyncio.wait([ended], timeout=SHUTDOWN_IDLE_S)
         for client in broker.clients.by_id.values():
             if client.task:
                 broker.clients.close(client, SHUTDOWN)

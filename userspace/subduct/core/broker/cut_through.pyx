@@ -98,11 +98,8 @@ cdef void open_input_gate(Connection* connection) noexcept nogil:
 cdef void open_output_gate(Connection* connection) noexcept nogil:
     """A long backlog keeps it closed. The programs see a short one in the sequence numbers."""
     cdef CutThrough* state = connection.cut_through
-    cdef uint32_t written = written_seq(connection)
-    if <int32_t>(written - state.stream.early_end_seq) > MAX_EARLY_END_AGE:
-        state.stream.early_end_seq = written - MAX_EARLY_END_AGE
     if output_size(&connection.output) <= MAX_AHEAD_BYTES:
-        state.stream.next_sent_seq = written + output_size(&connection.output)
+        state.stream.next_sent_seq = written_seq(connection) + output_size(&connection.output)
         state.output_gate = GATE_OPEN
         atomic_set64(&state.stream.output_gate, GATE_OPEN)
 
@@ -112,6 +109,9 @@ cdef void open_gates(Shard* shard, Connection* connection) noexcept nogil:
     cdef CutThrough* state = connection.cut_through
     if connection.life.phase != OPEN:
         return
+    cdef uint32_t oldest = written_seq(connection) - MAX_EARLY_END_AGE
+    if state.output_gate != GATE_OPEN and <int32_t>(oldest - state.stream.early_end_seq) > 0:
+        state.stream.early_end_seq = oldest
     if shard.settings.tracing or connection.session:
         close_gates(shard, connection, GATE_STRICT)
         return

@@ -45,14 +45,18 @@ cdef extern from "stream.h" nogil:
         uint32_t first_sent_seq
         uint8_t is_watched
         uint8_t has_no_delay
+        uint32_t stack_sent_seq
         uint32_t acked_seq
 
     struct EarlyRing "early_ring":
         char bytes[1]
 
     struct StreamWorker "stream_worker":
+        uint64_t is_serving
         uint64_t is_overloaded
         uint64_t handoffs
+
+    bint is_ahead_of(const Stream* stream, uint32_t seq)
 
 
 cdef struct Streams:  # All NULL until cut-through is first switched on.

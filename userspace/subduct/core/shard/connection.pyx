@@ -200,7 +200,7 @@ cdef void free_connection(Shard* shard, Connection* connection) noexcept nogil:
     """For the engine, once the connection has ended and the kernel holds none of its memory."""
     table_remove(&shard.connections.by_client, &connection.by_client)
     if connection.cut_through:
-        release_stream(connection)
+        release_stream(shard, connection)
     free(connection.cut_through)
     close(connection.fd)
     buffer_free(&connection.input.partial)

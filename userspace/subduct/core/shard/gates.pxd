@@ -14,7 +14,7 @@ cdef void set_input_gate(Connection* connection, Gate closed) noexcept nogil
 cdef void set_output_gate(Shard* shard, Connection* connection, Gate closed) noexcept nogil
 cdef bint copy_early_bytes(Shard* shard, Connection* connection) noexcept nogil
 cdef void reset_on_close(Connection* connection, bint resets) noexcept nogil
-cdef void release_stream(Connection* connection) noexcept nogil
+cdef void release_stream(Shard* shard, Connection* connection) noexcept nogil
 
 
 cdef inline void close_output_gate(Shard* shard, Connection* connection) noexcept nogil:

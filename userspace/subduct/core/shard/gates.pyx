@@ -9,7 +9,9 @@ from subduct.core.base.linux cimport (
 )
 from subduct.core.base.output cimport output_copy
 from subduct.core.base.span cimport span
-from subduct.core.router.streams cimport EARLY_RING_BYTES, GATE_CLOSING, GATE_HELD, Stream
+from subduct.core.router.streams cimport (
+    EARLY_RING_BYTES, GATE_CLOSING, GATE_HELD, Stream, is_ahead_of
+)
 from subduct.core.shard.state cimport CutThrough
 
 cdef enum:
@@ -65,11 +67,16 @@ cdef void reset_on_close(Connection* connection, bint resets) noexcept nogil:
     setsockopt(connection.fd, SOL_SOCKET, SO_LINGER, &option, sizeof(option))
 
 
-cdef void release_stream(Connection* connection) noexcept nogil:
+cdef void release_stream(Shard* shard, Connection* connection) noexcept nogil:
     """Comes just before the socket is closed, which unread input would turn into a reset."""
     cdef CutThrough* state = connection.cut_through
     cdef size_t unread = state.stream.served_bytes - state.skipped_bytes
     if unread:
         recv(connection.fd, NULL, unread, MSG_TRUNC | MSG_DONTWAIT)
-    reset_on_close(connection, owes_early_bytes(connection))
+    # A socket that is behind its client cannot catch up once the programs have gone.
+    cdef bint is_stranded = (
+        not shard.router.offload.streams.workers[shard.peers.own_index].is_serving
+        and is_ahead_of(state.stream, state.stream.stack_sent_seq)
+    )
+    reset_on_close(connection, is_stranded or owes_early_bytes(connection))
     state.stream.is_released = True

@@ -346,6 +346,10 @@ class Clients(Connections[Client]):
 
     # Changes to the server.
 
+    @property
+    def cuts_through(self) -> bool:
+        return self._streams.is_wanted
+
     def use_cut_through(self, is_on: bool) -> None:
         """A client that the kernel has been given stays with it, though the programs may go."""
         self._streams.is_wanted = is_on

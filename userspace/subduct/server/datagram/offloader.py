@@ -147,6 +147,10 @@ class Offloader:
         """With None, cut-through stays as it was last asked for. Returns whether it runs."""
         return self._call(lambda: self._switch(mode, detach, cut_through))
 
+    def end_cut_through(self) -> Future[None]:
+        """For a shutdown. Gives the sockets a moment to catch up with their clients."""
+        return self._call(self._end_cut_through)
+
     def status(self) -> Future[dict[str, Any]]:
         return self._call(self._status)
 
@@ -266,7 +270,10 @@ class Offloader:
             )
         programs = self._streams.programs
         rings = programs.wakeup_rings()
-        self._router.attach_streams(*programs.memory)
+        try:
+            self._router.attach_streams(*programs.memory)
+        except ValueError as error:
+            raise KernelError(f"{error}: take it from a new `subduct copy-bpf`") from None
         for worker, ring in zip(self._pool.workers, rings, strict=True):
             worker.watch_ring(*ring)
         kernel.use_streams(self._streams)
@@ -293,6 +300,10 @@ class Offloader:
         self._sync()
         log.info("Offload mode is %s", "; ".join([mode, *kernel.attachments.describe()]))
         return kernel.cuts_through
+
+    def _end_cut_through(self) -> None:
+        if self._kernel:
+            self._kernel.switch_cut_through(is_on=False)
 
     def _explain(self, subject: bytes, account: int) -> dict[str, Any]:
         self._sync()
