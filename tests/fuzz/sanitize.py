@@ -22,6 +22,7 @@ TESTS = [
     "tests/server/auth/test_permissions.py",
     "tests/server/auth/test_reloading.py::test_permissions_narrow_and_widen_on_live_connections",
     "tests/server/cluster/test_routing.py",
+    "tests/kernel/cut_through/test_delivery.py",
     "-k",
     "(not (test_stream.py or test_datagrams.py) or workers or zero-copy)"
     " and (not test_routing.py or ours)",

@@ -13,7 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from harness.daemon import Daemon
+from harness.devices import needs_tcx
 from harness.link import Link
+from kernel.cut_through.early_link import EarlyLink
 from subduct.control import Control
 from subduct_experiments.system import provenance
 
@@ -67,6 +69,20 @@ def test_the_broker_offloads(home):
         subscriber.ask(b"SUB a 1\r\n")
         assert link.kernel_deliveries(publisher, b"a", b"x") == 1
         assert subscriber.messages() == [(1, b"a", b"x")]
+
+
+@pytest.mark.kernel
+@needs_tcx
+def test_a_copy_of_the_programs_cuts_through(home):
+    subduct(home, "copy-bpf", "mine")
+    with EarlyLink() as link:
+        command = [*link.near.prefix, *CLEAN, home / "venv/bin/subduct", "serve", "--cut-through"]
+        flags = ["--iface", "near0", "--offload", "tc", "--control", home / "control"]
+        link.daemon = link.enter_context(
+            Daemon(command, "::", [*flags, "--bpf-source", home / "mine"])
+        )
+        link.control = Control(home / "control")
+        link.check_pair(*link.pair())
 
 
 def test_every_shipped_plan_is_there(home):

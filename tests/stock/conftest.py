@@ -1,9 +1,7 @@
 import contextlib
 import functools
 import http.server
-import os
 import shutil
-import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -11,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.wire import Wire
+from stock.compilers import build_c, build_go
 from stock.remote import InPage, InProcess, Remote
 
 HERE = Path(__file__).parent
@@ -31,19 +30,12 @@ def nats_py():
 
 @pytest.fixture(scope="session")
 def nats_c(tmp_path_factory):
-    program = tmp_path_factory.mktemp("nats_c") / "program"
-    source = PROGRAMS / "with_nats_c.c"
-    subprocess.run(["gcc", "-Wall", "-o", program, source, "-lnats"], check=True)
-    return [program]
+    return [build_c(PROGRAMS / "with_nats_c.c", tmp_path_factory.mktemp("nats_c"))]
 
 
 @pytest.fixture(scope="session")
 def nats_go(tmp_path_factory):
-    program = tmp_path_factory.mktemp("nats_go") / "program"
-    environment = os.environ | {"GO111MODULE": "off", "GOPATH": "/usr/share/gocode"}
-    command = ["go", "build", "-ldflags=-s -w", "-o", program, PROGRAMS / "with_nats_go.go"]
-    subprocess.run(command, env=environment, check=True)
-    return [program]
+    return [build_go(PROGRAMS / "with_nats_go.go", tmp_path_factory.mktemp("nats_go"))]
 
 
 @pytest.fixture(scope="session")
