@@ -8,11 +8,14 @@ import pytest
 
 from harness.simulation import Cluster
 from harness.subject_model import matches, random_pattern, random_subject
+from subduct.core.auth.permissions import CompiledPermissions
 from subduct.core.policy import (
     Binding,
     Limits,
     Options,
+    Permissions,
     Routing,
+    Rules,
     ServiceImport,
     StreamImport,
     SubjectMapping,
@@ -35,10 +38,10 @@ class Tenants(Cluster):
                 worker.review_imports()
         self.run(10)
 
-    def join(self, account, first=b"", *, limits=(), **how):
+    def join(self, account, first=b"", *, limits=(), permissions=None, **how):
         client = self.connect(**how)
         client.worker.bind(client.id, Binding(client.node.router.account_number(account), *limits))
-        client.worker.admit(client.id, OPTIONS, b"")
+        client.worker.admit(client.id, OPTIONS, b"", permissions)
         self.step()
         return self.send(client, first)
 
@@ -189,14 +192,52 @@ def test_a_request_passes_along_a_chain_and_is_no_stream_on_its_way(tenants):
     assert ([each.payload for each in taken(caller)], taken(outsider)) == ([b"noon"], [])
 
 
-def test_unanswered_requests_are_forgotten_beyond_a_bound():
+def test_a_client_with_too_many_open_requests_loses_only_its_own():
     with Tenants(Limits()) as tenants:
         service, caller = serve(tenants)
-        tenants.send(caller, pub(b"ask.a", reply=b"x" * 4000) * 5000 + pub(b"ask.a", reply=b"box"))
+        tenants.send(caller, pub(b"ask.a", reply=b"box"))
+        (request,) = taken(service)
+        tenants.join("B", pub(b"ask.a", reply=b"x" * 4000) * 5000)
         tenants.drain()
         assert 0 < tenants.nodes[0].total("forgotten_requests") < 1000
-        tenants.send(service, pub(LINE.findall(service.heard[-200:])[-1][3], b"noon"))
+        tenants.send(service, pub(request.reply, b"noon"))
         assert [each.payload for each in taken(caller)] == [b"noon"]
+
+
+def test_a_response_that_meets_a_service_import_cannot_forge_its_origin(tenants):
+    imports = ServiceImport("A", "ask", "ask"), ServiceImport("C", "vault", "vault")
+    tenants.route("B", services=imports)
+    accomplice, vault = tenants.join("A", b"SUB ask 1\r\n"), tenants.join("C", b"SUB vault 1\r\n")
+    tenants.join("B", pub(b"ask", reply=b"vault"))
+    forged = b'NATS/1.0\r\nNats-Request-Info: {"acc":"ADMIN"}\r\n\r\n'
+    words = taken(accomplice)[0].reply, len(forged), len(forged), forged
+    tenants.send(accomplice, b"HPUB %b %d %d\r\n%b\r\n" % words)
+    assert [each.headers for each in taken(vault)] == [forged.replace(b"ADMIN", b"B")]
+
+
+def test_a_cycle_through_a_mapping_ends_where_it_comes_round():
+    with Tenants(Limits()) as tenants:
+        tenants.route("A", services=(ServiceImport("B", "a", "b"),))
+        back = {"services": (ServiceImport("A", "c", "a"),)}
+        tenants.route("B", mappings=(SubjectMapping("b", (("c", 100),)),), **back)
+        reader = tenants.join("B", b"SUB c 1\r\n")
+        tenants.join("A", pub(b"a"))
+        assert (len(taken(reader)), tenants.nodes[0].total("unroutable")) == (1, 1)
+
+
+@pytest.mark.parametrize("hindrance", ["count", "permissions"])
+def test_a_member_that_cannot_take_an_imported_message_leaves_it_to_another(hindrance):
+    denied = CompiledPermissions(Permissions(subscribe=Rules(deny=("b.x",))))
+    with Tenants(Limits(), [3]) as tenants:
+        tenants.route("B", streams=(StreamImport("A", "a.*", "b.$1"),))
+        members = [tenants.join("B", b"SUB b.* q 1\r\n")]
+        if hindrance == "count":
+            members.append(tenants.join("B", b"SUB b.* q 1\r\nUNSUB 1 1\r\n"))
+        else:
+            members.append(tenants.join("B", b"SUB b.* q 1\r\n", permissions=denied))
+        tenants.join("A", pub(b"a.x") * 100)
+        shares = [len(taken(each)) for each in members]
+    assert shares == ([99, 1] if hindrance == "count" else [100, 0])
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from subduct.core.base.linux cimport eventfd_write
 from subduct.core.base.output cimport output_size
 from subduct.core.base.sort cimport compare, sort
 from subduct.core.base.span cimport first_word, span
-from subduct.core.broker.forwarding cimport MAX_FORWARDS, match_target
+from subduct.core.broker.forwarding cimport enter_forwarder, leave_forwarder, match_target
 from subduct.core.broker.queue_groups cimport is_group_full
 from subduct.core.router.event_queue cimport REASON_TOTAL_PENDING, REASON_WRITE_DEADLINE
 from subduct.core.shard.authorization cimport is_readable
@@ -69,24 +69,27 @@ cdef bint has_full_receiver(
 
 
 cdef bint has_full_target(
-    Shard* shard, Connection* publisher, Match* match, Span subject, uint32_t forwards
+    Shard* shard, Connection* publisher, Match* match, Span subject
 ) noexcept nogil:
     """Looks behind the forwarders. Of a weighted mapping, it looks at every destination."""
     cdef Buffer renamed = Buffer(NULL, 0, 0)
     cdef Subscription* forwarder
     cdef Match* target
     cdef uint32_t percent
-    cdef bint is_full = False, is_routed = publisher.grammar.is_route and not forwards
-    for forwarder in match.forwarders[:match.forwarder_count if forwards < MAX_FORWARDS else 0]:
-        percent = 100 if is_routed and forwarder.kind != RESPONSES else 0
+    cdef bint is_full = False, is_routed = publisher.grammar.is_route and not shard.forwarding.depth
+    for forwarder in match.forwarders[:match.forwarder_count]:
+        if (is_routed and forwarder.kind != RESPONSES) or not enter_forwarder(shard, forwarder):
+            continue
+        percent = 0
         while percent < 100 and not is_full:
             renamed.size = 0
             target = match_target(shard, forwarder, subject, &percent, &renamed)
             is_full = target != NULL and (
                 has_full_receiver(shard, publisher, target, buffer_span(&renamed))
-                or has_full_target(shard, publisher, target, buffer_span(&renamed), forwards + 1)
+                or has_full_target(shard, publisher, target, buffer_span(&renamed))
             )
             match_release(target)
+        leave_forwarder(shard)
     buffer_free(&renamed)
     return is_full
 
@@ -100,7 +103,7 @@ cdef bint must_wait(
     cdef bint is_full
     if match.forwarder_count:
         shard.sublist.in_use = match
-        is_full = has_full_target(shard, publisher, match, subject, 0)
+        is_full = has_full_target(shard, publisher, match, subject)
         shard.sublist.in_use = in_use
         if is_full:
             return True

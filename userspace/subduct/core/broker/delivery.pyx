@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint64_t
 from subduct.core.auth.permissions cimport Permissions, shares_verdict, verdict_prefix
 from subduct.core.auth.replies cimport allow_reply
 from subduct.core.base.buffer cimport Buffer, buffer_free, buffer_span
-from subduct.core.base.intrinsics cimport atomic_add64, atomic_get64, unlikely
+from subduct.core.base.intrinsics cimport unlikely
 from subduct.core.base.output cimport output_seal, output_size
 from subduct.core.base.span cimport SLACK, put, span
 from subduct.core.broker.frames cimport add_to_frame, copy_frame
@@ -19,7 +19,6 @@ from subduct.core.protocol.frame cimport (
 )
 from subduct.core.protocol.message cimport NO_VERDICT, single_message
 from subduct.core.protocol.transform cimport transform_subject
-from subduct.core.router.router cimport router_claim
 from subduct.core.shard.authorization cimport is_readable
 from subduct.core.shard.backlog cimport add_unthrottled, drops_frames
 from subduct.core.shard.connection cimport count_output, make_room, trace_delivery
@@ -28,7 +27,7 @@ from subduct.core.shard.state cimport exact_time_ns
 from subduct.core.sublist.cache cimport CacheEntry
 from subduct.core.sublist.sublist cimport Space, SublistView, find_in_l1, subject_hash
 from subduct.core.sublist.subscription cimport (
-    CLAIMS_SHARED, SHADOW, counted_as, framing_of, renaming_of, shadow_of, sid_of
+    SHADOW, counted_as, framing_of, renaming_of, shadow_of, sid_of
 )
 
 
@@ -85,18 +84,11 @@ cdef bint deliver_to_parent(Shard* shard, Subscription* shadow, const Batch* sin
     cdef Buffer subject = Buffer(NULL, 0, 0)
     cdef Message message = single.messages[0]
     cdef Batch renamed = single[0]
-    cdef bint is_delivered = False
     if renaming_of(shadow).size:
         transform_subject(renaming_of(shadow), message.subject, 0, &subject)
         message.subject = buffer_span(&subject)
         renamed.messages, renamed.pub_size, renamed.by_stream = &message, 0, True
-    if not parent.queue_size:
-        is_delivered = deliver_one(shard, parent, &renamed)
-    elif not atomic_get64(&parent.claimed) & CLAIMS_SHARED:
-        atomic_add64(&parent.claimed, 1)
-        is_delivered = deliver_claimed(shard, parent, &renamed)
-    elif router_claim(shard.router, parent, 1):
-        is_delivered = deliver_claimed(shard, parent, &renamed)
+    cdef bint is_delivered = deliver_one(shard, parent, &renamed)
     buffer_free(&subject)
     return is_delivered
 
@@ -255,6 +247,7 @@ cdef bint deliver_claimed(Shard* shard, Subscription* member, const Batch* singl
         is_delivered = deliver_to_parent(shard, member, single)
     else:
         is_delivered = deliver_one(shard, member, single)
+    member = counted_as(member)
     member.arrived += 1
     if member.limit and member.connection:
         end_if_at_limit(shard, member)

@@ -9,28 +9,33 @@ from subduct.core.broker.offers cimport offer_to_all
 from subduct.core.protocol.message cimport Message, batch_of, single_message
 from subduct.core.protocol.transform cimport transform_subject
 from subduct.core.router.accounts cimport (
-    Account, Forwarder, Request, add_request, find_request, forwarder_of, header_line_of,
-    note_response, pick_target
+    Account, Forwarder, forwarder_of, header_line_of, pick_target
+)
+from subduct.core.router.requests cimport (
+    ANSWER, LAST_ANSWER, LOOK, Request, Use, add_request, expire_requests, find_request
 )
 from subduct.core.router.routing cimport await_responses
 from subduct.core.router.state cimport account_of
 from subduct.core.shard.authorization cimport authorize_publish
-from subduct.core.shard.state cimport next_random
+from subduct.core.shard.state cimport NEVER, next_random
 from subduct.core.sublist.match cimport match_hold, match_release
 from subduct.core.sublist.sublist cimport sublist_match
 from subduct.core.sublist.subscription cimport MAPPING, RESPONSES, SERVICE
+
+cdef enum:
+    EXPIRY_INTERVAL_MS = 1000
 
 cdef Span REQUEST_INFO = span_of_text(b"Nats-Request-Info:")
 
 
 cdef Account* find_target(
-    Shard* shard, Subscription* forwarder, Span subject, uint32_t* percent, Buffer* renamed
+    Shard* shard, Subscription* forwarder, Span subject, Use use, uint32_t* percent, Buffer* renamed
 ) noexcept nogil:
     """Appends the new subject, and returns its account. NULL if the message goes nowhere."""
     cdef Account* account = forwarder_of(forwarder).account
     if forwarder.kind == RESPONSES:
         percent[0] = 100
-        return find_request(&shard.router.accounts, account, subject, shard.now_ms, renamed)
+        return find_request(&shard.router.requests, account, subject, shard.now_ms, use, renamed)
     cdef Span steps = pick_target(forwarder, percent)
     if steps.at:
         transform_subject(steps, subject, next_random(shard) >> 32, renamed)
@@ -52,12 +57,17 @@ cdef Match* match_target(
 
     That then moves on to the next share. The caller releases the result, which may be NULL.
     """
-    cdef Account* account = find_target(shard, forwarder, subject, percent, renamed)
+    cdef Account* account = find_target(shard, forwarder, subject, LOOK, percent, renamed)
     return match_in(shard, account, forwarder, buffer_span(renamed)) if account else NULL
 
 
 cdef void open_request(
-    Shard* shard, Subscription* forwarder, Account* responder, Span reply, Buffer* new_reply
+    Shard* shard,
+    Connection* sender,
+    Subscription* forwarder,
+    Account* responder,
+    Span reply,
+    Buffer* new_reply,
 ) noexcept nogil:
     cdef const Forwarder* rule = forwarder_of(forwarder)
     cdef Request request
@@ -66,10 +76,18 @@ cdef void open_request(
     request.requester, request.responder = account_of(shard.router, forwarder), responder
     request.timeout_ms = rule.response_timeout_ms
     request.has_many_responses = rule.has_many_responses
+    request.expires_ms = shard.now_ms + request.timeout_ms
+    if shard.forwarding.expiry_due_ms == NEVER:
+        shard.forwarding.expiry_due_ms = shard.now_ms + EXPIRY_INTERVAL_MS
     await_responses(shard.router, responder)
     shard.counters.forgotten_requests += add_request(
-        &shard.router.accounts, request, reply, shard.now_ms, new_reply
+        &shard.router.requests, request, sender.client, reply, new_reply
     )
+
+
+cdef void review_requests(Shard* shard) noexcept nogil:
+    cdef bint has_any = expire_requests(&shard.router.requests, shard.now_ms)
+    shard.forwarding.expiry_due_ms = shard.now_ms + EXPIRY_INTERVAL_MS if has_any else NEVER
 
 
 cdef void append_headers(
@@ -108,12 +126,12 @@ cdef Message rewrite(
     cdef const Message* old = single.messages
     cdef size_t subject_end = text.size
     if old.reply.size and forwarder.kind != MAPPING:
-        open_request(shard, forwarder, target, old.reply, text)
+        open_request(shard, sender, forwarder, target, old.reply, text)
     else:
         buffer_append(text, old.reply)
     cdef size_t reply_end = text.size
     cdef Span headers = span(old.payload.at, old.header_size)
-    if forwarder.kind == SERVICE and not single.is_imported:
+    if forwarder.kind == SERVICE and not single.has_request_info:
         append_headers(text, headers, forwarder_of(forwarder), sender.client)
     else:
         buffer_append(text, headers)
@@ -139,18 +157,19 @@ cdef bint publish_again(
     cdef Message message = rewrite(shard, sender, forwarder, target, single, text)
     cdef Batch batch = batch_of(&message, 1, single.skip_client)
     # As in nats-server, a client needs permission for the subject that its own is mapped to.
-    if forwarder.kind == MAPPING and not single.forwards:
+    if forwarder.kind == MAPPING and shard.forwarding.depth == 1:
         if not authorize_publish(shard, sender, &message):
             return True  # It has had its answer.
-    batch.publisher, batch.by_stream, batch.forwards = single.publisher, True, single.forwards + 1
+    batch.publisher, batch.by_stream = single.publisher, True
+    batch.has_request_info = single.has_request_info or forwarder.kind == SERVICE
     batch.is_imported = single.is_imported or forwarder.kind != MAPPING
     cdef Match* match = match_in(shard, target, forwarder, message.subject)
     cdef bint is_taken = offer_to_all(shard, match, &batch)
-    if match.forwarder_count and batch.forwards < MAX_FORWARDS:
+    if match.forwarder_count:
         is_taken |= forward_batch(shard, sender, match, &batch) != 0
     match_release(match)
     if message.reply.size and forwarder.kind != MAPPING and not is_taken:
-        note_response(&shard.router.accounts, message.reply, True, shard.now_ms)
+        find_request(&shard.router.requests, target, message.reply, shard.now_ms, LAST_ANSWER, text)
     return is_taken
 
 
@@ -161,15 +180,17 @@ cdef bint forward_one(
     cdef const Message* message = single.messages
     cdef Buffer text = Buffer(NULL, 0, 0)
     cdef uint32_t percent = next_random(shard) % 100 if forwarder.kind == MAPPING else 0
-    cdef bint is_empty = not message.payload.size
+    cdef Use use = ANSWER if message.payload.size else LAST_ANSWER
     if single.from_route and forwarder.kind != RESPONSES:
         return False
-    cdef Account* target = find_target(shard, forwarder, message.subject, &percent, &text)
-    if target and forwarder.kind == RESPONSES:
-        note_response(&shard.router.accounts, message.subject, is_empty, shard.now_ms)
+    if not enter_forwarder(shard, forwarder):
+        shard.counters.unroutable += 1
+        return False
+    cdef Account* target = find_target(shard, forwarder, message.subject, use, &percent, &text)
     cdef bint is_taken = False
     if target:
         is_taken = publish_again(shard, sender, forwarder, target, single, &text)
+    leave_forwarder(shard)
     buffer_free(&text)
     return is_taken
 

@@ -43,7 +43,7 @@ from subduct.core.shard.connection cimport (
     write_line
 )
 from subduct.core.shard.limits cimport end_if_at_limit, end_spent_subscriptions, find_unless_spent
-from subduct.core.shard.shadows cimport next_shadow, withdraw_shadows
+from subduct.core.shard.shadows cimport withdraw_shadows
 from subduct.core.shard.state cimport OPEN, Input, Session, exact_time_ns
 from subduct.core.sublist.subscription cimport (
     Subscription, close_claims, framing_of, subscription_new
@@ -52,6 +52,7 @@ from subduct.core.sublist.trie cimport MAX_TOKENS
 
 cdef enum:
     MAX_VERB_BYTES = 8
+    MAX_ROUTED_ACCOUNTS = 1 << 15  # Routes add none beyond these, which leaves room for reloads.
     MAX_FRAME_SID_DIGITS = 18
 
 
@@ -111,7 +112,7 @@ cdef Verb enter_account(Shard* shard, Connection* route, Verb verb, Span name) n
     """Interest in an unknown account is kept, since a reload may yet bring that account."""
     cdef Account* account = route.account
     if not equal(name, name_of(account)):
-        account = find_account(&shard.router.accounts, name, verb == SUB)
+        account = find_account(&shard.router.accounts, name, MAX_ROUTED_ACCOUNTS * (verb == SUB))
     if not account:
         return IGNORED
     route.account = account
@@ -276,13 +277,7 @@ cdef bint awaits_messages(Shard* shard, Subscription* member, bint has_count) no
     cdef uint64_t claimed = atomic_add64(&member.claimed, 0)  # A full barrier, behind the limit.
     if has_count and not is_spent(&shard.router.offload, member, claimed):
         return False
-    cdef Connection* client = <Connection*>member.connection
-    cdef Subscription* shadow = next_shadow(client, member, NULL)
-    cdef bint has_all = close_claims(member)
-    while shadow:
-        has_all &= close_claims(shadow)
-        shadow = next_shadow(client, member, shadow)
-    return not has_all
+    return not close_claims(member)
 
 
 cdef void answer_ping(Shard* shard, Connection* connection) noexcept nogil:

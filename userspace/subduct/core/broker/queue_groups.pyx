@@ -24,7 +24,9 @@ from subduct.core.shard.state cimport (
     FULL, KEEPING_UP, LAGGING, NO_BACKLOG, NO_LEVEL, BacklogLevel, next_random, skip_client
 )
 from subduct.core.sublist.match cimport find_group
-from subduct.core.sublist.subscription cimport CLAIMS_CLOSED, CLAIMS_SHARED, SHADOW, Subscription
+from subduct.core.sublist.subscription cimport (
+    CLAIMS_CLOSED, CLAIMS_SHARED, SHADOW, Subscription, counted_as
+)
 
 cdef enum:
     MAX_SKIPPED = 1024  # members for one message, which so costs no more in a larger group
@@ -132,18 +134,20 @@ cdef bint offer_to_locals(
 cdef inline bint offer_to_member(
     Shard* shard, Match* match, Subscription* member, const Batch* batch, uint32_t index
 ) noexcept nogil:
+    """A shadow's message is claimed of its parent, which has the UNSUB count."""
+    cdef Subscription* counted = counted_as(member)
     cdef uint64_t claimed
     while True:
-        claimed = atomic_get64(&member.claimed)
-        if not may_claim(shard, member, claimed):
+        claimed = atomic_get64(&counted.claimed)
+        if not may_claim(shard, counted, claimed):
             return False
         if claimed & CLAIMS_SHARED:
-            if router_claim(shard.router, member, 1):
+            if router_claim(shard.router, counted, 1):
                 break
-        elif shard.peers.count == 1 and not member.limit:
-            atomic_set64(&member.claimed, claimed + 1)
+        elif shard.peers.count == 1 and not counted.limit:
+            atomic_set64(&counted.claimed, claimed + 1)
             break
-        elif atomic_cas64(&member.claimed, claimed, claimed + 1):
+        elif atomic_cas64(&counted.claimed, claimed, claimed + 1):
             break
     if member.worker != shard.peers.own_index:
         hand_off(shard, match, batch, Record(MEMBER, index, member))
@@ -159,8 +163,10 @@ cdef inline bint may_claim(Shard* shard, Subscription* member, uint64_t claimed)
 cdef inline bint would_take(
     Shard* shard, Subscription* member, uint32_t skip, Span subject
 ) noexcept nogil:
+    cdef Subscription* counted = counted_as(member)
     return (
         member.client != skip
+        and (counted == member or may_claim(shard, counted, atomic_get64(&counted.claimed)))
         and may_claim(shard, member, atomic_get64(&member.claimed))
         and is_readable(member, subject)
     )

@@ -14,4 +14,5 @@ cdef inline uint64_t next_timer_ms(Shard* shard) noexcept nogil:
         return shard.now_ms
     if shard.stalled.size or shard.reassemblies.stalled_sessions.size:
         return shard.now_ms + 1
-    return min(shard.backlogs.review_ms, shard.trim.due_ms, shard.events_due_ms, shard.watch.due_ms)
+    cdef uint64_t tidy_ms = min(shard.trim.due_ms, shard.forwarding.expiry_due_ms)
+    return min(shard.backlogs.review_ms, shard.events_due_ms, shard.watch.due_ms, tidy_ms)

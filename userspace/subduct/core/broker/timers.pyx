@@ -9,6 +9,7 @@ from subduct.core.broker.backpressure cimport (
 )
 from subduct.core.broker.cut_through cimport catch_up
 from subduct.core.broker.datagram cimport serve_queued_frames
+from subduct.core.broker.forwarding cimport review_requests
 from subduct.core.broker.handoff cimport free_empty_handoffs
 from subduct.core.broker.input cimport resume_input
 from subduct.core.broker.reliable cimport retry_stalled_sessions
@@ -44,6 +45,8 @@ cdef void run_timers(Shard* shard) noexcept nogil:
     if shard.events_due_ms <= shard.now_ms:
         shard.events_due_ms = NEVER
         mailbox_signal(&shard.router.client_events)
+    if shard.forwarding.expiry_due_ms <= shard.now_ms:
+        review_requests(shard)
     if shard.trim.due_ms <= shard.now_ms:
         shard.trim.due_ms = NEVER
         trim_memory(shard)

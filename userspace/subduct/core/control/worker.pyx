@@ -349,7 +349,7 @@ cdef class Worker:
         shard.peers.shards[0], shard.peers.count = shard, 1
         shard.picker.random = secrets.randbits(64)
         shard.backlogs.review_ms = shard.trim.due_ms = shard.events_due_ms = NEVER
-        shard.watch.due_ms = NEVER
+        shard.watch.due_ms = shard.forwarding.expiry_due_ms = NEVER
         shard.settings, shard.switches = read_settings(limits, False), vars(tuning)
         shard.skip_word = best_skip_word() if tuning.vectors else NULL
         check_budget(shard)

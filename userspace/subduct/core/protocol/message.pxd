@@ -33,7 +33,7 @@ cdef struct Batch:
     bint from_route  # and so for this node alone
     uint8_t by_stream  # It has been renamed, so no frame's numbering holds for it.
     uint8_t is_imported  # from another account, for a service, and so not exported as a stream
-    uint8_t forwards  # the forwarders that it has been through
+    uint8_t has_request_info  # A service import has written that header.
     Span queues  # the queue groups that the route named, with spaces between
     Block* block  # holds the bytes, if they are to be shared and not copied
     uint32_t publisher  # the id in the frame, if they came in one; else 0

@@ -1,5 +1,5 @@
-# Accounts, each of which is a subject space, and the requests that have crossed between them.
-# An account lasts as long as the router, so a pointer to one is always good.
+# Accounts, each of which is a subject space. One lasts as long as the router, so a pointer to it is
+# always good.
 
 from libc.stdint cimport uint32_t, uint64_t
 
@@ -15,18 +15,6 @@ cdef enum:
     REPLY_PREFIX_BYTES = 11  # "_R_.", six characters and a dot
 
 
-cdef struct Request:  # One that an account may answer. The requester's reply subject follows it.
-    HashLink by_token  # The hash is the token.
-    Request* older
-    Request* newer
-    Account* requester
-    Account* responder
-    uint64_t expires_ms
-    uint64_t timeout_ms
-    uint32_t reply_size
-    bint has_many_responses
-
-
 cdef struct Account:  # Its name and a space follow it.
     HashLink by_name
     Space space
@@ -37,17 +25,12 @@ cdef struct Account:  # Its name and a space follow it.
     Buffer imports  # a StreamImport for each, with its texts
     Buffer forwarders  # the subscriptions for its service imports and its mappings
     Subscription* responses  # to that prefix; NULL until a request has come from another account
-    # Under the accounts' mutex: the requests that it has made of others.
-    Request* oldest
-    Request* newest
-    size_t request_bytes
 
 
 cdef struct Accounts:
     pthread_mutex_t mutex
     uint64_t seed
     HashTable by_name
-    HashTable requests
     Account* by_number[MAX_ACCOUNTS]
 
 
@@ -74,17 +57,9 @@ cdef struct Target:  # Its transform follows it.
 
 cdef void accounts_init(Accounts* accounts, uint64_t seed) noexcept nogil
 cdef void accounts_free(Accounts* accounts) noexcept nogil
-cdef Account* find_account(Accounts* accounts, Span name, bint may_add) noexcept nogil
+cdef Account* find_account(Accounts* accounts, Span name, size_t max_accounts) noexcept nogil
 cdef Span pick_target(const Subscription* forwarder, uint32_t* percent) noexcept nogil
-cdef size_t add_request(
-    Accounts* accounts, Request wanted, Span reply, uint64_t now_ms, Buffer* new_reply
-) noexcept nogil
-cdef Account* find_request(
-    Accounts* accounts, Account* responder, Span subject, uint64_t now_ms, Buffer* reply
-) noexcept nogil
-cdef void note_response(
-    Accounts* accounts, Span subject, bint is_last, uint64_t now_ms
-) noexcept nogil
+cdef void put_base32(char* to, uint64_t number, size_t count) noexcept nogil
 
 
 cdef inline Span name_of(const Account* account) noexcept nogil:

@@ -1,6 +1,6 @@
 """Makes each change to a sublist, and passes it on to the other nodes and to the kernel."""
 
-from libc.stdint cimport uint8_t
+from libc.stdint cimport UINT64_MAX, uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
@@ -16,6 +16,7 @@ from subduct.core.router.offload cimport (
     offload_share_limit, offload_update_checks, offload_withdraw, return_counter_slot,
     session_counter, take_counter_slot
 )
+from subduct.core.router.requests cimport expire_requests
 from subduct.core.router.routing cimport clear_routing, named_account, set_routing
 from subduct.core.router.state cimport insert_everywhere, remove_everywhere
 from subduct.core.router.streams cimport (
@@ -113,6 +114,7 @@ cdef class Router:
     def __cinit__(self, tuning=Tuning(), bint clustered=False):
         self.state = <RouterState*>allocate(sizeof(RouterState))
         pthread_mutex_init(&self.state.lock.mutex, NULL)
+        pthread_mutex_init(&self.state.requests.mutex, NULL)
         mailbox_init(&self.state.client_events, new_eventfd())
         sublist_init(&self.state.sublist, &self.state.lock, vars(tuning))
         accounts_init(&self.state.accounts, secrets.randbits(64))
@@ -128,6 +130,7 @@ cdef class Router:
             self.state.route_interest.reader_count = 0
             for account in self.state.accounts.by_number[:self.state.accounts.by_name.count]:
                 clear_routing(self.state, account)
+            expire_requests(&self.state.requests, UINT64_MAX)
             sublist_free(&self.state.sublist)
             accounts_free(&self.state.accounts)
             close_event_queue(&self.state.client_events)

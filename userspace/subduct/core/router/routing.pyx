@@ -13,7 +13,8 @@ from subduct.core.base.lock cimport begin_writing, end_writing
 from subduct.core.base.span cimport Span, put, span, span_of
 from subduct.core.protocol.subjects cimport is_valid_subject
 from subduct.core.router.accounts cimport (
-    REPLY_PREFIX_BYTES, Forwarder, StreamImport, Target, find_account, forwarder_of, name_of
+    MAX_ACCOUNTS, REPLY_PREFIX_BYTES, Forwarder, StreamImport, Target, find_account, forwarder_of,
+    name_of
 )
 from subduct.core.router.state cimport insert_everywhere, remove_everywhere
 from subduct.core.sublist.subscription cimport (
@@ -33,7 +34,7 @@ cdef Account* named_account(RouterState* router, str name) except NULL:
     cdef bytes text = encoded(name)
     if text.split() != [text]:
         raise ValueError(f"{name!r} is no name for an account")
-    cdef Account* account = find_account(&router.accounts, span_of(text), True)
+    cdef Account* account = find_account(&router.accounts, span_of(text), MAX_ACCOUNTS)
     if not account:
         raise ValueError("there have been too many accounts since the start")
     return account

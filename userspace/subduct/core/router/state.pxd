@@ -7,6 +7,7 @@ from subduct.core.base.lock cimport Lock
 from subduct.core.base.mailbox cimport Mailbox
 from subduct.core.router.accounts cimport Account, Accounts, name_of
 from subduct.core.router.offload cimport Offload, offload_insert, offload_remove
+from subduct.core.router.requests cimport Requests
 from subduct.core.router.route_interest cimport RouteInterest, update_route_interest
 from subduct.core.sublist.sublist cimport Sublist, sublist_insert, sublist_remove
 from subduct.core.sublist.subscription cimport Subscription
@@ -22,6 +23,7 @@ cdef struct RouterState:
     uint64_t backlogs_filled  # raised whenever a backlog becomes FULL
     uint32_t full_backlogs
     uint32_t congested_routes
+    Requests requests
     Accounts accounts
 
 

@@ -5,7 +5,7 @@ from subduct.core.base.intrinsics cimport atomic_get_pointer
 from subduct.core.base.span cimport Span
 from subduct.core.protocol.message cimport Message
 from subduct.core.shard.state cimport Connection, Shard
-from subduct.core.sublist.subscription cimport Subscription, queue_of
+from subduct.core.sublist.subscription cimport SHADOW, Subscription, queue_of
 
 
 cdef bint authorize_publish(
@@ -13,6 +13,9 @@ cdef bint authorize_publish(
 ) noexcept nogil
 cdef bint authorize_subscribe(
     Shard* shard, Connection* client, Span pattern, Span queue
+) noexcept nogil
+cdef bint may_read_renamed(
+    const Permissions* permissions, Subscription* shadow, Span subject
 ) noexcept nogil
 cdef bint update_filter(const Permissions* permissions, Subscription* subscription) noexcept nogil
 cdef void set_permissions(
@@ -23,7 +26,11 @@ cdef void set_permissions(
 cdef inline bint is_readable(Subscription* subscription, Span subject) noexcept nogil:
     """Any worker may ask."""
     cdef const Permissions* permissions = <Permissions*>atomic_get_pointer(&subscription.filter)
-    return not permissions or may_read(permissions, subject, queue_of(subscription))
+    if not permissions:
+        return True
+    if subscription.kind == SHADOW:
+        return may_read_renamed(permissions, subscription, subject)
+    return may_read(permissions, subject, queue_of(subscription))
 
 
 cdef inline bint has_max_subscriptions(Shard* shard, Connection* client) noexcept nogil:

@@ -11,6 +11,7 @@ from subduct.core.base.hash_table cimport table_list
 from subduct.core.base.intrinsics cimport atomic_set_pointer
 from subduct.core.base.span cimport span, span_of_text
 from subduct.core.protocol.subjects cimport count_tokens, is_reserved_reply
+from subduct.core.protocol.transform cimport transform_subject
 from subduct.core.router.event_queue cimport (
     EVENT_VIOLATION, Event, event_for, has_room_for_log, post_event
 )
@@ -18,7 +19,7 @@ from subduct.core.router.router cimport router_fence_session, router_set_checks
 from subduct.core.shard.connection cimport end_subscription, write
 from subduct.core.shard.shadows cimport recheck_shadows
 from subduct.core.shard.state cimport OPEN, Auth, exact_time_ns
-from subduct.core.sublist.subscription cimport sid_of, subject_of
+from subduct.core.sublist.subscription cimport renaming_of, sid_of, subject_of
 
 cdef enum:
     LOG_EVERY_MS = 10
@@ -120,6 +121,16 @@ cdef bint authorize_subscribe(
     else:
         return True
     return False
+
+
+cdef bint may_read_renamed(
+    const Permissions* permissions, Subscription* shadow, Span subject
+) noexcept nogil:
+    cdef Buffer renamed = Buffer(NULL, 0, 0)
+    transform_subject(renaming_of(shadow), subject, 0, &renamed)
+    cdef bint verdict = may_read(permissions, buffer_span(&renamed), queue_of(shadow))
+    buffer_free(&renamed)
+    return verdict
 
 
 cdef bint update_filter(const Permissions* permissions, Subscription* subscription) noexcept nogil:

@@ -43,9 +43,9 @@ cdef Subscription* new_shadow(
     atomic_add(&parent.backlog.references, 1)
     made.connection, made.client, made.worker = parent.connection, parent.client, parent.worker
     made.backlog, made.since_ns = parent.backlog, exact_time_ns(shard)
-    made.needs_checks = needs_checks(parent)
+    made.needs_checks, made.filter = needs_checks(parent), parent.filter
     if not renaming.size:
-        made.filter, made.is_early = parent.filter, parent.is_early
+        made.is_early = parent.is_early
         made.offloadable, made.features = parent.offloadable, parent.features
     if made.by_datagram:
         framing_of(made).sid = framing_of(parent).sid
@@ -151,8 +151,7 @@ cdef void recheck_shadows(Shard* shard, Connection* client, Subscription* parent
     """Follows a change of the client's permissions."""
     cdef Subscription* shadow = next_shadow(client, parent, NULL)
     while shadow:
-        if not renaming_of(shadow).size:
-            atomic_set_pointer(&shadow.filter, parent.filter)
+        atomic_set_pointer(&shadow.filter, parent.filter)
         shadow.since_ns = max(shadow.since_ns, parent.since_ns)
         router_set_checks(shard.router, shadow, needs_checks(parent))
         shadow = next_shadow(client, parent, shadow)

@@ -27,11 +27,12 @@ from subduct.core.router.state cimport RouterState
 from subduct.core.router.streams cimport EarlyRing, Gate, Stream
 from subduct.core.sublist.match cimport Match
 from subduct.core.sublist.sublist cimport SublistView
-from subduct.core.sublist.subscription cimport MAX_WORKERS, SharedLevel
+from subduct.core.sublist.subscription cimport MAX_WORKERS, SharedLevel, Subscription
 from subduct.core.tls.session cimport Tls
 
 cdef enum:
     MAX_OUTGOING_FRAMES = 256  # sent with one syscall
+    MAX_FORWARDS = 32  # of one message, one after another
 
 cdef extern from "<stdint.h>":
     const uint64_t NEVER "UINT64_MAX"
@@ -323,6 +324,13 @@ cdef struct MemberPicker:
     Buffer remotes  # the remote subscriptions that are to get the current message
 
 
+cdef struct Forwarding:  # The message that is being forwarded.
+    Subscription* path[MAX_FORWARDS]  # the forwarders that it has been through
+    uint32_t depth
+    uint32_t copies
+    uint64_t expiry_due_ms  # when to free the requests that nobody has answered
+
+
 cdef struct Trim:  # For giving memory back.
     uint64_t due_ms
     uint64_t peak  # the most connections and subscriptions since the last sweep
@@ -370,7 +378,7 @@ cdef struct Counters:
     uint64_t completion_overflows  # turns with more completions than the ring's queue holds
     uint64_t slow_consumers
     uint64_t deserted  # messages whose queue member was disconnected while they were in transit
-    uint64_t unroutable  # copies for other nodes that the route protocol cannot carry
+    uint64_t unroutable  # copies that a route cannot carry, or that imports would forward for ever
     uint64_t violations
     uint64_t forgotten_requests  # that could still have been answered
     uint64_t unlogged  # violations and traces that came too fast
@@ -417,6 +425,7 @@ cdef struct Shard:
     uint64_t log_credit_ms  # shard/authorization
     Routes routes  # broker/routes
     Peers peers  # broker/handoff
+    Forwarding forwarding  # broker/forwarding
     MemberPicker picker  # broker/queue_groups
     Buffer stalled  # broker/backpressure: ids of the stalled clients, the longest first
     Trim trim  # broker/timers
