@@ -35,9 +35,10 @@ def read(name):
 
 
 @pytest.fixture(scope="module")
-def execute(tmp_path_factory):
+def execute(tmp_path_factory, class_cache):
     scratch = tmp_path_factory.mktemp("jupyter")
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", class_cache)
         patch.setenv("IPYTHONDIR", str(scratch))
         # This environment's kernel must win over one that the user installed under its name.
         patch.setenv("JUPYTER_PATH", str(Path(sys.prefix, "share/jupyter")))

@@ -6,22 +6,20 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from subduct_spark.cli.job import Job
-
 FOLDER = Path(__file__).parent / "released"
 
 
 @pytest.mark.spark
-def test_store_of_the_first_release_opens_whole_with_the_same_ids_and_figures(spark, tmp_path):
+def test_store_of_the_first_release_opens_whole_with_the_same_ids_and_figures(released):
     assert "link" not in pq.read_schema(FOLDER / "store/runs/packed.parquet").names
-    results = Job(str(FOLDER / "store"), str(tmp_path)).run(spark, progress=print)
+    _, out, results = released
     assert (results.notices, len(results.benches)) == ([], 1)
     for name, expected in json.loads((FOLDER / "tables.json").read_text()).items():
-        table = pq.read_table(tmp_path / f"report-tables/{name}.parquet")
+        table = pq.read_table(out / f"report-tables/{name}.parquet")
         found = [list(row.values()) for row in table.select(expected["columns"]).to_pylist()]
         for row in expected["rows"]:
             assert [pytest.approx(x) if isinstance(x, float) else x for x in row] in found, name
         assert name == "ratios" or len(found) == len(expected["rows"])
-    page = (tmp_path / "report.html").read_text()
+    page = (out / "report.html").read_text()
     assert "The kernel beats userspace in latency" in page
     assert "A veth is not a NIC" in page

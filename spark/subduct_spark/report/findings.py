@@ -34,7 +34,6 @@ def topics(bench: Bench) -> list[Topic]:
 
     speed = questions.LATENCY, questions.TAIL, questions.THROUGHPUT
     everything = *speed, questions.CPU, questions.PER_SYSCALL
-    chosen = [p for load in bench.loads for p in questions.pairs_of(load, load.chosen_ratios)]
     found = [
         of("where", KERNEL, *everything),
         of("where", BUSY, *speed),
@@ -47,9 +46,17 @@ def topics(bench: Bench) -> list[Topic]:
         where("peers", "Subduct's TCP against other brokers", _is_against_peer),
         where("variants", "Against Subduct's default variant", lambda p: p.baseline.is_default),
         where("code", "Your own BPF source or executable", _differs_in_code),
-        Topic("variants", "Against the baseline that you chose", list(filter(_is_main, chosen))),
+        chosen_baseline(bench),
     ]
     return [topic for topic in found if topic.pairs]
+
+
+def chosen_baseline(bench: Bench) -> Topic:
+    """The ratios that `--baseline` asked for."""
+    found = (pair for x in bench.loads for pair in questions.pairs_of(x, x.chosen_ratios))
+    pairs = list(filter(_is_main, found))
+    names = dict.fromkeys(fmt.printable(pair.baseline.variant) for pair in pairs)
+    return Topic("variants", f"Against {''.join(names)}", pairs)
 
 
 def _is_main(pair: Pair) -> bool:

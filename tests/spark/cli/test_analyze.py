@@ -10,14 +10,15 @@ import pytest
 
 from spark.stores import SETUPS, write_demo_shaped
 from subduct_spark.cli import analyze
-from subduct_spark.runtime.class_cache import cached_archive
+from subduct_spark.runtime.class_cache import cached_archive, store_archive
 from subduct_spark.runtime.prerequisites import check_java
 
 
 class Command:
     """`subduct analyze`, with folders of its own in which anything left behind shows."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, cache):
+        self.cache = cache
         self.cwd, self.temp = folder / "cwd", folder / "temp dir"
         self.cwd.mkdir()
         self.temp.mkdir()
@@ -27,7 +28,7 @@ class Command:
         with subprocess.Popen(
             [sys.executable, "-m", "subduct", "analyze", *arguments],
             cwd=self.cwd,
-            env=os.environ | {"TMPDIR": str(self.temp)} | variables,
+            env=os.environ | {"TMPDIR": str(self.temp), "XDG_CACHE_HOME": self.cache} | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
@@ -44,8 +45,8 @@ class Command:
 
 
 @pytest.fixture
-def command(tmp_path):
-    return Command(tmp_path)
+def command(tmp_path, class_cache):
+    return Command(tmp_path, class_cache)
 
 
 def jvm_of(process):
@@ -80,12 +81,12 @@ def error_line(capsys, *arguments):
 def test_prints_tables_writes_the_report_and_leaves_nothing_else(command, tmp_path):
     store = write_demo_shaped(tmp_path / "résultats [1]*", repeats=1, messages=100)
     store.add_failed("xdp", repeat=1, error="no such interface")
-    with command.start(store.folder, LC_ALL="C") as process:
+    with command.start(store.folder, "--cache-classes", LC_ALL="C") as process:
         jvm = jvm_of(process)
         # 127.0.0.1 as the kernel prints it, alone or mapped into IPv6.
         assert {address[-8:] for address in listening_addresses(jvm)} == {"0100007F"}
         out, err = process.communicate()
-    assert (process.returncode, err) == (0, "Drawing the report...\n")
+    assert (process.returncode, err) == (0, "Drawing the report...\nCaching Spark's classes...\n")
     *lines, last = out.splitlines()
     assert last == f"Wrote {command.cwd / 'report.html'}"
     assert max(map(len, lines)) <= 80
@@ -98,6 +99,8 @@ def test_prints_tables_writes_the_report_and_leaves_nothing_else(command, tmp_pa
     assert "latency, fan-out 1, xdp, repeat 1: no such interface" in lines
     assert sorted(command.leftovers()) == ["report-figures", "report-tables", "report.html"]
     assert not jvm.exists()
+    with command.start(store.folder) as process:
+        assert f"{command.cache}/subduct/spark/" in (jvm_of(process) / "maps").read_text()
 
 
 @pytest.mark.spark
@@ -148,26 +151,12 @@ def test_bad_master_is_one_line(command, store, master, cause):
 
 
 @pytest.mark.spark
-def test_cached_classes_are_used_unless_another_user_could_change_them(command, tmp_path):
-    """The archive is of a session that does nothing, which is enough to see it loaded."""
-    script = """if True:
-        import pathlib
-        from subduct_spark import session
-        spark = session.start_spark(record_classes=True)
-        session.stop_and_cache_classes(spark)
-        pid = session.start_spark().sparkContext._gateway.proc.pid
-        print(pathlib.Path(f"/proc/{pid}/maps").read_text())
-    """
-    cache = tmp_path / "a cache"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(cache))
-        patch.setenv("TMPDIR", str(command.temp))
-        maps = subprocess.check_output([sys.executable, "-c", script], text=True)
-        archive = cached_archive(check_java())
-        assert (str(archive) in maps, command.leftovers()) == (True, [])
-        archive.parent.chmod(0o777)
-        assert cached_archive(check_java()) is None
-    archive.unlink()
+def test_cached_classes_are_not_used_if_another_user_could_change_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "made").touch(0o444)
+    store_archive(tmp_path / "made", check_java())
+    cached_archive(check_java()).parent.chmod(0o777)
+    assert cached_archive(check_java()) is None
 
 
 def test_importing_the_command_loads_no_heavy_package():

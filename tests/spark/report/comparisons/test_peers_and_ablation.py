@@ -5,9 +5,10 @@ import io
 import pytest
 from rich.console import Console
 
-from spark.reports import plot_texts, render_html
+from spark.reports import Terminal, plot_texts, render_html, text_of
 from spark.stores import FLAT_OUT, StoreWriter, benches_in
 from subduct_spark import plots
+from subduct_spark.model import titles
 from subduct_spark.model.results import Results
 from subduct_spark.read import read_store
 from subduct_spark.report.answer import answer
@@ -17,6 +18,7 @@ from subduct_spark.report.comparisons.ablation import (
     ablation_tables,
 )
 from subduct_spark.report.comparisons.peers import peer_summary, peer_tables
+from subduct_spark.report.findings import verdict_tables
 from subduct_spark.report.key import key_table
 from subduct_spark.report.tables import headline_table
 from subduct_spark.report.terminal import render_text
@@ -30,6 +32,10 @@ MEMORY = {"kind": "memory", "fanout": 0, "payload_bytes": 0, "rate": None, "sysc
 MEMORY |= {"workload": "idle", "connections": 10_000, "sent": None, "received": None, "lost": None}
 SWITCHES = [f"-switch{number:02}" for number in range(16)]
 UNLIKE = [{"subjects": 1000}, {"change_every": 256}, {"connections": 5}, {"subject_bytes": 64}]
+STORM = {"workload": "storm", "kind": "storm", "rate": None, "connections": 50}
+STORM |= {"buckets": {50_000: 1000}}
+MESH = FLAT_OUT | {"workload": "mesh", "mesh": 16}
+OUR_CPU_NS = ((STORM, 2_000_000), (MESH, 1_000_000), (FLAT_OUT, 3_000_000))
 
 
 def add_speed(store):
@@ -92,6 +98,16 @@ def add_ablation(store):
         store.add("tcp", bench_id="no default", **DEFAULT | change)
 
 
+def add_connections(store):
+    for repeat in range(2):
+        for load, cpu_ns in OUR_CPU_NS:
+            run = load | {"bench_id": "connections", "repeat": repeat}
+            store.add("tcp", **run, broker_host_cpu_ns=cpu_ns)
+            store.add("nats-server", **run, broker_host_cpu_ns=4_000_000)
+    storm = {"workload": "storm", "kind": "storm", "rate": None, "connections": 50}
+    store.add_failed("tcp", **storm, bench_id="connections", repeat=2)
+
+
 def add_relays(store):
     store.add("tcp", bench_id="free", **DEFAULT, variant="a-free", pinned=False)
     store.add("tcp", bench_id="free", **DEFAULT, pinned=True)
@@ -105,7 +121,7 @@ def add_relays(store):
 @pytest.fixture(scope="module")
 def benches(spark, tmp_path_factory):
     store = StoreWriter(tmp_path_factory.mktemp("speed"))
-    for add in (add_speed, add_memory, add_core, add_ablation, add_relays):
+    for add in (add_speed, add_memory, add_core, add_ablation, add_connections, add_relays):
         add(store)
     return benches_in(read_store(spark, store.folder))
 
@@ -253,3 +269,36 @@ def test_many_variants_get_a_row_each_and_not_a_curve_each(benches):
     assert [text.get_text() for text in curves.figure.legends[0].texts] == ["v", "too few samples"]
     labels = ratios.figure.axes[0].get_yticklabels()
     assert [label.get_text() for label in labels] == [f"v{switch}" for switch in SWITCHES]
+
+
+def column(table, heading):
+    return [dict(zip(table.headings, row.cells, strict=True)).get(heading) for row in table.rows]
+
+
+def test_only_storms_and_meshes_have_a_ratio_of_cpu_beside_their_rate(benches):
+    bench = benches["connections"]
+    found = {load.workload: column(peer_tables(load)[0], "CPU") for load in bench.loads}
+    assert found == {"storm": ["0.500x"], "mesh": ["0.250x"], "throughput": [None]}
+
+
+def test_summary_has_the_cpu_of_storms_and_meshes(benches):
+    bench = benches["connections"]
+    tables = [table for table in peer_summary(bench.loads) if "CPUs" in table.title]
+    assert [column(table, "ratio") for table in tables] == [["0.250x"], ["0.500x"]]
+
+
+def test_storms_and_meshes_have_a_verdict_on_its_cpu(benches):
+    bench = benches["connections"]
+    (table,) = verdict_tables(bench)["peers"]
+    cells = zip(table.rows, column(table, "CPU per delivery"), strict=True)
+    found = {row.cells[0].split()[0]: cell.split("\n")[0] for row, cell in cells}
+    assert found == {"storm": "2.00x better", "mesh": "4.00x better", "throughput": "-"}
+
+
+def test_a_storm_counts_connections_and_has_no_fan_out(benches):
+    bench = benches["connections"]
+    text = text_of(bench, Terminal)
+    assert "per connection" in text
+    assert max(map(len, text.splitlines())) <= 80
+    assert "storm: new connections, 50 at a time" in render_html([bench])
+    assert titles.run_name(bench.failures[0], bench) == "storm, tcp, repeat 2"
