@@ -178,6 +178,7 @@ FAULTS = [
     (weights(("b", 10), ("b", 10)), 2, "listed twice"),
     (weights(("b", "half")), 2, "not a whole percentage"),
     ("mappings {\na: {dest: b}}", 2, "needs a destination and a weight"),
+    ("mappings {\n'a.>': c}", 2, "end in `>`"),
     ("mappings {\n'a..b': c}", 2, "subject is not valid"),
     ("mappings {\n'a.*': 'b.{{upper(1)}}'}", 2, "no function upper"),
 ]

@@ -303,7 +303,7 @@ def test_a_binding_has_limits_and_a_new_account_ends_the_subscriptions(tenants):
 @pytest.mark.parametrize(
     ("source", "destination", "cause"),
     [
-        ("a.>", "b", "both subjects end"),
+        ("a.*", "b.>", "both subjects end"),
         ("a.*", "b.*", "is no token"),
         ("a.*", "b..c", "is no token"),
         ("a.*", "b.$2", "uses wildcard 2, and the source has 1"),

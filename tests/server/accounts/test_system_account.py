@@ -1,12 +1,19 @@
 import contextlib
 import gzip
 import json
+import re
 import signal
+import time
 
 import pytest
 
-from harness.tenants import Site, account, with_accounts
+from harness.jwts import Deployment, JwtUser
+from harness.tenants import Site, Tenant, account, with_accounts
+from harness.waiting import eventually
 from server.monitoring.monitored_broker import MonitoredBroker
+from subduct.cli.top import top
+from subduct.control import Control
+from subduct.errors import SubductError
 
 THEIRS = pytest.mark.nats_server_2_9
 CONFIG = with_accounts(
@@ -241,6 +248,61 @@ def test_one_accounts_flood_of_requests_costs_no_other_its_answer(open_site):
     a.ask(b"PUB $SYS.REQ.ACCOUNT.PING.CONNZ nobody 0\r\n\r\n" * 5000)
     assert b.ask_json("$SYS.REQ.USER.INFO")["data"]["account"] == "B"
     site.nodes[0].daemon.wait_for_log(r"has dropped \d+ requests")
+
+
+def test_the_system_accounts_own_connection_is_no_client_and_nobody_can_kick_it(open_site):
+    site = open_site()
+    admin, control = site.log_in("s"), Control(site.nodes[0].daemon.control)
+    listed = [each["cid"] for each in control.page("connz")["connections"]]
+    (hidden,) = set(range(1, admin.cid + 1)) - set(listed)
+    with pytest.raises(SubductError, match="no client has the cid"):
+        control.kick(hidden)
+    assert admin.ask_json("$SYS.REQ.SERVER.PING")["statsz"]["connections"] == len(listed) == 2
+
+
+def test_top_names_the_accounts(open_site, capsys):
+    site = open_site()
+    site.log_in("a", name="shop")
+    top(["--control", str(site.nodes[0].daemon.control), "--once", "-d", "0.01"])
+    assert re.search(r"NAME +ACCOUNT .*\n.*\n.* shop +A ", capsys.readouterr().out)
+
+
+def test_the_system_account_answers_again_after_a_flood_has_cut_it_off(open_site):
+    config = CONFIG | {"max_pending": 1 << 16, "max_payload": 1000}
+    site = open_site("--without back-pressure", config=config)
+    a, admin = site.log_in("a"), site.log_in("s")
+
+    def is_cut_off():
+        a.ask(b"PUB $SYS.REQ.ACCOUNT.PING.CONNZ 0\r\n\r\n" * 50_000)
+        return "own connection was closed" in site.nodes[0].daemon.log
+
+    def is_answered():
+        admin.publish("$SYS.REQ.SERVER.PING.IDZ", b"", "inbox")
+        return any(each.payload for each in admin.heard())
+
+    admin.subscribe("inbox")
+    eventually(is_cut_off)
+    eventually(is_answered)
+
+
+def test_accounts_from_jwts_have_limits_and_events(start):
+    world = Deployment()
+    system, shop = world.add(), world.add(limits={"conn": 1})
+    node = start(world.config(system_account=system.public))
+
+    def log_in(user):
+        client = node.dial(Tenant, greet=False)
+        fields = user.login(client.info["nonce"]) | {"verbose": False}
+        client.send(f"CONNECT {json.dumps(fields)}\r\n".encode())
+        return client
+
+    admin, user = log_in(JwtUser(system)), JwtUser(shop, name="ann", exp=int(time.time()) + 9999)
+    admin.ask(f"SUB $SYS.ACCOUNT.{shop.public}.CONNECT 9\r\n".encode())
+    own = log_in(user).ask_json("$SYS.REQ.USER.INFO")["data"]
+    assert (own["user"], own["user_name"], own["expires"] > 0) == (user.key.public, "ann", True)
+    event = json.loads(admin.next().payload)["client"]
+    assert (event["jwt"], event["issuer_key"]) == (user.jwt, shop.public)
+    assert b"maximum account active connections" in log_in(JwtUser(shop)).rest()
 
 
 def test_a_node_tells_of_its_health_and_its_end(open_site):

@@ -257,6 +257,22 @@ def test_garbage_on_the_route_port_is_refused_and_logged(mesh):
     mesh.await_routes(seed, mesh.start(seed))
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        b"-ERR 'Not possible to have a dedicated route for account \"$SYS\" between those servers'",
+        b'INFO {"server_id":"X","route_account":"$SYS"}',
+    ],
+)
+def test_a_newer_nats_servers_route_for_its_system_account_is_no_error(mesh, line):
+    seed = mesh.start(flags=["-D"])
+    host, port = seed.address.split(":")
+    with socket.create_connection((host, int(port)), 20) as newer:
+        newer.sendall(b"CONNECT {}\r\n%b\r\n" % line)
+        seed.daemon.wait_for_log("Route not needed")
+    assert ("[ERR]" in seed.daemon.log, routes_of(seed)) == (False, 0)
+
+
 def test_a_seed_that_is_a_client_port_is_named_as_such(mesh):
     mesh.start(mesh.start().daemon.url).daemon.wait_for_log("that is a client port")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from subduct.config.settings import Account, Export
 from subduct.core.policy import Routing, ServiceImport, StreamImport, SubjectMapping
-from subduct.core.transforms import compile_transform, invert, with_references
+from subduct.core.transforms import check_keeps_rest, compile_transform, invert, with_references
 
 MAX_CYCLE_SEARCH = 200_000
 """Steps from one import to another. More than this are refused, so that no check takes long."""
@@ -144,6 +144,7 @@ def weighted_mapping(
     by_cluster = collections.defaultdict[str, dict[str, int]](dict)
     for each in destinations:
         try:
+            check_keeps_rest(subject, each.subject)
             compile_transform(subject, each.subject)
         except ValueError as error:
             raise ValueError(f"a destination is not valid: {error}") from None

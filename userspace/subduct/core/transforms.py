@@ -70,12 +70,18 @@ def _call(name: str, arguments: list[str], stars: list[int]) -> bytes:
     raise ValueError(f"{name} does not take these arguments")
 
 
+def check_keeps_rest(source: str, destination: str) -> None:
+    """Only a service import of one subject may drop the tokens at its `>`."""
+    if (source.split(".")[-1] == ">") != (destination.split(".")[-1] == ">"):
+        raise ValueError("either both subjects end in `>`, or neither does")
+
+
 def compile_transform(source: str, destination: str) -> bytes:
     """The source is a valid pattern. Raises ValueError, with the cause, for a bad destination."""
     tokens, made = source.split("."), destination.split(".")
     stars = [index for index, token in enumerate(tokens) if token == "*"]
-    if (tokens[-1] == ">") != (made[-1] == ">"):
-        raise ValueError("either both subjects end in `>`, or neither does")
+    if made[-1] == ">":
+        check_keeps_rest(source, destination)
     steps = []
     for position, token in enumerate(made, 1):
         if found := REFERENCE.fullmatch(token):
@@ -109,6 +115,7 @@ def invert(source: str, destination: str) -> tuple[str, str]:
 
     Raises ValueError unless the destination has each of the source's wildcards just once.
     """
+    check_keeps_rest(source, destination)
     compile_transform(source, destination)
     order, pattern = [], []
     for token in destination.split("."):

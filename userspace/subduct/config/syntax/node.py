@@ -26,7 +26,7 @@ class Node:
     """Roughly the bytes that the value would take with its variables written out."""
 
     def describe(self, cause: str) -> str:
-        return ": ".join(filter(None, (self.where, if_safe(self.key, ""), cause)))
+        return ": ".join(filter(None, (self.where, if_safe(self.key.strip(), ""), cause)))
 
     def error(self, cause: str) -> SubductError:
         return SubductError(self.describe(cause))
