@@ -138,7 +138,7 @@ def conclude(bench: Bench, *topics: str, needs: str) -> None:
     """Shows the report's findings whose topic contains one of these words, in any case."""
     found = [
         each
-        for each in answer(bench).findings + findings(bench)
+        for each in dict.fromkeys(answer(bench).findings + findings(bench))
         if each.outcome != "missing" and any(word.lower() in each.topic.lower() for word in topics)
     ]
     _display_findings(found)

@@ -25,12 +25,14 @@ from subduct_spark.model.questions import (
 )
 from subduct_spark.model.results import Bench, Case, Load
 from subduct_spark.report import notes
+from subduct_spark.report.findings import chosen_baseline
 from subduct_spark.report.key import description
 from subduct_spark.report.verdicts import (
     Finding,
     brief,
     evidence,
     outcome_counts,
+    summary_of,
     warnings,
 )
 
@@ -77,6 +79,7 @@ def answer(bench: Bench) -> Answer:
     if _cases(bench, CUT_THROUGH.role) and not CUT_THROUGH.is_in(bench):
         why = "That takes the same variant with cut_through = false, under the same workload."
         others.append(_missing("Cut-through", why))
+    others += summary_of(*chosen_baseline(bench)[1:])
     link = " ".join(link_summaries(bench))
     if question is None:
         return Answer("Which is fastest?", "", link, others)

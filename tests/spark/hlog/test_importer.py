@@ -61,7 +61,7 @@ def test_logs_join_a_store_and_keep_their_percentiles(spark, store, tmp_path, ca
         assert (case.runs, case.max_ns) == (2, value_at(100) * 1000)
     assert load.chosen_ratios[0].verdict == "better"
     assert "Imported from an HdrHistogram log" in text_of(benches["imported"])
-    assert "Against slow, in median latency, imported" in render_html([benches["imported"]])
+    assert "Against slow.</b> Median latency: " in render_html([benches["imported"]])
 
 
 def test_each_tag_is_a_workload(tmp_path, capsys):
