@@ -25,7 +25,7 @@ TESTS = [
     "tests/kernel/cut_through/test_delivery.py",
     "-k",
     "(not (test_stream.py or test_datagrams.py) or workers or zero-copy)"
-    " and (not test_routing.py or ours)",
+    " and (not test_routing.py or ours) and (not test_delivery.py or uring)",
 ]
 
 

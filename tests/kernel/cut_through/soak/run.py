@@ -9,8 +9,8 @@ A client subscribes twice to what all publish, prints `ready`, and waits for a l
 turn it publishes 40 messages, whose every byte follows from its number and theirs. They are 1 ms
 apart, or in one turn of 16 a burst. It sends a PING, and at the PONG must have all of its own back.
 It checks what has come against the next that is due from each publisher, and prints `checked`, with
-its counts of messages and turns. In one turn of four it has a third subscription, except with nats.c,
-whose version 3.4 is unsafe if a subscription is destroyed while its messages come.
+its counts of messages and turns. In one turn of four it has a third subscription, except with
+nats.c, whose version 3.4 is unsafe if a subscription is destroyed while its messages come.
 
 At the end it publishes an empty message, and waits for everyone's. It prints `done`, and how many
 messages it has checked, has published, and has had on its two lasting subscriptions.
@@ -135,7 +135,7 @@ class Soak(contextlib.ExitStack):
         link, clients, cpus = self._link, [], sorted(os.sched_getaffinity(0))
         with link.far.entered():
             sockets = sequence_numbers.connections_about_to_wrap(
-                (host, link.daemon.port), messages // 20, min(4 * messages, 1 << 20)
+                (host, link.daemon.port), messages // 20, min(8 * messages, 1 << 20)
             )
             for index, sock in enumerate(itertools.islice(sockets, CLIENTS)):
                 clients.append(Client(self._commands[index % 3], sock, index, self._folder))
