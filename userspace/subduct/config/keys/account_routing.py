@@ -11,7 +11,7 @@ from subduct.config.keys import unsupported
 from subduct.config.routing import AllowedImport, Destination, Import
 from subduct.config.settings import Account, Export
 from subduct.config.syntax import values
-from subduct.config.syntax.block import Block, key_table
+from subduct.config.syntax.block import Block, KeyTable, key_table
 from subduct.config.syntax.node import Node, if_safe, suggestion
 from subduct.core.policy import ServiceImport, SubjectMapping
 
@@ -43,7 +43,7 @@ def refused_at(node: Node) -> Iterator[None]:
         raise node.error(str(error)) from None
 
 
-def _entries(account: Block, key: str, known: Mapping[str, str]) -> Iterator[tuple[Block, str]]:
+def _entries(account: Block, key: str, known: KeyTable) -> Iterator[tuple[Block, str]]:
     """Each with its kind, which is "stream" or "service"."""
     for item in account.get(key, values.items, list[Node]()):
         block = Block(item, known, account.warnings)

@@ -19,6 +19,7 @@ KEYS = key_table(
     *(*LOGIN_KEYS, "token", "timeout", "users"),
     "default_permissions default_permission permissions",
     *unsupported.spellings(unsupported.AUTHORIZATION),
+    newer="proxy_required auth_callout auth_hook",
 )
 USER_KEYS = key_table(
     *LOGIN_KEYS,
@@ -26,6 +27,7 @@ USER_KEYS = key_table(
     "permissions permission authorization",
     "allowed_connection_types connection_types clients",
     *unsupported.spellings(unsupported.USER),
+    newer="proxy_required",
 )
 _CONNECTION_TYPES = ("STANDARD", "WEBSOCKET")
 _UNSUPPORTED_CONNECTION_TYPES = ("LEAFNODE", "LEAFNODE_WS", "MQTT", "MQTT_WS", "IN_PROCESS")

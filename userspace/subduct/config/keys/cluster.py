@@ -13,10 +13,13 @@ KEYS = key_table(
     *("advertise cluster_advertise", "no_advertise", "connect_retries", "connect_backoff"),
     *("ping_interval", "ping_max", "write_deadline", "write_timeout"),
     *unsupported.spellings(unsupported.CLUSTER),
+    newer="connect_backoff ping_interval ping_max write_deadline write_timeout pool_size "
+    "accounts compression",
 )
 AUTHORIZATION_KEYS = key_table(
     *(*LOGIN_KEYS, "timeout", "token", "users"),
     *unsupported.spellings(unsupported.CLUSTER_AUTHORIZATION),
+    newer="proxy_required auth_callout auth_hook",
 )
 MAX_PING_INTERVAL_S = 30
 

@@ -21,6 +21,7 @@ KEYS = key_table(
     *("offload", "interfaces interface iface", "xdp", "tc", "max_fanout", "bpf_source"),
     *("unix_socket unix", "datagrams", "run_as", "cut_through"),
     *("monitor_origins", "monitor_hosts", "monitor_jsonp"),
+    newer="max_pending_total bpf_source cut_through monitor_origins monitor_hosts monitor_jsonp",
 )
 IO_ENGINES = ("auto", "uring", "epoll")
 XDP_MODES = ("auto", "native", "generic")

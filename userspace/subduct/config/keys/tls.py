@@ -18,6 +18,9 @@ KEYS = key_table(
     *("allow_insecure_cipher_suites", "handshake_first first immediate"),
     *("connection_rate_limit", "verify_cert_and_check_known_urls"),
     *unsupported.spellings(unsupported.TLS),
+    newer="certs certificates min_version allow_insecure_cipher_suites handshake_first first "
+    "immediate ocsp_peer cert_store cert_match cert_match_by ca_certs_match "
+    "cert_match_skip_invalid",
 )
 PAIR_KEYS = key_table("cert_file", "key_file")
 AUTO_INFO_DELAY_S = 0.05

@@ -38,6 +38,9 @@ KEYS = key_table(
     *accounts.TOP_KEYS,
     *OPERATOR_KEYS,
     *unsupported.spellings(unsupported.TOP),
+    newer="server_metadata max_closed_clients write_timeout no_fast_producer_stall log_max_num "
+    "logfile_max_num trace_headers default_sentinel feature_flags ocsp_cache "
+    "prof_block_rate proxy_protocol proxies",
 )
 MAX_SIZE = 999_999_999  # The protocol's sizes have at most nine digits.
 MIN_LAME_DUCK_S = 30

@@ -22,6 +22,7 @@ KEYS = key_table(
     "allowed_origins allowed_origin allow_origins allow_origin origins origin",
     *("handshake_timeout", "compression compress", "authorization authentication", "no_auth_user"),
     *("headers", "ping_interval", *COOKIES),
+    newer="headers ping_interval user_cookie pass_cookie token_cookie",
 )
 AUTHORIZATION_KEYS = key_table(*authorization.LOGIN_KEYS, "token", "timeout")
 

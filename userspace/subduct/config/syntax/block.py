@@ -19,16 +19,26 @@ class ConfigWarning(NamedTuple):
     """Whether nats-server gives this warning too, and so fails the file under -t."""
 
 
-def key_table(*entries: str) -> dict[str, str]:
-    """Maps each spelling to its key's main name. An entry is a main name, then its aliases."""
-    return {alias: entry.split()[0] for entry in entries for alias in entry.split()}
+class KeyTable(dict[str, str]):
+    """Maps each spelling to its key's main name."""
+
+    newer: frozenset[str] = frozenset()
+    """The spellings that nats-server 2.9 lacks. A variable of such a name does not set the key,
+    as another does, since its file may be older than the key."""
+
+
+def key_table(*entries: str, newer: str = "") -> KeyTable:
+    """An entry is a main name, then its aliases."""
+    table = KeyTable({alias: entry.split()[0] for entry in entries for alias in entry.split()})
+    table.newer = frozenset(newer.split())
+    return table
 
 
 class Block:
     def __init__(
         self,
         node: Node,
-        known: Mapping[str, str],
+        known: KeyTable,
         warnings: list[ConfigWarning],
         flags: Mapping[str, Node] | None = None,
     ) -> None:
@@ -38,6 +48,8 @@ class Block:
         self.node, self.warnings, self._flags = node, warnings, flags or {}
         self._entries: list[tuple[str, Node]] = []
         for key, entry in node.value.items():
+            if entry.is_variable and key.lower() in known.newer:
+                continue
             if name := known.get(key.lower()):
                 self._entries.append((name, entry))
             elif not entry.is_variable:
@@ -88,7 +100,7 @@ class Block:
             self.warn(node, f'this is read as seconds: write "{count:f}s"', fails_check=True)
         return found
 
-    def child(self, name: str, known: Mapping[str, str]) -> "Block":
+    def child(self, name: str, known: KeyTable) -> "Block":
         """A nested block, which is empty if neither the file nor a flag sets anything in it."""
         flags = {
             path.removeprefix(f"{name}."): flag
