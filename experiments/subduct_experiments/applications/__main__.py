@@ -115,8 +115,8 @@ class Scene:
         self._nats_c, self._control = folder / "with-nats-c", control
 
     def compile_nats_c(self) -> None:
-        source = Path(programs.__file__).with_suffix(".c")
-        command = [find_program("gcc", NATS_C_CURE), "-O2", "-o", self._nats_c, source, "-lnats"]
+        source, output = str(Path(programs.__file__).with_suffix(".c")), str(self._nats_c)
+        command = [find_program("gcc", NATS_C_CURE), "-O2", "-o", output, source, "-lnats"]
         if (
             done := subprocess.run(command, capture_output=True, text=True, check=False)
         ).returncode:
