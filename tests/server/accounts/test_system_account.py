@@ -109,7 +109,7 @@ def test_a_page_shows_accounts_as_nats_servers_does(both, path):
 @THEIRS
 def test_the_details_of_an_account_and_its_subscriptions_are_nats_servers(both):
     def details(site):
-        monitor, found = MonitoredBroker(site.nodes[0].daemon), [site.admin.info["headers"]]
+        monitor, found = MonitoredBroker(site.nodes[0].daemon), []
         for name in "AB":
             detail = monitor.get(f"/accountz?acc={name}")["account_detail"]
             assert (
