@@ -249,6 +249,7 @@ def ring_full(early, reason):
     with early.frozen():
         for _ in range(16):
             pass_on(publisher, subscriber, bytes(1000))
+        time.sleep(NO_BURST_S)
         publisher.send(pub(b"a", bytes(1000)))
     assert early.since(before) == {SERVED: 16, reason: 1}
     assert (publisher.ask(), subscriber.ask()) == (b"", msg(b"a", bytes(1000)))
