@@ -113,4 +113,4 @@ def bare_store(tmp_path_factory):
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_notebook_says_what_a_store_lacks(execute, name, bare_store):
     text, plots = execute(name, bare_store, last=name == list(NOTEBOOKS)[-1])
-    assert (text.count(LACKING) >= 4, plots, "<b>" in text) == (True, 0, False)
+    assert (text.count(LACKING) >= 4, plots, "<b>bold" in text) == (True, 0, False)

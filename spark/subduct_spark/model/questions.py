@@ -164,6 +164,7 @@ def lead_order(pair: Pair) -> tuple[object, ...]:
     load, case, _, ratio = pair
     return (
         is_contrived(load) or (case.role == "offload" and not routed_in_kernel(case, load)),
+        case.role == CUT_THROUGH.role and (case.kernel_share or 0) < MIN_KERNEL_SHARE,
         case.client != "compiled",
         load.kind in ("storm", "closed_loop"),
         ratio.lossy or ratio.generator_bound,

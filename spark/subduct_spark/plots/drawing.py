@@ -73,7 +73,7 @@ class Plot:
         """The margins follow from the labels. A layout engine would take longer than all else."""
         columns, legend_height = self._legend_shape()
         lefts = [_left_margin(self.panels[0])]
-        lefts += [0 if self.share_y else _left_margin(panel) for panel in self.panels[1:]]
+        lefts += [_GAP if self.share_y else _left_margin(panel) for panel in self.panels[1:]]
         rights = [_GAP + _notes_width(panel) for panel in self.panels]
         top = 0.12 + _LINE_HEIGHT * max(_lines(panel.title) for panel in self.panels)
         bottom = legend_height + _X_AXIS_HEIGHT

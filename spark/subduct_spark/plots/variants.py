@@ -38,7 +38,9 @@ def _peer_plot(load: Load, client: str, metrics: Sequence[str], bench: Bench) ->
 @plot_function
 def bpf_time(bench: Bench) -> Iterator[Plot]:
     """For each workload, its programs' time for each of their runs, and for each delivery."""
-    for workload in dict.fromkeys(load.workload for load in sorted(bench.loads, key=is_contrived)):
+    contrived = {load.workload for load in bench.loads if is_contrived(load)}
+    workloads = dict.fromkeys(load.workload for load in bench.loads)
+    for workload in sorted(workloads, key=lambda name: name in contrived):
         loads = [load for load in bench.loads if load.workload == workload]
         per_run, per_delivery = [], []
         for load in loads:

@@ -83,25 +83,26 @@ def answer(bench: Bench) -> Answer:
     link = " ".join(link_summaries(bench))
     if question is None:
         return Answer("Which is fastest?", "", link, others)
-    found = [_finding(bench, question, measure) for measure in MEASURES]
+    found = _without_repeats([_finding(bench, question, each) for each in MEASURES] + others)
     setting = f"{_WHAT_IT_IS[question]} {link}".strip()
     if question == TCP:
         asked = "How does Subduct compare with nats-server?"
-        return Answer(asked, _headline(bench, question), setting, found + others)
+        return Answer(asked, _headline(bench, question), setting, found)
     headline = [_headline(bench, question), *_if_outdone(fastest)]
-    return Answer("Does routing in the kernel pay?", " ".join(headline), setting, found + others)
+    return Answer("Does routing in the kernel pay?", " ".join(headline), setting, found)
 
 
 def _headline(bench: Bench, question: Question) -> str:
     """A verdict here needs that of the leading load or of most loads, and none against it."""
     by_outcome = defaultdict(list)
     for measure in MEASURES:
-        outcomes = [pair.outcome for pair in question.of_all_loads(bench, measure)]
+        pairs = question.of_all_loads(bench, measure)
+        outcomes = [pair.outcome for pair in pairs]
         name, outcome = _in_a_sentence(measure.name), outcomes[0] if outcomes else "missing"
         if {"better", "worse"} <= set(outcomes):
             outcome = "mixed"
         elif outcome == "unsettled":
-            outcome = next((x for x in outcomes if 2 * outcomes.count(x) > len(outcomes)), outcome)
+            outcome = _of_most(pairs) or outcome
         if outcome in ("better", "worse", "alike") and outcomes.count(outcome) < len(outcomes):
             name += f" ({outcomes.count(outcome)} of {len(outcomes)} loads)"
         by_outcome[outcome].append(name)
@@ -116,6 +117,23 @@ def _headline(bench: Bench, question: Question) -> str:
     }
     used = (outcome for outcome in sentences if outcome in by_outcome)
     return " ".join(sentences[outcome].format(fmt.series(by_outcome[outcome])) for outcome in used)
+
+
+def _of_most(pairs: list[Pair]) -> str | None:
+    outcomes = [pair.outcome for pair in pairs]
+    return next((each for each in outcomes if 2 * outcomes.count(each) > len(outcomes)), None)
+
+
+def _without_repeats(findings: list[Finding]) -> list[Finding]:
+    """A load is described only the first time that it is named."""
+    described: set[str] = set()
+    shortened = []
+    for finding in findings:
+        how, mark, load = finding.scope.rpartition('. Load "')
+        scope = f"{how}{mark}{load.rpartition(': ')[0]}." if load in described else finding.scope
+        described |= {load} - {""}
+        shortened.append(finding._replace(scope=scope))
+    return shortened
 
 
 def _if_outdone(fastest: list[tuple[Measure, list[Pair]]]) -> Iterator[str]:
@@ -158,8 +176,12 @@ def _finding(bench: Bench, question: Question, measure: Measure, topic: str = ""
         detail.append(f"Over {len(pairs)} loads: {outcome_counts(pairs)}.")
     if measure == LATENCY and (tails := question.of_all_loads(bench, TAIL)):
         detail.append(f"At p99: {outcome_counts(tails) if len(tails) > 1 else brief(tails[0])}.")
+    verdict = lead.verdict
+    if lead.outcome == "unsettled" and (usual := _of_most(pairs)) not in (None, lead.outcome):
+        count = sum(pair.outcome == usual for pair in pairs)
+        verdict = f"{usual} under {count} of {len(pairs)} loads, but unsettled under this one"
     return Finding(
-        f"{topic or measure.name}: {lead.verdict}",
+        f"{topic or measure.name}: {verdict}",
         " ".join(text),
         _scope(lead),
         " ".join(filter(None, detail)),

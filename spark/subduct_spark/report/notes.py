@@ -155,8 +155,8 @@ def cut_through_notes(loads: list[Load]) -> Iterator[str]:
             reason = max(sorted(counts), key=counts.__getitem__, default="")
             why = f" The others fell back most often for {reason.removeprefix(_CUT_THROUGH)}."
             yield fmt.printable(
-                f"Under {titles.load_name(load, loads)}, {names[case.case_id]} cut through "
-                f"{fmt.kernel_share(case.kernel_share)} of its deliveries."
+                f"Under {titles.load_name(load, loads)}, {fmt.kernel_share(case.kernel_share)} of "
+                f"the deliveries of {names[case.case_id]} were made in the kernel."
                 + (why if reason and case.kernel_share != 1 else "")
             )
 

@@ -44,10 +44,11 @@ def evidence(pair: Pair, ours: str, theirs: str) -> str:
     """Sentences with both figures, the interval, and what would settle it."""
     ratio, metric = pair.ratio, METRICS[pair.ratio.metric]
     values = [ratio.value, ratio.baseline_value]
-    if ratio.metric == SYSCALLS:
-        values = [pair.case.messages_per_syscall, pair.baseline.messages_per_syscall or values[1]]
+    # Some of its runs made no syscall, and each of those counts as one.
+    is_bound = ratio.metric == SYSCALLS and pair.case.messages_per_syscall != ratio.value
+    has = "has at least" if is_bound else "has"
     other = metric.format(values[1]) + "".join(x for x in (" µs", " ns") if x in metric.phrase)
-    both = f"{fmt.capitalized(ours)} has {metric.with_unit(values[0])}, and {theirs} {other}."
+    both = f"{fmt.capitalized(ours)} {has} {metric.with_unit(values[0])}, and {theirs} {other}."
     span = f"The {fmt.INTERVAL} is {_span(pair)}." if pair.gain_interval else ""
     if pair.needs_no_syscall:
         ends = " to ".join(map(metric.format, pair.baseline.ranges.get(SYSCALLS, ())))

@@ -29,7 +29,7 @@ def said(*loads):
 def test_each_measure_has_its_size_its_interval_and_its_link():
     quiet = replace(FULL, syscalls=0, messages_per_syscall=None)
     ratios = [ratio(quiet, OFF, 0.5, 0.4, 0.625), ratio(quiet, OFF, 0.25, 0.2, 0.5, HOST_CPU)]
-    ratios.append(ratio(quiet, OFF, 1000, 900, 1100, SYSCALLS))
+    ratios.append(ratio(quiet, OFF, 1000, 900, 1100, SYSCALLS, baseline_value=2.5))
     flood = latency(0.5, 0.25, 0.8, RATE, settings=FLAT_OUT)
     found = said(load_of([OFF, quiet], ratios), flood)
     assert found["Latency"].startswith(
@@ -129,6 +129,14 @@ def test_load_most_like_an_applications_leads_and_the_others_are_counted():
     assert "in latency (3 of 4 loads)." in answer(bench_of(*loads)).headline
     loads.append(latency(2, 1.5, 3, settings={"workload": "wide", "fanout": 64}))
     assert "In latency, the winner depends on the load." in answer(bench_of(*loads)).headline
+
+
+def test_unsettled_lead_does_not_hide_what_most_loads_show():
+    feed = latency(0.8, 0.5, 1.1, settings={"workload": "feed", "subjects": 5000})
+    loads = [feed, *(latency(0.5, 0.4, 0.6, settings={"fanout": n}) for n in (1, 2))]
+    assert said(*loads)["Latency"].startswith(
+        "Latency: better under 2 of 3 loads, but unsettled under this one."
+    )
 
 
 def test_variant_that_the_kernel_served_in_part_says_so():
