@@ -160,7 +160,7 @@ def _cell(value: object) -> str:
         return fmt.scaled(value)
     if value is None or type(value) is int:
         return fmt.count(value)
-    return fmt.printable(str(value))
+    return fmt.printable(", ".join(map(str, value)) if isinstance(value, list) else str(value))
 
 
 def _display_table(headings: list[str], rows: Iterable[list[str]]) -> None:

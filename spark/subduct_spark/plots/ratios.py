@@ -131,11 +131,9 @@ def _map(swept: Sweep, question: questions.Question, metric: str) -> HeatMap | N
         for pair in questions.pairs_of(load, load.ratios):
             x, y = swept.place(load, pair.case)
             is_ours = (swept.series(pair.case), swept.series(pair.baseline)) == wanted
-            if (
-                is_ours
-                and pair.ratio.metric == metric
-                and swept.place(load, pair.baseline) == (x, y)
-            ):
+            # Along a variant's key, the baseline with the same value is preferred to any other.
+            is_best = (x, y) not in cells or swept.place(load, pair.baseline) == (x, y)
+            if is_ours and is_best and pair.ratio.metric == metric:
                 low, high = pair.gain_interval or (None, None)
                 cells[x, y] = Cell(pair.gain, low, high, pair.outcome)
     x_axis, y_axis = (key_axis(key, (at[i] for at in cells)) for i, key in enumerate(swept.axes))

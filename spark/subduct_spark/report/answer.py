@@ -179,7 +179,8 @@ def _finding(bench: Bench, question: Question, measure: Measure, topic: str = ""
     verdict = lead.verdict
     if lead.outcome == "unsettled" and (usual := _of_most(pairs)) not in (None, lead.outcome):
         count = sum(pair.outcome == usual for pair in pairs)
-        verdict = f"{usual} under {count} of {len(pairs)} loads, but unsettled under this one"
+        name = titles.load_name(lead.load, bench.loads)
+        verdict = f'{usual} under {count} of {len(pairs)} loads, but unsettled under "{name}"'
     return Finding(
         f"{topic or measure.name}: {verdict}",
         " ".join(text),

@@ -51,8 +51,10 @@ def evidence(pair: Pair, ours: str, theirs: str) -> str:
     both = f"{fmt.capitalized(ours)} {has} {metric.with_unit(values[0])}, and {theirs} {other}."
     span = f"The {fmt.INTERVAL} is {_span(pair)}." if pair.gain_interval else ""
     if pair.needs_no_syscall:
-        ends = " to ".join(map(metric.format, pair.baseline.ranges.get(SYSCALLS, ())))
-        spread = f" ({ends} among the runs)" if ends else ""
+        ends = " to ".join(
+            dict.fromkeys(map(metric.format, pair.baseline.ranges.get(SYSCALLS, ())))
+        )
+        spread = f" ({ends} in single runs)" if ends else ""
         both, span = f"With {ours}, the broker makes none, so there is no ratio.", ""
         both += f" {fmt.capitalized(theirs)} has {metric.with_unit(values[1])}{spread}."
     sentences = [span, both]

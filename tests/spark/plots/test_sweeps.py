@@ -65,3 +65,15 @@ def test_map_has_each_gain_and_marks_what_is_unsettled():
     assert [row["note"] for row in plot.data] == ["better", "unsettled", "worse"]
     (turned,) = plots.offload_map(bench_of(*loads), "fallback_share", "payload_bytes")
     assert [label.get_text() for label in turned.figure.axes[0].get_xticklabels()] == ["0%", "100%"]
+
+
+def test_map_along_a_variants_key_prefers_the_baseline_with_the_same_value():
+    ours = [kernel(f"full-{n}", workers=n) for n in (2, 4)]
+    theirs = [case(f"off-{n}", role="sleeping control", workers=n) for n in (1, 2)]
+    ratios = [ratio(a, b, 0.5 / b.workers, 0.1, 0.9) for a in ours for b in theirs]
+    loads = [load_of(ours + theirs, ratios, fanout=fanout) for fanout in (1, 8)]
+    (plot,) = plots.offload_map(bench_of(*loads))
+    assert {row["series"]: row["value"] for row in plot.data} == {
+        "Workers = 2": 4,
+        "Workers = 4": 2,
+    }

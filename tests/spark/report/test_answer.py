@@ -135,7 +135,7 @@ def test_unsettled_lead_does_not_hide_what_most_loads_show():
     feed = latency(0.8, 0.5, 1.1, settings={"workload": "feed", "subjects": 5000})
     loads = [feed, *(latency(0.5, 0.4, 0.6, settings={"fanout": n}) for n in (1, 2))]
     assert said(*loads)["Latency"].startswith(
-        "Latency: better under 2 of 3 loads, but unsettled under this one."
+        'Latency: better under 2 of 3 loads, but unsettled under "feed".'
     )
 
 
