@@ -11,6 +11,12 @@ from subduct_spark.plots.panels import GREY, Axis, Band, Line, Lines, Mark, Styl
 from subduct_spark.plots.styles import drawn_variants
 
 _LATENCY_LABELS = {"time_to_kernel": "From SUB until live in the kernel"}
+_TITLES = {
+    "percentiles": "Latency by percentile",
+    "omission": "Latency as measured and corrected",
+    "timeline": "Latency over time",
+    "switch": "Latency around a switch of mode",
+}
 _THIN_DOTTED: Style = {"linestyle": ":", "linewidth": 1}
 _FEW_SAMPLES = "too few samples"
 _MIN_SECONDS = 3
@@ -58,16 +64,17 @@ def mode_switch(bench: Bench) -> Iterator[Plot]:
                 modes = (printable(f"offload {mode}") for mode in (case.offload, case.switch_to))
                 band = Band(case.switch_began_ns / 1e9, case.switch_ended_ns / 1e9, *modes)
             panels = [replace(panel, band=band) for panel in _timelines(load, [variant])]
-            plot = _plot(f"switch {name}", load, bench, panels, [])
-            yield replace(plot, title=f"{name} under {plot.title}")
+            plot = _plot("switch", load, bench, panels, [])
+            yield replace(plot, name=f"{plot.name} {name}", title=f"{plot.title}, {name}")
 
 
 def _plot(name: str, load: Load, bench: Bench, panels: list[Lines], variants: _Variants) -> Plot:
     legend = [(label, style) for _, label, style in variants]
     if any(line.note == _FEW_SAMPLES for panel in panels for line in panel.lines):
         legend.append((_FEW_SAMPLES, _THIN_DOTTED | {"color": GREY}))
+    title = f"{_TITLES[name]}, under {titles.load_title(load)}"
     name = f"{name} {titles.load_name(load, bench.loads)}"
-    return Plot(name, titles.load_title(load), panels, titles.link_name([load]), legend, True)
+    return Plot(name, title, panels, titles.link_name([load]), legend, True)
 
 
 def _latency_axis(load: Load) -> Axis:

@@ -94,7 +94,8 @@ def ablation(bench: Bench) -> Iterator[Plot]:
                 label = f"Times better than the default\nin {METRICS[metric].noun}"
                 panel = gain_panel([(pair.names[0], pair) for pair in pairs], label)
                 name = f"ablation {titles.load_name(load, bench.loads)}"
-                yield Plot(name, titles.load_title(load), [panel], titles.link_name([load]))
+                title = f"The ablation, under {titles.load_title(load)}"
+                yield Plot(name, title, [panel], titles.link_name([load]))
 
 
 @plot_function

@@ -109,4 +109,5 @@ def _syscall_plot(loads: list[Load], metric: str) -> Iterator[Plot]:
     ]
     if panels := [panel for panel in panels if any(line.marks for line in panel.lines)]:
         title, legend = titles.load_title(loads[0], *swept), [line[:2] for line in counted]
-        yield Plot(f"syscalls {title}", title, panels, titles.link_name(loads), legend, True)
+        name, title = f"syscalls {title}", f"Syscalls against speed, under {title}"
+        yield Plot(name, title, panels, titles.link_name(loads), legend, True)

@@ -32,7 +32,8 @@ def _peer_plot(load: Load, client: str, metrics: Sequence[str], bench: Bench) ->
     ]
     if found:
         name = f"peers {titles.load_name(load, bench.loads)}"
-        yield Plot(name, titles.load_title(load), panels, titles.link_name([load]), share_y=True)
+        title = f"Brokers side by side, under {titles.load_title(load)}"
+        yield Plot(name, title, panels, titles.link_name([load]), share_y=True)
 
 
 @plot_function
@@ -76,7 +77,8 @@ def links(benches: Sequence[Bench]) -> Iterator[Plot]:
         ]
         if any(dot.value for dot in dots):
             title, panel = titles.load_title(first), Dots(Axis(METRICS[metric].title), dots)
-            yield Plot(f"links {title}", title, [panel], " and ".join(by_link))
+            name, title = f"links {title}", f"The links side by side, under {title}"
+            yield Plot(name, title, [panel], " and ".join(by_link))
 
 
 def _same_variant(case: Case, load: Load) -> Case | None:

@@ -32,7 +32,7 @@ def test_saved_figure_has_no_title_and_its_data_and_title_lie_beside_it():
     assert "my load" not in "".join(ElementTree.fromstring(files["curve.svg"]).itertext())
     index = json.loads(files["index.json"])
     assert (index["version"], index["figures"]["curve"]["link"]) == (1, "nic")
-    assert index["figures"]["curve"]["title"].startswith("my load")
+    assert index["figures"]["curve"]["title"].startswith("Latency by percentile, under my load")
     rows = list(csv.DictReader(io.StringIO(files["curve.csv"].decode("utf-8-sig"))))
     assert [(row["series"], row["x"], row["value"], row["note"]) for row in rows] == [
         ("'=a", "50", "51.23", ""),
@@ -69,7 +69,9 @@ def test_function_draws_the_chosen_plot_on_the_users_axes_and_touches_no_other()
 
 
 def test_plot_that_is_not_there_is_an_error_and_no_empty_axes():
-    with pytest.raises(ValueError, match=r"no plot 3 of these results; it has w, fan-out 1"):
+    with pytest.raises(
+        ValueError, match=r"no plot 3 of these results; it has The ablation, under w"
+    ):
         plots.ablation(ablated(), ax=Figure().subplots(), which=3)
 
 
