@@ -130,7 +130,7 @@ class Scene:
         before = self._deliveries()
         broker, (clients,) = self._testbed.broker, self._testbed.clients
         is_bare = case.library == "bare"
-        far_cpu = self._cpus[1 if is_bare or options.link == "veth" else 0]
+        far_cpu = self._cpus[1 if is_bare or options.is_apart else 0]
         with self._started(case, case.receiver, broker if is_bare else clients, far_cpu) as far:
             _read_line(far, case)
             with self._started(case, case.sender, clients, self._cpus[0]) as near:
@@ -225,11 +225,15 @@ def main() -> None:
     parser.add_argument(
         "--cut-through", action="store_true", help="run each TCP row with it, and with offload off"
     )
+    parser.add_argument(
+        "--share-cpu", action="store_true", help="on a veth too, leave the broker a CPU of its own"
+    )
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5, help="of each run")
     parser.add_argument("--only", type=re.compile, default="", help="a pattern for the rows' names")
     parser.add_argument("--nats-core", metavar="PYTHON", help="one that has nats-core installed")
     options = parser.parse_args()
+    options.is_apart = options.link == "veth" and not options.share_cpu
     if options.cut_through and (options.broker != "subduct" or options.offload not in TC_MODES):
         parser.error("--cut-through needs --broker subduct, and --offload tc or full")
     cases = [
@@ -238,7 +242,7 @@ def main() -> None:
         if options.only.search(case.name)
         and (options.nats_core or case.library != "nats-core")
         and (options.broker == "subduct" or not case.options)
-        and (options.link == "veth" or "spin" not in case.options)  # It needs a CPU for each.
+        and (options.is_apart or "spin" not in case.options)  # It needs a CPU for each.
     ]
     if options.cut_through:
         cases = list(_with_and_without_cut_through(cases))
