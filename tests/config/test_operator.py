@@ -79,7 +79,11 @@ REFUSED_BY_US = {
 }
 
 
-@pytest.mark.parametrize("cause", [*REFUSED_BY_BOTH, *REFUSED_BY_US])
+@pytest.mark.parametrize(
+    "cause",
+    [*REFUSED_BY_BOTH, *REFUSED_BY_US],
+    ids=lambda cause: cause.replace(SHOP.public, "SHOP"),  # Each process makes its own keys.
+)
 def test_a_file_that_cannot_work_is_refused_with_its_cause(refusal, cause):
     message = refusal((REFUSED_BY_BOTH | REFUSED_BY_US)[cause])
     assert cause in message and message.startswith("a.conf:")
