@@ -89,8 +89,9 @@ def test_the_programs_run_on_the_brokers_cpu_or_on_a_veth_on_the_senders(lab, li
         assert (run["broker_host_cpu_ns"] is None) == (link[0] == "veth")
         generator, broker = map(int, re.findall(r"\d+", run["environment"]["pinning"]))
         counts = list(counters_by_cpu(children()))
-        # A native veth has one queue, which a packet from another CPU may happen to drain.
-        strays = sum(counts) // 10 if link == ("veth", "native") else 0
+        # A native veth has one queue. Once a packet from another CPU has begun to drain it, all
+        # that come while that CPU is busy are served there. So only most run on the sender's.
+        strays = sum(counts) // 2 if link == ("veth", "native") else 0
         used = [cpu for cpu, count in enumerate(counts) if count > strays]
         assert used == [broker if link[0] == "nic" else generator]
 
