@@ -152,6 +152,7 @@ def plainest_first(pair: Pair) -> tuple[object, ...]:
     return (
         case.role == "offload" and not routed_in_kernel(case, pair.load),
         case.client != "compiled",
+        case.role == CUT_THROUGH.role and case.offload != pair.baseline.offload,
         not case.is_default,
         len(titles.non_default_settings(case)) + len(titles.non_default_settings(pair.baseline)),
         _MODES_BY_PREFERENCE.index(case.offload) if case.offload in _MODES_BY_PREFERENCE else 0,

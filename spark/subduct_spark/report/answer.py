@@ -152,7 +152,8 @@ def _if_outdone(fastest: list[tuple[Measure, list[Pair]]]) -> Iterator[str]:
 def _in_words(pair: Pair) -> str:
     """A variant's name means nothing to a reader who has not yet met the key."""
     words = {KERNEL.baseline_role: KERNEL.baseline, BUSY.baseline_role: BUSY.baseline}
-    return (words | {TCP.role: "Subduct over plain TCP"}).get(pair.case.role, pair.names[0])
+    over_tcp = f"{'busy-polling ' if pair.case.busy_poll else ''}Subduct over plain TCP"
+    return (words | {TCP.role: over_tcp}).get(pair.case.role, pair.names[0])
 
 
 def _in_a_sentence(name: str) -> str:

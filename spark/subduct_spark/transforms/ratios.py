@@ -79,7 +79,8 @@ _SAME_BUT_CODE = " OR ".join(
 )
 _SAME_BUT_CUT_THROUGH = " AND ".join(
     ["a.role = 'cut-through' AND b.role = 'tcp' AND a.metric != 'messages_per_syscall'"]
-    + [f"a.{name} <=> b.{name}" for name in SETUP if name not in ("variant", "cut_through")]
+    + ["(a.offload <=> b.offload OR coalesce(b.offload, 'off') = 'off')"]
+    + [f"a.{x} <=> b.{x}" for x in SETUP if x not in ("variant", "cut_through", "offload")]
 )
 # Brokers are ranked by the figure that a load is there to measure. A yardstick is no broker.
 _IS_RANKED = """

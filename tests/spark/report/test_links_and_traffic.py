@@ -104,6 +104,9 @@ def add_cut_through(store):
         store.write("counters", run_id, rows)
     repeats(store, "tcp", 40_000, **load, variant="control", cut_through=False)
     repeats(store, "tcp", 30_000, bench_id="cut")
+    repeats(store, "tcp", 20_000, bench_id="cut-or-off", offload="tc", **early)
+    repeats(store, "tcp", 30_000, bench_id="cut-or-off")
+    repeats(store, "tcp", 10_000, bench_id="cut-or-off", variant="spinning", busy_poll=True)
     repeats(store, "nats-server", 80_000, bench_id="cut")
     for link, median_ns in ("nic", 25_000), ("veth", 5000):
         repeats(store, "tc", median_ns, bench_id=link, workload="both", link=link)
@@ -321,7 +324,7 @@ def test_cut_through_stands_against_the_same_variant_without_it(benches):
     bench = benches["cut"]
     load, cases = cases_of(bench)
     against = {other for one, other in ratios_of(bench, "p50_ns") if one == "early"}
-    assert against == {"control", "nats-server"}
+    assert against == {"control", "tcp", "nats-server"}
     assert cases["early"].fallback_counts == {"cut_through.burst": 210, "cut_through.ring_full": 90}
     table = headline_table(load)
     assert table.headings[-1] == "cut\nthrough"
@@ -335,6 +338,12 @@ def test_cut_through_stands_against_the_same_variant_without_it(benches):
     assert "The others fell back most often for burst." in text_of(bench)
     (plot,) = plots.cut_through(bench)
     assert plot.data[0]["value"] == pytest.approx(2, rel=0.01)
+
+
+def test_cut_through_with_no_control_in_its_mode_stands_against_offload_off(benches):
+    told = answer(benches["cut-or-off"])
+    assert told.findings[0].topic == "Latency: 1.50x better"
+    assert "But busy-polling Subduct over plain TCP has a 2.00x better latency" in told.headline
 
 
 def test_cut_through_beside_datagrams_has_a_finding_of_its_own(benches):
