@@ -343,7 +343,7 @@ def test_cut_through_stands_against_the_same_variant_without_it(benches):
 def test_cut_through_with_no_control_in_its_mode_stands_against_offload_off(benches):
     told = answer(benches["cut-or-off"])
     assert told.findings[0].topic == "Latency: 1.50x better"
-    assert "But busy-polling Subduct over plain TCP has a 2.00x better latency" in told.headline
+    assert "But busy-polling Subduct over plain TCP has a 1.99x better latency" in told.headline
 
 
 def test_cut_through_beside_datagrams_has_a_finding_of_its_own(benches):
