@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from subduct_spark.model import formatting as fmt
 from subduct_spark.model import questions, titles
 from subduct_spark.model.metrics import MAIN_METRICS, METRICS
-from subduct_spark.model.questions import BUSY, CPU, CUT_THROUGH, KERNEL, LATENCY, THROUGHPUT, Pair
+from subduct_spark.model.questions import BUSY, CPU, CUT_THROUGH, KERNEL, LATENCY, Pair
 from subduct_spark.model.results import Bench
 from subduct_spark.model.sweeps import Sweep, all_sweeps, axis_word, sweeps
 from subduct_spark.plots.drawing import Plot, plot_function
@@ -52,14 +52,21 @@ def cut_through(bench: Bench) -> Iterator[Plot]:
     """Each load's gain from cut-through, over the same broker without it."""
     rows = [
         (f"{measure.name}\n{_pair_label(pair, bench)}", pair)
-        for measure in (LATENCY, THROUGHPUT, CPU, questions.PER_SYSCALL)
+        for measure in questions.MEASURES
         for load in bench.loads
         for metric in [lead.ratio.metric for lead in [CUT_THROUGH.pair(load, measure)] if lead]
-        for pair in CUT_THROUGH.pairs(load, metric)
+        for pair in _first_of_each_case(CUT_THROUGH.pairs(load, metric))
     ]
     if rows:
         panel = gain_panel(rows, "Times better than\nwithout cut-through")
         yield Plot("cut-through", CUT_THROUGH.title, [panel], titles.link_name(bench.loads))
+
+
+def _first_of_each_case(pairs: list[Pair]) -> list[Pair]:
+    first: dict[str, Pair] = {}
+    for pair in pairs:
+        first.setdefault(pair.case.case_id, pair)
+    return list(first.values())
 
 
 def _what(pair: Pair) -> str:

@@ -338,6 +338,7 @@ def test_cut_through_stands_against_the_same_variant_without_it(benches):
     assert "The others fell back most often for burst." in text_of(bench)
     (plot,) = plots.cut_through(bench)
     assert plot.data[0]["value"] == pytest.approx(2, rel=0.01)
+    assert len({row["series"] for row in plot.data}) == len(plot.data)
 
 
 def test_cut_through_with_no_control_in_its_mode_stands_against_offload_off(benches):
