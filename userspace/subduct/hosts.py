@@ -21,6 +21,11 @@ def is_ip(text: str) -> bool:
     return True
 
 
+def ip_of(host: str) -> IpAddress:
+    """Of a socket's address, without the zone that a link-local one has."""
+    return ipaddress.ip_address(host.partition("%")[0])
+
+
 def unmapped(address: IpAddress) -> IpAddress:
     """A dual-stack socket shows an IPv4 peer as ::ffff:a.b.c.d. This gives back a.b.c.d."""
     return getattr(address, "ipv4_mapped", None) or address

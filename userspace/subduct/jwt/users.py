@@ -9,7 +9,7 @@ import zoneinfo
 from dataclasses import dataclass, replace
 
 from subduct.core.policy import Permissions, Responses, Rules
-from subduct.hosts import unmapped
+from subduct.hosts import ip_of, unmapped
 from subduct.jwt.fields import NO_LIMIT, Fields, JwtError, is_subject, shown
 from subduct.jwt.token import Token
 
@@ -40,7 +40,7 @@ class UserClaims:
         """``ip`` is empty on the Unix socket, which is in no network."""
         if not (self.networks and ip):
             return not self.networks
-        address = unmapped(ipaddress.ip_address(ip.partition("%")[0]))
+        address = unmapped(ip_of(ip))
         return any(address in network for network in self.networks)
 
     def seconds_allowed(self, now: float) -> float:

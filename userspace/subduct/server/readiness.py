@@ -1,6 +1,5 @@
 """Tells launchers that the daemon is up: by log lines, a pid file, a ports file and systemd."""
 
-import ipaddress
 import json
 import os
 import socket
@@ -10,6 +9,7 @@ from pathlib import Path
 from subduct import __version__
 from subduct.config.settings import Settings
 from subduct.errors import SubductError, cause_of
+from subduct.hosts import ip_of
 from subduct.server.base.logs import log
 from subduct.server.base.protocol import Transport
 from subduct.server.broker import Broker
@@ -52,7 +52,7 @@ def write_run_files(settings: Settings, listeners: Listeners, undo: AsyncExitSta
 
 
 def _is_exposed(listener: socket.socket) -> bool:
-    return not ipaddress.ip_address(listener.getsockname()[0].partition("%")[0]).is_loopback
+    return not ip_of(listener.getsockname()[0]).is_loopback
 
 
 def _warn_of_open_listeners(broker: Broker, addresses: dict[str, str]) -> None:

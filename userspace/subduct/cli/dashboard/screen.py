@@ -13,19 +13,8 @@ UNKNOWN = "-"
 MAX_CELL_WIDTH, MAX_NAME_WIDTH_ON_SCREEN = 120, 24
 GAP = "  "
 COLUMNS = (
-    *(
-        "CID",
-        "HOST",
-        "NAME",
-        "ACCOUNT",
-        "SUBS",
-        "PENDING",
-        "TO/S",
-        "FROM/S",
-        "MSGS_TO",
-        "MSGS_FROM",
-    ),
-    *("BYTES_TO", "BYTES_FROM", "IDLE", "UPTIME", "CLIENT"),
+    *("CID", "HOST", "NAME", "ACCOUNT", "SUBS", "PENDING", "TO/S", "FROM/S"),
+    *("MSGS_TO", "MSGS_FROM", "BYTES_TO", "BYTES_FROM", "IDLE", "UPTIME", "CLIENT"),
 )
 LEFT_ALIGNED = {"HOST", "NAME", "ACCOUNT", "CLIENT"}
 

@@ -77,14 +77,15 @@ def _origins(node: Node) -> tuple[str, ...]:
 
 
 def _headers(node: Node) -> tuple[tuple[str, str], ...]:
-    for name, item in values.entries(node).items():
+    entries = values.entries(node)
+    for name, item in entries.items():
         if not _HTTP_TOKEN.fullmatch(name):
             raise item.error("a header's name has only letters, digits and dashes")
         if _OWN_HEADERS.fullmatch(name):
             raise item.error("this header is part of the WebSocket handshake: remove it")
         if not re.fullmatch("[ -~]*", values.text(item)):
             raise item.error("a header's value is one line of ASCII")
-    return tuple((name, values.text(item).strip()) for name, item in values.entries(node).items())
+    return tuple((name, values.text(item).strip()) for name, item in entries.items())
 
 
 def _cookie(node: Node) -> str:

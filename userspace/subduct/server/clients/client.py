@@ -3,7 +3,6 @@
 import asyncio
 import collections
 import dataclasses
-import ipaddress
 import math
 import secrets
 import time
@@ -14,7 +13,7 @@ from subduct.core import events
 from subduct.core.auth.permissions import CompiledPermissions
 from subduct.core.events import ConnectionStats, Reason
 from subduct.core.policy import GLOBAL_ACCOUNT, Binding, Handover, Permissions
-from subduct.hosts import host_and_port, unmapped
+from subduct.hosts import host_and_port, ip_of, unmapped
 from subduct.server.auth.accounts import UNBOUND, Accounts
 from subduct.server.auth.authenticator import ANYONE, Authenticator, PasswordChecker
 from subduct.server.base import protocol
@@ -314,7 +313,7 @@ class Clients(Connections[Client]):
         is_plain = client.transport is Transport.TCP and not (client.tls or client.session)
         if is_plain and client.user and client.connect is not NO_CONNECT and not client.stream:
             rules = client.user.permissions.publish
-            address = unmapped(ipaddress.ip_address(client.ip.partition("%")[0])), client.port
+            address = unmapped(ip_of(client.ip)), client.port
             client.stream = Stream(
                 client.id, client.fd, address, client.sent_bytes, rules, client.binding.account
             )

@@ -51,13 +51,12 @@ def tls_state_of(session: TlsSession) -> TlsState:
     return TlsState(
         session.version.removeprefix("TLSv"),
         GO_SUITE_NAMES.get(session.cipher, session.cipher),
-        identities_of(session) if session.is_peer_verified else (),
+        identities_of(session, alternatives) if session.is_peer_verified else (),
         tuple(name for kind, name in alternatives if kind == "DNS"),
     )
 
 
-def identities_of(session: TlsSession) -> tuple[str, ...]:
-    alternatives = session.peer_alternative_names()
+def identities_of(session: TlsSession, alternatives: list[tuple[str, str]]) -> tuple[str, ...]:
     found = [name for kind in ("email", "DNS", "URI") for tag, name in alternatives if tag == kind]
     # Go writes the scheme of a URI in lower case.
     found += [

@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import ipaddress
 import os
 import socket
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 from subduct import frame
 from subduct.core.io.accept import accept_some
-from subduct.hosts import IpAddress, unmapped
+from subduct.hosts import IpAddress, ip_of, unmapped
 from subduct.server.base.logs import log
 from subduct_kernel.table.sessions import HEADER_BYTES
 
@@ -54,13 +53,13 @@ class Endpoints(NamedTuple):
     @classmethod
     def _read(cls, connection: socket.socket) -> "Endpoints":
         host, port, *ipv6 = connection.getpeername()
-        peer = ipaddress.ip_address(host.partition("%")[0])
+        peer = ip_of(host)
         if peer.version == 4:
             mtu = connection.getsockopt(socket.IPPROTO_IP, IP_MTU)
         else:
             mtu = connection.getsockopt(socket.IPPROTO_IPV6, IPV6_MTU)
         room = mtu - HEADER_BYTES[unmapped(peer).version]
-        local = ipaddress.ip_address(connection.getsockname()[0].partition("%")[0])
+        local = ip_of(connection.getsockname()[0])
         return cls(peer, local, min(room, frame.MAX_BYTES), ipv6[1] if ipv6 else 0, port)
 
 

@@ -45,7 +45,6 @@ def _client_fields(client: Client, account: str) -> Page:
             ver=connect.version,
         ),
         **user_jwt_fields(user),
-        **user_jwt_fields(user),
         "kind": "Client",
         "client_type": "websocket" if client.transport is Transport.WEBSOCKET else "nats",
     }
@@ -153,8 +152,6 @@ class Advisories:
             began = time.thread_time()
             for stats in await account_stats(self._broker, names) if names else ():
                 event, name = typed("account_connections") | stats, stats["acc"]
-                self._publish(
-                    f"$SYS.SERVER.ACCOUNT.{name}.CONNS", event
-                )  # The nodes read this one.
+                self._publish(f"$SYS.SERVER.ACCOUNT.{name}.CONNS", event)  # For the nodes.
                 self._publish(f"$SYS.ACCOUNT.{name}.SERVER.CONNS", event)
             await asyncio.sleep(MIN_COUNT_PAUSE_S + PAUSE_PER_COUNT * (time.thread_time() - began))
