@@ -19,7 +19,7 @@ os.write(2, b"The fault is injected\\n")
 """
 HASHED = {"user": "u", "password": "$2a$04$" + "." * 53}
 PARTS = {
-    "event loop": ("subduct.server.clients.client:Clients", "register", "tcp"),
+    "event loop": ("subduct.server.clients.lifecycle:Clients", "register", "tcp"),
     "login": ("subduct.server.auth.authenticator:Authenticator", "authenticate_at_once", "tcp"),
     "login task": ("subduct.server.auth.authenticator:Authenticator", "authenticate", "tcp"),
     "reload task": ("subduct.server.broker:Broker", "reload", None),

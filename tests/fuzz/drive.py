@@ -19,7 +19,7 @@ PYTHON_PARSERS = (
     "subduct.nkeys",
     "subduct.server.auth.jwt_users",
     "subduct.server.base.protocol",
-    "subduct.server.clients.client",
+    "subduct.server.clients.lifecycle",
     "subduct.server.cluster.node",
     "subduct.server.net.websocket_upgrade",
 )

@@ -17,7 +17,7 @@ from subduct.core.shard.snapshot import read_connections, read_subscriptions
 from subduct.core.testing.replay import SteppedWorker
 from subduct.core.tuning import Tuning
 from subduct.server.base.protocol import Refusal, Transport, json_line
-from subduct.server.clients.client import NO_CONNECT
+from subduct.server.clients.connect import NO_CONNECT
 from subduct.server.cluster.node import Node
 
 NO_SOCKET = -1

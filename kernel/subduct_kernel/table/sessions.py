@@ -65,7 +65,7 @@ class Sessions:
         self._peers[client] = peer
         self._changed_clients.add(client)
 
-    def set_rights(self, client: int, account: int, rules: PublishRules) -> None:
+    def set_permissions(self, client: int, account: int, rules: PublishRules) -> None:
         if peer := self._peers.get(client):
             self.add_peer(client, peer._replace(account=account, rules=rules))
 

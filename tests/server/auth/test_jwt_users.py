@@ -68,9 +68,10 @@ def test_a_second_connect_is_checked_like_the_first():
 
 def test_users_that_each_have_their_own_permissions_leave_none_behind():
     launch = (
-        "import sys, subduct.server.clients.client as c, subduct.server.daemon as d\n"
-        "c.MAX_UNUSED_PERMISSIONS = 2\n"
-        "count = lambda self: d.log.info('%d kept', len(self._broker.clients._compiled))\n"
+        "import sys, subduct.server.clients.permissions as c, subduct.server.daemon as d\n"
+        "c.MAX_UNUSED = 2\n"
+        "kept = lambda self: len(self._broker.clients._permissions._compiled)\n"
+        "count = lambda self: d.log.info('%d kept', kept(self))\n"
         "d.Daemon._reopen_log = count\n"
         "from subduct.cli.main import main; sys.exit(main())"
     )

@@ -15,7 +15,7 @@ from subduct.server.base.logs import open_log, use_log
 from subduct.server.base.server_info import ServerInfo
 from subduct.server.base.threads import OnFailure
 from subduct.server.bootstrap import Resources
-from subduct.server.clients.client import Clients
+from subduct.server.clients.lifecycle import Clients
 from subduct.server.datagram.sessions import Sessions
 from subduct.server.datagram.streams import Streams
 from subduct.server.net.listeners import port_of
@@ -58,7 +58,7 @@ class Broker:
             is_on = await asyncio.wrap_future(self.offloader.switch(mode, detach, cut_through))
             if is_on and self.clients.total:
                 await self.dispatcher.sync_workers()  # From now on, each counts its handoffs.
-            self.clients.use_cut_through(is_on)
+            self.clients.offload.use_cut_through(is_on)
 
     async def reload(self, settings: Settings) -> None:
         """Every step that can fail comes first, so a failure leaves the old settings in force."""

@@ -19,7 +19,7 @@ from subduct.server.base.threads import SIGNALS, STOP_SIGNALS
 from subduct.server.bootstrap import Resources, bootstrap
 from subduct.server.broker import Broker
 from subduct.server.clients.accept import ClientAcceptor
-from subduct.server.clients.client import Clients
+from subduct.server.clients.lifecycle import Clients
 from subduct.server.control_socket import serve_control
 
 if TYPE_CHECKING:
@@ -226,7 +226,7 @@ class Daemon:
         broker = self._broker
         for task in self._tasks:
             task.cancel()
-        if broker.clients.cuts_through:  # With a timeout, since that thread may have failed.
+        if broker.clients.offload.cuts_through:  # That thread may have failed, so with a timeout.
             ended = asyncio.wrap_future(broker.offloader.end_cut_through())
             await asyncio.wait([ended], timeout=SHUTDOWN_IDLE_S)
         for client in broker.clients.by_id.values():

@@ -1,3 +1,3 @@
 """A client's life. ``accept`` takes its connection through any TLS or WebSocket handshake, and
-``client`` hands it to the core, answers its CONNECT and closes it.
+``lifecycle`` hands it to the core, answers its CONNECT and closes it.
 """

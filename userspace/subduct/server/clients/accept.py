@@ -12,7 +12,8 @@ from subduct.config.settings import Settings, Tls
 from subduct.core.policy import Handover
 from subduct.server.base.protocol import Refusal, Transport, omitempty
 from subduct.server.base.server_info import ServerInfo, tls_of
-from subduct.server.clients.client import TOO_MANY, Client, Clients
+from subduct.server.clients.client import Client
+from subduct.server.clients.lifecycle import TOO_MANY, Clients
 from subduct.server.net.channel import Channel
 from subduct.server.net.sockets import Accepted, Acceptor
 from subduct.server.net.tls_contexts import CurrentTls

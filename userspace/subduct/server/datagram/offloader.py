@@ -136,8 +136,8 @@ class Offloader:
         """Gives the kernel a TCP client, as ``Streams.add`` does, and closes the socket."""
         return self._call(lambda: self._put_stream(client, connection, peer, sent_bytes))
 
-    def set_rights(self, client: int, account: int, rules: PublishRules) -> None:
-        self._post(lambda: self._sessions.set_rights(client, account, rules))
+    def set_permissions(self, client: int, account: int, rules: PublishRules) -> None:
+        self._post(lambda: self._sessions.set_permissions(client, account, rules))
 
     def lower_fence(self, fence: events.FenceRaised) -> None:
         """Lowers the fence once all that was posted before is in the kernel."""

@@ -59,7 +59,7 @@ class Streams:
 
     def update(self, stream: Stream) -> None:
         rules = rules_for_kernel(stream.publish_rules)
-        self._offloader.set_rights(stream.client, stream.account, rules)
+        self._offloader.set_permissions(stream.client, stream.account, rules)
 
     def close(self, stream: Stream) -> None:
         stream.is_open = False

@@ -33,7 +33,8 @@ async def account_stats(broker: Broker, names: Iterable[str]) -> list[Page]:
     """The traffic is that of this node's clients, open and closed."""
     pages = []
     by_account = await open_connections(broker, names)
-    totals = {name: dataclasses.replace(broker.clients.usage[name]) for name in by_account}
+    usage = broker.clients.usage.by_account
+    totals = {name: dataclasses.replace(usage[name]) for name in by_account}
     for name, total in totals.items():
         async for some in slices(by_account[name]):
             for stats in some:

@@ -132,7 +132,7 @@ class Advisories:
             if self._has_audience:
                 subject = f"$SYS.SERVER.{self._broker.server.id}.STATSZ"
                 self._publish(subject, await statsz(self._broker))
-                usage = self._broker.clients.usage
+                usage = self._broker.clients.usage.by_account
                 self._count_again(name for name, each in usage.items() if each.connections)
             try:
                 async with asyncio.timeout(interval_s if self._has_audience else None):

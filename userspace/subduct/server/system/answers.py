@@ -59,7 +59,7 @@ async def _route_stats(broker: Broker) -> list[Page]:
 
 async def statsz(broker: Broker) -> Page:
     status = await broker.status()
-    totals = Totals.of(status)
+    totals, usage = Totals.of(status), broker.clients.usage.by_account
     return {
         "statsz": {
             "start": rfc3339(broker.server.started),
@@ -68,7 +68,7 @@ async def statsz(broker: Broker) -> Page:
             "cpu": cpu_percent(),
             "connections": status["connections"],
             "total_connections": broker.clients.total,
-            "active_accounts": sum(bool(u.connections) for u in broker.clients.usage.values()),
+            "active_accounts": sum(bool(u.connections) for u in usage.values()),
             "subscriptions": status["subscriptions"],
             "sent": {"msgs": totals.out_msgs, "bytes": totals.out_bytes},
             "received": {"msgs": totals.in_msgs, "bytes": totals.in_bytes},

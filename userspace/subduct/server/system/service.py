@@ -46,14 +46,14 @@ class SystemService:
 
     async def open(self) -> None:
         await self._connect()
-        self._broker.clients.observer = advisories = self.advisories
+        self._broker.clients.usage.observer = advisories = self.advisories
         self._start(self._stay_connected())
         self._start(self._answer_in_turns())
         self._start(advisories.send_heartbeats())
         self._start(advisories.send_counts())
 
     def close(self) -> None:
-        self._broker.clients.observer = None
+        self._broker.clients.usage.observer = None
         for task in self._tasks:
             task.cancel()
         self._client.close()
