@@ -219,6 +219,12 @@ def names_user(identity, user):
     return not set(match_keys(identity)).isdisjoint(match_keys(user))
 
 
+def test_a_name_with_long_runs_of_spaces_is_read():
+    gap = " " * 200_000
+    assert match_keys(f"CN={gap}a{gap}b{gap}")[1] == (frozenset({("CN", f"a{gap}b".encode())}),)
+    assert len(match_keys(f"CN={gap}\\")) == 1
+
+
 def test_only_distinguished_names_are_compared_loosely():
     assert names_user("a@a.test", "a@a.test")
     assert not names_user("a@a.test", "A@a.test")

@@ -4,7 +4,8 @@ import collections
 import re
 from collections.abc import Hashable
 
-_PAIR = re.compile(r" *([\w.-]+) *= *((?:[^\\,+]|\\.)*?) *(,|\+|\Z)", re.DOTALL)
+# A run of spaces can match in only one way, which keeps the time linear.
+_PAIR = re.compile(r" *([\w.-]+) *= *(?! )((?: *(?:[^\\,+ ]|\\.))*) *(,|\+|\Z)", re.DOTALL)
 _ESCAPE = re.compile(rb"\\(?:([0-9a-fA-F]{2})|(.))", re.DOTALL)
 
 
