@@ -13,15 +13,19 @@ from fuzz import targets
 
 PYTHON_PARSERS = (
     "subduct.client.protocol.creds",
+    "subduct.client.protocol.operations",
     "subduct.config.",
     "subduct.frame",
     "subduct.jwt.",
     "subduct.nkeys",
+    "subduct.server.auth.distinguished_names",
     "subduct.server.auth.jwt_users",
     "subduct.server.base.protocol",
-    "subduct.server.clients.lifecycle",
+    "subduct.server.clients.connect",
     "subduct.server.cluster.node",
     "subduct.server.net.websocket_upgrade",
+    "subduct.server.system.requests",
+    "subduct_spark.hlog.",
 )
 
 

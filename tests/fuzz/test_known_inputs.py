@@ -24,3 +24,8 @@ def test_the_seeds_get_messages_to_everyone_in_plays_that_are_compared(name):
 def test_the_user_of_each_jwt_seed_logs_in():
     target = targets.load("jwt")
     assert all(map(target.check, target.SEEDS))
+
+
+def test_each_hlog_seed_is_imported():
+    target = targets.load("hlog")
+    assert list(map(target.check, target.SEEDS)) == [2, 1, 1]

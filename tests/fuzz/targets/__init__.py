@@ -9,7 +9,7 @@ from pathlib import Path
 
 NAMES = (
     *("client", "route", "datagram", "reliable", "accounts"),
-    *("config", "system", "websocket", "jwt"),
+    *("config", "system", "websocket", "jwt", "certificate_name", "server", "hlog"),
 )
 FINDINGS = Path(__file__).parents[1] / "findings"
 
