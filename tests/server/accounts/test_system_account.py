@@ -39,6 +39,7 @@ VARYING = {
 }
 OWN = {"subscriptions", "sent", "received", "active_accounts", "total_connections"}
 LEFT_OUT = {"rtt", "sublist_stats", "pending_bytes"}
+ADDED_SINCE_2_9 = {"status_code", "num_subscriptions"}  # They have a test of their own.
 
 
 def comparable(value, varying=VARYING):
@@ -49,7 +50,7 @@ def comparable(value, varying=VARYING):
     return {
         key: isinstance(each, str) if key in varying else comparable(each, varying)
         for key, each in sorted(value.items())
-        if key not in LEFT_OUT
+        if key not in LEFT_OUT | ADDED_SINCE_2_9
     }
 
 
@@ -97,6 +98,20 @@ def test_a_request_has_nats_servers_answer(both, subject, options, ignored):
         return comparable(site.admin.ask_json(to, options), {*VARYING, *ignored})
 
     assert ask(both[0]) == ask(both[1])
+
+
+def test_answers_have_the_later_fields_that_the_nats_command_shows_as_0_if_absent(open_site):
+    site = open_site(config=CONFIG | {"lame_duck_grace_period": "20s"})
+    admin, a = site.log_in("s"), site.log_in("a")
+    a.ask(b"SUB x 1\r\nSUB y 2\r\n")
+    (stats,) = admin.ask_json("$SYS.REQ.ACCOUNT.A.STATZ")["data"]["account_statz"]
+    assert stats["num_subscriptions"] == 2
+    assert admin.ask_json("$SYS.REQ.SERVER.PING.HEALTHZ")["data"]["status_code"] == 200
+    admin.subscribe("$SYS.SERVER.*.LAMEDUCK")
+    admin.heard()
+    site.nodes[0].daemon.process.send_signal(signal.SIGUSR2)
+    admin.next()
+    assert admin.ask_json("$SYS.REQ.SERVER.PING.HEALTHZ")["data"]["status_code"] == 503
 
 
 @THEIRS

@@ -38,6 +38,8 @@ def comparable(value, key=""):
     if isinstance(value, dict):
         own = "subduct_version", "subduct_max_pending_total"
         ignored = {*CACHE_FIGURES, *own, "git_commit"}  # Some builds have no commit.
+        if "conns" in value:  # Later versions count an account's subscriptions, and so do we.
+            ignored.add("num_subscriptions")
         return {k: comparable(v, k) for k, v in value.items() if k not in ignored}
     if isinstance(value, list):
         items = [comparable(each) for each in value]

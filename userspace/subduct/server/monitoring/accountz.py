@@ -39,16 +39,17 @@ async def account_stats(broker: Broker, names: Iterable[str]) -> list[Page]:
         async for some in slices(by_account[name]):
             for stats in some:
                 total.add_traffic(stats)
-        pages.append(_stats(name, len(by_account[name]), total))
+        pages.append(_stats(name, by_account[name], total))
     return pages
 
 
-def _stats(name: str, connections: int, total: AccountUsage) -> Page:
+def _stats(name: str, connections: list[ConnectionStats], total: AccountUsage) -> Page:
     return {
         "acc": name,
-        "conns": connections,
+        "conns": len(connections),
         "leafnodes": 0,
-        "total_conns": connections,
+        "total_conns": len(connections),
+        "num_subscriptions": sum(each.subscriptions for each in connections),
         "sent": {"msgs": total.messages_out, "bytes": total.bytes_out},
         "received": {"msgs": total.messages_in, "bytes": total.bytes_in},
         "slow_consumers": total.slow_consumers,

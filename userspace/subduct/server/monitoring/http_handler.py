@@ -92,13 +92,12 @@ class HttpHandler:
             raise BadQuery("callback", callback, "the name of a JavaScript function")
         async with self._one_long_page if spec.can_be_long else contextlib.nullcontext():
             page = await self._on_broker_loop(spec.build(self._broker, query))
+            status = page.pop("status_code", HTTPStatus.OK)
             if name == "varz":
                 page["http_req_stats"] = dict(self._requests)
             # Health probes search for nats-server's exact text. Only its other pages are indented.
             indent = None if name == "healthz" else 2
             parts = await self._on_broker_loop(encode_json(page, indent=indent))
-        is_unhealthy = name == "healthz" and page["status"] != "ok"
-        status = HTTPStatus.SERVICE_UNAVAILABLE if is_unhealthy else HTTPStatus.OK
         if callback:
             parts = [f"{callback}(".encode(), *parts, b")"]
         return Response(parts, "application/javascript" if callback else "application/json", status)

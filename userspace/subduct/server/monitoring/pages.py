@@ -1,6 +1,7 @@
 """The table of JSON pages, and the smallest of them. All are built on the broker's loop."""
 
 from collections.abc import Callable, Coroutine
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from subduct.errors import SubductError
@@ -23,8 +24,9 @@ class PageSpec(NamedTuple):
 
 async def _healthz(broker: Broker, _query: Query) -> Page:
     if broker.server.is_lame_duck:
-        return {"status": "error", "error": "in lame duck mode: new clients are refused"}
-    return {"status": "ok"}
+        why = "in lame duck mode: new clients are refused"
+        return {"status": "error", "status_code": HTTPStatus.SERVICE_UNAVAILABLE, "error": why}
+    return {"status": "ok", "status_code": HTTPStatus.OK}
 
 
 async def _offloadz(broker: Broker, _query: Query) -> Page:
