@@ -191,6 +191,8 @@ def test_an_include_is_relative_to_its_file_and_lends_its_variables(read, folder
         ("port: 1 debug: true", "a.conf:1: more follows a value"),
         ("= 1", "a key is missing"),
         (r'log_file: "C:\logs"', "a backslash must start"),
+        (r'log_file: "\x41\x4"', "a backslash must start"),
+        (r'log_file: "\u0041\users"', "a backslash must start"),
         (r'log_file: "a\x00"', "cannot hold a NUL"),
         (r'server_name: "\ud800"', "do not make a character"),
         (b"\nserver_name: \xff", "a.conf:2: the text is not UTF-8"),

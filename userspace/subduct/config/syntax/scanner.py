@@ -15,7 +15,7 @@ _QUOTED = {
     "'": re.compile(r"'([^']*+)'"),
     "(": re.compile(r"\((.*?\n)\)(?=\n|\Z)", re.DOTALL),
 }
-_ESCAPE = re.compile(r"(?:\\x[0-9a-fA-F]{2})++|(?:\\u[0-9a-fA-F]{4})++|\\.?", re.DOTALL)
+_ESCAPE = re.compile(r"(?:\\x[0-9a-fA-F]{2})+|(?:\\u[0-9a-fA-F]{4})+|\\.?", re.DOTALL)
 _ESCAPED = dict(zip('tnrbf"\\/', '\t\n\r\b\f"\\/', strict=True))
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
