@@ -28,7 +28,8 @@ cdef inline int append(bytearray column, const void *value, Py_ssize_t size) exc
 
 
 cdef inline bint is_blank(char byte) noexcept:
-    return byte == c' ' or byte == c'\t' or byte == c'\r'
+    """A CR is none, since servers pass on a subject that has one."""
+    return byte == c' ' or byte == c'\t'
 
 
 cdef int split(const char *at, const char *end, Word *words) noexcept:
@@ -108,7 +109,7 @@ cdef class Batch:
             body = <const char *>memchr(at, c'\n', end - at)
             if body == NULL:
                 break
-            count = split(at, body, words)
+            count = split(at, body - (body > at and body[-1] == c'\r'), words)
             body += 1
             has_headers = count > 0 and is_operation(words[0], b"HMSG", 4)
             if not (has_headers or count > 0 and is_operation(words[0], b"MSG", 3)):

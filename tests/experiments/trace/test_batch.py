@@ -7,7 +7,7 @@ STREAM = (
     b"MSG a.b 1 6\r\nPING\r\n\r\n"
     b"PING\r\n"
     b"HMSG \xff\x0c 1 box 12 15\r\nNATS/1.0\r\n\r\nabc\r\n"
-    b"msg\tc  1 box 0\r\n\r\n"
+    b"msg\tc\rd  1 b\rox 0\r\n\r\n"
     b"-ERR 'a b c d e f g h'\r\n"
 )
 
@@ -26,7 +26,7 @@ def test_a_stream_gives_the_same_rows_and_lines_wherever_it_is_cut(step):
     assert lines == [b"PING\r\n", b"-ERR 'a b c d e f g h'\r\n"]
     assert {name: column.to_pylist() for name, column in batch.columns().items()} == {
         "time_ns": [5] * 3,
-        "subject": [b"a.b", b"\xff\x0c", b"c"],
+        "subject": [b"a.b", b"\xff\x0c", b"c\rd"],
         "payload_bytes": [6, 3, 0],
         "header_bytes": [0, 12, 0],
         "has_reply": [False, True, True],
