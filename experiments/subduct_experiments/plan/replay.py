@@ -36,7 +36,8 @@ class Recording:
     @property
     def flaws(self) -> str:
         """What the capture reported against itself. It is empty for a whole trace."""
-        counts = {"gaps": len(self.trace.gaps), "late times": self.trace.late_messages}
+        gaps = max(len(self.trace.gaps), self.trace.messages_after_gap)
+        counts = {"gaps": gaps, "late times": self.trace.late_messages}
         return " and ".join(f"{name} ({count:,})" for name, count in counts.items() if count)
 
     def interests(self, literal: bool) -> tuple[list[bytes], NDArray[np.uint32]]:
