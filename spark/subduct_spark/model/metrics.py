@@ -38,6 +38,10 @@ def _cost(name: str, title: str, noun: str) -> Metric:
     )
 
 
+def _delivered(title: str, noun: str) -> Metric:
+    return Metric("delivered", title, "above 1x, the variant loses less", noun, fmt.percent)
+
+
 HOST_CPU = "broker_host_cpu_ns_per_delivery"
 SYSCALLS = "min_messages_per_syscall"
 FLOW_NAMES = {"bystander": "the bystander", "connect": "new connections"}
@@ -97,12 +101,12 @@ METRICS = {
         "memory added",
         fmt.megabytes,
     ),
-    "delivered_share": Metric(
-        "delivered",
-        "Share delivered",
-        "above 1x, the variant loses less",
-        "share delivered",
-        fmt.percent,
+    "delivered_share": _delivered("Share delivered", "share delivered"),
+    "bystander_delivered_share": _delivered(
+        "Share of the bystander's messages delivered", "bystander's share delivered"
+    ),
+    "connect_delivered_share": _delivered(
+        "Share of new connections served", "share of new connections served"
     ),
     **COST_METRICS,
     **FLOW_METRICS,

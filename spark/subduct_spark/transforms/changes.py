@@ -6,14 +6,15 @@ from pyspark.sql import functions as f
 from subduct_spark.transforms.estimates import CONFIDENCE, interval_inputs, with_interval
 from subduct_spark.transforms.runs import WORKLOAD
 
-_VARIANT = ["workload_id", "variant", "link_setup"]
+# The batch is no part of `workload_id`, and a variant is measured once with each batch.
+_VARIANT = ["workload_id", "variant", "batch", "link_setup"]
 _JOIN_KEY = [*_VARIANT, "setup_id", "metric"]
 _ORIGIN = ("bench_id", "machine", "topology", "code")
 _ON_ANY_LINK = "OVER (PARTITION BY workload_id, variant, setup_id, metric)"
 
 
 def latest(estimates: DataFrame, labelled: DataFrame) -> DataFrame:
-    """Each variant's estimates for each load and link, from the newest bench that tried it.
+    """Each variant's estimates for each load, batch and link, from the newest bench that tried it.
 
     Where every run of it failed there, it has one row, with no `metric`.
     """
@@ -55,10 +56,10 @@ def pair_up(new: DataFrame, old: DataFrame, across_machines: bool = False) -> Da
     return (
         a.join(b, _JOIN_KEY, "full")
         # Where nothing was lost, there is nothing to test.
-        .where("metric != 'delivered_share' OR a.value * b.value < 1")
+        .where("metric NOT LIKE '%delivered_share' OR a.value * b.value < 1 OR b.failed")
         .selectExpr(
-            *(f"coalesce(a.{name}, b.{name}) AS {name}" for name in (*WORKLOAD, "batch", "broker")),
-            *("variant", "metric", "a.lower_is_better", "a.value", "b.value AS old_value"),
+            *(f"coalesce(a.{name}, b.{name}) AS {name}" for name in (*WORKLOAD, "broker")),
+            *("batch", "variant", "metric", "a.lower_is_better", "a.value", "b.value AS old_value"),
             *(f"a.{name}" for name in _ORIGIN),
             *(f"b.{name} AS old_{name}" for name in _ORIGIN),
             *(f"{new_link} AS link", f"{old_link} AS old_link"),

@@ -72,6 +72,15 @@ _METRICS = {
         for flow in FLOWS
         for percentile in ("p50", "p99")
     },
+    **{
+        f"{flow}_delivered_share": _Metric(
+            f"{flow}_delivered_share IS NOT NULL AND kind != 'search'",
+            False,
+            generator_bound=f"{flow}_generator_bound",
+            loss=f"{flow}_loss",
+        )
+        for flow in FLOWS
+    },
 }
 
 

@@ -9,6 +9,7 @@ from subduct_spark.transforms.summary import DELIVERED_OR_SENT
 _FLOW_FIGURES = {
     "sent": "sum({sent})",
     "loss": "try_divide(sum({lost}), sum({sent}))",
+    "delivered_share": "try_divide(sum({received}), sum({sent}))",
     "generator_bound": "max({generator_bound})",
 }
 

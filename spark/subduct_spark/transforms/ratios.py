@@ -139,7 +139,7 @@ def comparisons(
 ) -> DataFrame:
     """The rows of `ratios` and of `rankings` together."""
     path = digest(*(name for name in SETUP if name not in ("variant", *VARIANT_AXES)))
-    sides = estimates.where("metric != 'delivered_share'").select(
+    sides = estimates.where("metric NOT LIKE '%delivered_share'").select(
         "*",
         *map(f.expr, (f"{_IS_BASELINE} AS is_baseline", f"{_PLACE} AS place", f"{path} AS path")),
         f.col("variant").eqNullSafe(f.lit(baseline)).alias("chosen"),

@@ -27,6 +27,14 @@ def add(store, variant, *counts, **columns):
         store.add(**FLAT_OUT | columns, variant=variant, received=count, syscalls=0)
 
 
+def add_bystander(store, lost):
+    for _ in range(3):
+        run_id = store.add(workload="beside", variant="starves", bystander_rate=200)
+        flow = {"flow": "bystander", "sent": 200, "received": 200 - lost, "lost": lost}
+        store.write("flows", run_id, [flow | {"generator_bound": False}])
+        store.write("flow_latency", run_id, [flow | {"value_ns": 9, "count": 200}] * (not lost))
+
+
 @pytest.fixture(scope="module")
 def stores(tmp_path_factory):
     new, old = (StoreWriter(tmp_path_factory.mktemp(name)) for name in ("new", "old"))
@@ -45,6 +53,14 @@ def stores(tmp_path_factory):
     add(new, "lossy", *usual, sent=2000)
     add(new, "retuned", *usual, tuning="-l1")
     new.add_failed(**FLAT_OUT, variant="fails")
+    for store, batch in (old, 1), (old, 8), (new, 1):
+        add(store, "batched", *usual, batch=batch)
+    new.add_failed(**FLAT_OUT, variant="batched", batch=8)
+    untimed = {"workload": "far", "variant": "untimed", "separate_hosts": True}
+    old.add(buckets={}, received=1000, **untimed)
+    new.add_failed(**untimed)
+    for store, lost in (old, 0), (new, 200):
+        add_bystander(store, lost)
     for store, median_ns in ((old, 1000), (new, 3000)):
         for jitter in range(3):
             store.add(variant="later", buckets={median_ns + 10 * jitter: 5000}, syscalls=0)
@@ -84,10 +100,22 @@ def test_each_case_has_its_verdict(outcome):
         *(("noisy", "no change shown"), ("lossy", "no change shown"), ("once", "no interval")),
         *(("moved", "unlike machines"), ("fails", "now fails"), ("gone", "only in old")),
         *(("retuned", "only in old"), ("retuned", "only in new"), ("edited", "no change shown")),
+        *(("batched", "no change shown"), ("batched", "now fails")),
     }
-    assert verdicts(found, "p50_ns") == {("later", "worse")}
-    assert verdicts(found, "delivered_share") == {("lossy", "worse"), ("dead", "worse")}
+    assert verdicts(found, "p50_ns") == {("later", "worse"), ("starves", "no change shown")}
     assert [change.ratio for change in found if change.variant == "moved"] == [None]
+
+
+def test_loss_is_a_regression_in_the_load_and_beside_it(outcome):
+    found = outcome[-1]
+    changed = {each for each in verdicts(found, "delivered_share") if each[1] != "now fails"}
+    assert changed == {("lossy", "worse"), ("dead", "worse")}
+    assert verdicts(found, "bystander_delivered_share") == {("starves", "worse")}
+
+
+def test_case_that_now_fails_is_named_whatever_its_batch_or_figures(outcome):
+    failing = {(c.variant, c.batch) for c in outcome[-1] if c.verdict == "now fails"}
+    assert failing == {("fails", 1), ("batched", 8), ("untimed", 1)}
 
 
 def test_regression_is_named_and_has_an_exit_status_of_its_own(outcome):
@@ -96,7 +124,7 @@ def test_regression_is_named_and_has_an_exit_status_of_its_own(outcome):
     assert "Worse: Deliveries per second case old new ratio interval" in text
     assert "throughput, slower 1,000 500 0.500x" in text
     for output in (text, html):
-        assert "7 figures got worse, 1 figure got better and 1 case began to fail" in output
+        assert "8 figures got worse, 1 figure got better and 3 cases began to fail" in output
         assert "the machines differ (new on Z80, 2 CPUs, Linux 0.0-test; old on Imaginary" in output
 
 
