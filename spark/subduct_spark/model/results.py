@@ -299,6 +299,7 @@ class Crossover:
     after: float | None
     by: float | None
     estimate: float | None = None
+    best_of: str | None = None
 
 
 @dataclass(frozen=True)

@@ -39,11 +39,12 @@ _PAIRS = {
     "broker_host_cpu_ns_per_delivery": _LATENCY_PAIRS,
     **{f"{flow}_{p}_ns": _LATENCY_PAIRS for flow in FLOWS for p in ("p50", "p99")},
 }
-# Subduct's baseline is its default variant, and that of nats-server or the TCP relay is its best
-# variant. In every other role, each variant is a baseline.
-_IS_BASELINE = """CASE
+# Subduct's baseline is its default variant, and that of these roles is their best variant.
+# In every other role, each variant is a baseline.
+ROLES_WITH_A_BEST = ("nats-server", "tcp relay")
+_IS_BASELINE = f"""CASE
     WHEN role IN ('tcp', 'core') THEN is_default
-    WHEN role IN ('nats-server', 'tcp relay') THEN 1 = row_number() OVER (
+    WHEN role IN {ROLES_WITH_A_BEST} THEN 1 = row_number() OVER (
         PARTITION BY load_id, metric, role, client, by_url, tls, permissions, nodes
         ORDER BY value IS NULL, lossy, if(lower_is_better, value, -value), variant, case_id
     )
@@ -138,10 +139,12 @@ def comparisons(
     estimates: DataFrame, baseline: str | None = None, confidence: float = CONFIDENCE
 ) -> DataFrame:
     """The rows of `ratios` and of `rankings` together."""
+    # Variants that differ only in their name, batch, workers or nodes have one `path_id`.
     path = digest(*(name for name in SETUP if name not in ("variant", *VARIANT_AXES)))
     sides = estimates.where("metric NOT LIKE '%delivered_share'").select(
         "*",
-        *map(f.expr, (f"{_IS_BASELINE} AS is_baseline", f"{_PLACE} AS place", f"{path} AS path")),
+        *map(f.expr, (f"{_IS_BASELINE} AS is_baseline", f"{_PLACE} AS place")),
+        f.expr(f"{path} AS path_id"),
         f.col("variant").eqNullSafe(f.lit(baseline)).alias("chosen"),
     )
     by_settings = f"a.kind != 'time_to_kernel' AND ({_BY_ROLE} OR {_SAME_WITHOUT_FEATURES})"
@@ -155,8 +158,7 @@ def comparisons(
             *("a.variant", "a.role", "b.variant AS baseline", "b.role AS baseline_role"),
             *("b.case_id AS baseline_case_id", "b.setup_id AS baseline_setup_id"),
             *(f"b.{name} AS baseline_{name}" for name in VARIANT_AXES),
-            "(a.broker, a.transport) = (b.broker, b.transport) AS same_path",
-            "a.path || b.path AS pair_id",
+            *("a.path_id", "b.path_id AS baseline_path_id"),
             *(f"coalesce({usual}, false) AS usual", f"b.chosen AND {_SAME_BATCH} AS chosen"),
             *("a.place", f"{_TO_FASTEST} AS to_fastest"),
             *("a.metric", "a.lower_is_better", "a.value", "b.value AS baseline_value"),

@@ -50,6 +50,18 @@ REASONS = {
     "both held back": (1, 9, 0.01, BOUND, BOUND),
     "ahead though held back": (2, 3, 0.01, BOUND, {}),
 }
+# The key that is swept, and each variant's setup, settings and true rate at each value.
+BASELINES = {
+    "best": (
+        "fanout",
+        ("tcp", {}, {1: 2, 4: 2, 16: 2}),
+        ("nats-server", {}, {1: 1, 4: 1, 16: 1}),
+        ("nats-server", {"variant": "unpinned", "pinned": False}, {1: 0.5, 4: 0.5, 16: 4}),
+    ),
+    "relay": ("batch", ("off", {}, {1: 2, 64: 2}), ("relay", {}, {1: 1, 64: 4})),
+    "cluster": ("nodes", ("tcp", {}, {1: 2, 2: 2}), ("nats-server", {}, {1: 1, 2: 4})),
+    "one control": ("workers", ("tc", {}, {1: 2, 2: 0.5, 4: 0.5}), ("off", {}, {1: 1})),
+}
 
 
 def flat_out(rng, setup, rate, repeats, noise, **columns):
@@ -87,6 +99,11 @@ def random_runs(rng):
         load = {"bench_id": "reasons", "workload": name}
         yield from flat_out(rng, "tc", ratio, repeats, noise, **load, **ours)
         yield from flat_out(rng, "off", 1, repeats, noise, **load, **theirs)
+    for name, (key, *variants) in BASELINES.items():
+        for setup, settings, rates in variants:
+            for value, rate in rates.items():
+                load = {"bench_id": "baselines", "workload": name, key: value}
+                yield from flat_out(rng, setup, rate, 3, 0.01, **load, **settings)
 
 
 def write_store(folder, runs):
@@ -149,6 +166,25 @@ def test_any_numeric_key_has_its_crossover(analysis):
     assert from_zero.estimate == pytest.approx(0.25, rel=0.02)
 
 
+def test_crossover_is_found_whether_the_baseline_changes_along_the_sweep_or_not(analysis):
+    rows = analysis.crossovers.where("bench_id = 'baselines'").collect()
+    assert sorted((r.workload, r.points, r.leader, r.after, r.by) for r in rows) == [
+        ("best", 3, "unpinned", 4, 16),
+        ("cluster", 2, "nats-server", 1, 2),
+        ("one control", 3, "off", 1, 2),
+        ("relay", 2, "relay", 1, 64),
+    ]
+
+
+def test_chosen_baseline_has_a_sweep_of_its_own_beside_that_of_the_best(analysis):
+    ratios = transforms.ratios(analysis.estimates.where("workload = 'best'"), "nats-server")
+    rows = transforms.crossovers(ratios).where("variant = 'tcp'").collect()
+    assert Counter((r.best_of, r.points, r.leader) for r in rows) == {
+        ("nats-server", 3, "unpinned"): 1,
+        (None, 3, None): 1,
+    }
+
+
 def test_ratio_with_no_verdict_says_why(analysis):
     rows = analysis.ratios.where("bench_id = 'reasons' AND metric = 'deliveries_per_s'").collect()
     assert {row.workload: (row.verdict, row.unsettled) for row in rows} == {
@@ -179,7 +215,8 @@ def test_repeats_that_are_said_to_settle_a_ratio_mostly_do(analysis):
 
 
 def test_each_crossover_that_is_found_is_reported(analysis):
-    own = Analysis(*(frame.where("bench_id IN ('sweeps', 'keys')") for frame in analysis))
+    swept = "bench_id IN ('sweeps', 'keys', 'baselines')"
+    own = Analysis(*(frame.where(swept) for frame in analysis))
     text = "".join(
         str(crossover_tables(bench)) + text_of(bench)
         for bench in build_benches(collect_tables(own))
@@ -191,6 +228,7 @@ def test_each_crossover_that_is_found_is_reported(analysis):
         "off overtakes tc between 1,000/s and 8,000/s",
         "off overtakes tc between 0% fall back and 50% fall back",
         "off overtakes tc between batches of 1 and batches of 64",
+        "the best nats-server overtakes tcp between fan-out 4 and fan-out 16",
     ]:
         assert outcome in text
     assert "Crossover by fallback share" in text

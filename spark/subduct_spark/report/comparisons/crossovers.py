@@ -60,8 +60,10 @@ def _main_crossovers(bench: Bench) -> list[tuple[Load, Crossover]]:
 def _names(crossover: Crossover, load: Load) -> list[str]:
     ids = crossover.case_id, crossover.baseline_case_id
     if crossover.axis == "batch":
-        return [fmt.printable(load.case(each).variant) for each in ids]
-    return [titles.case_names(load, marked=False)[each] for each in ids]
+        variant, baseline = (fmt.printable(load.case(each).variant) for each in ids)
+    else:
+        variant, baseline = (titles.case_names(load, marked=False)[each] for each in ids)
+    return [variant, f"the best {crossover.best_of}" if crossover.best_of else baseline]
 
 
 def _outcome(crossover: Crossover, load: Load) -> str:
