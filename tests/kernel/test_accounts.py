@@ -7,12 +7,13 @@ from random import Random
 import pytest
 
 from harness.configured import reload, write_config
+from harness.devices import needs_tcx
 from harness.link import Link
 from harness.subject_model import matches, random_pattern, random_subject
 from harness.waiting import eventually
 from harness.wire import DatagramWire, Wire, pub
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, needs_tcx]
 
 EXPORTS = [{"stream": "kept.>"}, {"stream": "moved"}, {"service": "time"}]
 IMPORTS = [

@@ -50,6 +50,7 @@ def test_frames_keep_to_the_account_the_permissions_and_the_payload_limit(link):
     assert reload(link.daemon, link.file, WORLD.config()) is None
     assert b"User Authentication Revoked" in writer.rest()
     assert forwarded(writer, (b"a.a", b"late")) == []
+    assert reader.messages() == []
 
 
 def test_stock_clients_are_cut_through_within_their_account_and_payload_limit(link):

@@ -11,6 +11,7 @@ import pytest
 
 from harness.certificates import Authority
 from harness.daemon import SUBDUCT
+from harness.network import Host
 from harness.programs import copy_of_source, edit
 from harness.waiting import eventually
 from harness.wire import pub
@@ -22,8 +23,8 @@ from subduct_kernel.loader.libbpf import libbpf
 pytestmark = MARKS
 
 
-def subduct(*arguments):
-    command = [*SUBDUCT, *map(str, arguments)]
+def subduct(*arguments, prefix=()):
+    command = [*prefix, *SUBDUCT, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
@@ -53,8 +54,9 @@ def count_attached(link):
         ("offload status --cut-through", "goes with a mode"),
     ],
 )
-def test_flags_that_cannot_go_together_are_refused(command, error):
-    done = subduct(*command.split())
+def test_flags_that_cannot_go_together_are_refused(command, error, tmp_path):
+    with Host() as host:
+        done = subduct(*command.split(), "--control", tmp_path / "c", prefix=host.prefix)
     assert done.returncode != 0
     assert error in done.stderr
 

@@ -26,6 +26,7 @@ on_both_families = pytest.mark.parametrize("host", [BROKER, BROKER_6])
 
 PUB, MSG = pub(b"a", b"x"), msg(b"a", b"x")
 RIGHTS = "publish_rights"
+REFUSAL = b"-ERR 'Permissions Violation for Publish to \"%b\"'\r\n"
 ACCOUNTS = {
     "accounts": {
         "SHOP": {"users": [{"user": "shop", "password": "p"}], "exports": [{"stream": "b"}]},
@@ -112,7 +113,7 @@ def test_a_second_connect_changes_echo_and_verbosity(early):
     client.ask(b'CONNECT {"verbose":false,"pedantic":false,"echo":false}\r\n')
     early.check(client, PUB, {})
     client.ask(b'CONNECT {"verbose":true,"echo":true}\r\n')
-    early.check(client, PUB, {client: client.ask(PUB)}, "strict_client")
+    early.check(client, PUB, {client: b"+OK\r\n" + MSG}, "strict_client")
     client.ask(b'CONNECT {"verbose":false,"pedantic":false,"echo":true}\r\n')
     early.check(client, PUB, {client: MSG})
 
@@ -129,11 +130,10 @@ def test_a_second_connect_that_asks_for_datagrams_leaves_cut_through(early):
 def test_publish_permissions_hold_and_a_reload_revokes_them_at_once(early):
     early.reload(users(writer={"publish": ["a"]}, reader=None))
     publisher, subscriber = log_in(early, "writer"), log_in(early, "reader", b"SUB * 1\r\n")
-    refusal = b"-ERR 'Permissions Violation for Publish to \"%b\"'\r\n"
     early.check_pair(publisher, subscriber)
-    early.check(publisher, pub(b"b", b"x"), {publisher: refusal % b"b", subscriber: b""}, RIGHTS)
+    early.check(publisher, pub(b"b", b"x"), {publisher: REFUSAL % b"b", subscriber: b""}, RIGHTS)
     early.reload(users(writer={"publish": ["b"]}, reader=None))
-    early.check(publisher, PUB, {publisher: refusal % b"a", subscriber: b""}, RIGHTS)
+    early.check(publisher, PUB, {publisher: REFUSAL % b"a", subscriber: b""}, RIGHTS)
     early.check(publisher, pub(b"b", b"x"), {subscriber: msg(b"b", b"x")})
 
 
@@ -162,7 +162,7 @@ def test_a_second_connect_as_another_user_has_that_users_permissions(early):
     publisher, subscriber = log_in(early, "free"), log_in(early, "free", b"SUB a 1\r\n")
     early.check_pair(publisher, subscriber)
     publisher.ask(b'CONNECT {"verbose":false,"pedantic":false,"user":"bound","pass":"p"}\r\n')
-    early.check(publisher, PUB, {publisher: publisher.ask(PUB), subscriber: b""}, RIGHTS)
+    early.check(publisher, PUB, {publisher: REFUSAL % b"a", subscriber: b""}, RIGHTS)
 
 
 def test_accounts_are_apart_unless_one_imports_from_another(early):
@@ -224,7 +224,7 @@ def test_an_unsub_count_includes_early_messages(early, queue, count, more):
     assert early.control.status()["subscriptions"] == 0
 
 
-def test_a_client_with_nagles_algorithm_is_never_left_waiting(early):
+def test_a_client_with_nagles_algorithm_is_served_and_heard_once(early):
     publisher, subscriber = early.pair()
     publisher.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, False)
     before = early.counts()
@@ -246,14 +246,16 @@ def test_messages_of_every_size_pass_the_end_of_the_ring(early):
 def test_the_brokers_copy_repairs_early_segments_that_are_lost_across_the_end_of_the_ring(early):
     publisher, subscriber = early.pair()
     payloads = [random.Random(index).randbytes(1000 + index) for index in range(8)]
+    lost_early = 0
     for _ in range(5):
         with FaultyWire(early, 1, faults=["lost"], hooks=[ATTACH_TCX_INGRESS]):
             for payload in payloads[:4]:
-                early.outcome(publisher.send, pub(b"a", payload))
+                lost_early += early.outcome(publisher.send, pub(b"a", payload)) == SERVED
         for payload in payloads[4:]:
             early.outcome(publisher.send, pub(b"a", payload))
         assert publisher.ask() == b""
         assert subscriber.ask() == b"".join(msg(b"a", payload) for payload in payloads)
+    assert lost_early
 
 
 def test_frames_and_streams_are_both_served_in_mode_full(early):

@@ -137,7 +137,8 @@ def unusual_subject(early, reason):
 @case
 def publish_rights(early, reason):
     publisher, data = early.join(), b"PUB a _GR_.x 0\r\n\r\n"
-    early.check(publisher, data, {publisher: publisher.ask(data)}, reason)
+    refusal = b"-ERR 'Permissions Violation for Publish with Reply of \"_GR_.x\"'\r\n"
+    early.check(publisher, data, {publisher: refusal}, reason)
 
 
 @case

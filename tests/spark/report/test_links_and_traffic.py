@@ -193,7 +193,7 @@ def test_every_finding_and_figure_names_its_link_and_only_its_caveat_is_given(be
     stated = [each for each in answer(bench).findings if each.outcome != "missing"]
     assert {"link nic" in finding.scope for finding in stated} == {True}
     assert {"(link: nic)" in finding.topic for finding in findings(bench)} == {True}
-    assert all("(link: nic)" in table.title for table in published_tables(bench))
+    assert {"(link: nic)" in each.title for each in published_tables(benches["variants"])} == {True}
     page = html.unescape(render_html([bench]))
     assert {x.endswith("(link: nic)") for x in re.findall("<figcaption>(.*)<", page)} == {True}
     for output in page, text_of(bench):
@@ -234,10 +234,11 @@ def test_unwanted_messages_are_not_lost_and_filter_gets_a_verdict(benches):
 
 def test_two_bpf_sources_are_one_bench_and_are_compared(benches):
     bench = benches["bpf"]
-    for metric in "p50_ns", "bpf_ns_per_run", "bpf_ns_per_delivery":
+    halved = {"p50_ns": 10_100 / 20_100, "bpf_ns_per_run": 0.5, "bpf_ns_per_delivery": 0.5}
+    for metric, expected in halved.items():
         ((pair, ratio),) = ratios_of(bench, metric).items()
         assert (pair, ratio.verdict) == (("mine", "tc"), "better")
-        assert ratio.low < 0.503 < ratio.high + 0.003
+        assert ratio.low < ratio.ratio == expected < ratio.high
     assert "mine subduct_tc 300 400 400 400 200" in rows_of(bench.loads[0], "programs")[0]
     assert verdicts(bench, "code")["mine against tc"][0] == "1.99x better"
     (plot,) = plots.bpf_time(bench)

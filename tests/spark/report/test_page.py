@@ -71,6 +71,7 @@ def test_each_figure_is_a_file_for_papers_and_only_our_own_are_replaced(written)
     out, _ = written
     names = re.findall(r"In report-figures: (\S+)\.svg", (out / "report.html").read_text())
     files = {path.name for path in (out / "report-figures").iterdir()}
+    assert names
     assert files - {"index.json"} == {f"{x}.{end}" for x in names for end in ("svg", "pdf", "csv")}
     assert all(path.read_bytes().startswith(b"%PDF") for path in out.glob("*/*.pdf"))
     assert sorted(path.name for path in out.iterdir()) == [
