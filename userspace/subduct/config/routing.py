@@ -4,13 +4,18 @@ Nothing here knows where they were written. Each function raises ValueError with
 """
 
 import collections
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from subduct.config.settings import Account, Export
 from subduct.core.policy import Routing, ServiceImport, StreamImport, SubjectMapping
-from subduct.core.transforms import check_keeps_rest, compile_transform, invert, with_references
+from subduct.core.transforms import (
+    check_keeps_rest,
+    compile_transform,
+    invert,
+    is_subject,
+    with_references,
+)
 
 MAX_CYCLE_SEARCH = 200_000
 """Steps from one import to another. More than this are refused, so that no check takes long."""
@@ -44,8 +49,7 @@ class ImportCycle(ValueError):
 
 
 def check_pattern(subject: str) -> None:
-    tokens = subject.split(".")
-    if "" in tokens or ">" in tokens[:-1] or re.search(r"[\0- ]", subject):
+    if not is_subject(subject):
         raise ValueError("the subject is not valid: it has a space, an empty token or an inner `>`")
 
 

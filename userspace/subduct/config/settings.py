@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from subduct.core.policy import (
     GLOBAL_ACCOUNT,
+    RESPONSE_TIMEOUT_S,
     Limits,
     Permissions,
     Routing,
@@ -58,7 +59,7 @@ class Export:
     accounts: frozenset[str] | None = None
     """Those that may import it. None for all."""
     response: Literal["singleton", "stream", "chunked"] = "singleton"
-    response_timeout_s: float = 120
+    response_timeout_s: float = RESPONSE_TIMEOUT_S
     account_token_position: int = 0
     """From 1, of the token in which an importer must have its own name; 0 for none."""
 

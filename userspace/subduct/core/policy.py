@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 from subduct.core.base.memory import memory_bytes
 
 MIN_PACE = 4_000_000
+RESPONSE_TIMEOUT_S = 120
+"""How long a request may wait for its reply, unless a permission or an export says otherwise."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Responses:
     """Lets a client answer the requests that it has received. 0 stands for no limit."""
 
     max_responses: int = 1
-    expiry_s: float = 120
+    expiry_s: float = RESPONSE_TIMEOUT_S
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ class ServiceImport:
     destination: str
     """What such a subject is called in the other, as a transform."""
     response: Literal["singleton", "stream", "chunked"] = "singleton"
-    response_timeout_s: float = 120
+    response_timeout_s: float = RESPONSE_TIMEOUT_S
     names_client: bool = False
     """Whether the service is told the id of the client that asks, beside its account."""
 

@@ -31,6 +31,12 @@ class Function(enum.IntEnum):
     RIGHT = enum.auto()
 
 
+def is_subject(text: str) -> bool:
+    """Whether it is a valid subject, with any wildcards."""
+    tokens = text.split(".")
+    return not ("" in tokens or ">" in tokens[:-1] or re.search(r"[\0- \ud800-\udfff]", text))
+
+
 def encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 

@@ -4,6 +4,7 @@ import re
 from typing import Any, TypeVar
 
 from subduct import nkeys
+from subduct.core.transforms import is_subject
 
 T = TypeVar("T")
 
@@ -19,12 +20,6 @@ class JwtError(ValueError):
 def shown(text: str) -> str:
     """A token's own text, as an error may repeat it."""
     return ascii(text[:80] + "..." * (len(text) > 80))
-
-
-def is_subject(text: str) -> bool:
-    """Whether it is a valid subject, with any wildcards."""
-    tokens = text.split(".")
-    return not ("" in tokens or ">" in tokens[:-1] or re.search(r"[\0- \ud800-\udfff]", text))
 
 
 def subject(text: str) -> str:

@@ -9,8 +9,9 @@ import zoneinfo
 from dataclasses import dataclass, replace
 
 from subduct.core.policy import Permissions, Responses, Rules
+from subduct.core.transforms import is_subject
 from subduct.hosts import ip_of, unmapped
-from subduct.jwt.fields import NO_LIMIT, Fields, JwtError, is_subject, shown
+from subduct.jwt.fields import NO_LIMIT, Fields, JwtError, shown
 from subduct.jwt.token import Token
 
 MAX_EXPANDED_RULES = 4096
