@@ -60,6 +60,7 @@ REFUSED_BY_BOTH = {
     f"{SHOP.public}: the JWT is not valid: its signature": WORLD.config(
         resolver_preload={SHOP.public: forged(WORLD.accounts[SHOP], name="mine")}
     ),
+    "with --config-file, and not --dir": WORLD.config(resolver_preload={SHOP.public: "shop.jwt"}),
     "a block of KEY: JWT": WORLD.config(resolver_preload=["a"]),
     "jwt_cookie: this needs an operator": "ws { port: 1, no_tls: true, jwt_cookie: c }",
     "must be a bearer token": WORLD.config(default_sentinel=JwtUser(SHOP).jwt),
@@ -148,7 +149,13 @@ def test_a_reload_cannot_switch_the_mode_but_can_change_the_operator(read):
     [
         ({"authorization": {"auth_users": ["U"]}}, "nobody can log in .* auth callout"),
         ({"signing_keys": [{"kind": "new"}]}, "nobody can log in .* scope 'new'"),
-        ({"mappings": {"a": [{"subject": "b", "weight": 101}]}}, "nobody can log in .* weights"),
+        (
+            {"mappings": {"a": [{"subject": "b", "weight": 101}]}},
+            "mapping of 'a' is left out.* 101%",
+        ),
+        ({"mappings": {"a.*": [{"subject": "b.*"}]}}, r"mapping of 'a\.\*' is left out"),
+        ({"mappings": {"a\ud800": [{"subject": "b"}]}}, "mapping of .* is left out"),
+        ({"exports": [{"subject": "a.>.b", "type": "stream"}]}, "export 'a.>.b' is left out"),
         ({"limits": {"disk_storage": -1}}, "storage for JetStream"),
         ({"limits": {"data": 100}}, "limit on data has no effect"),
         ({"signing_keys": [scope(STRANGER, data=1)]}, "limit on data has no effect"),
@@ -192,8 +199,44 @@ def test_imports_that_lead_round_in_a_cycle_are_refused(refusal):
     world, keys = Deployment(), [Key("account"), Key("account")]
     for key, other in keys, keys[::-1]:
         service = {"subject": "a", "type": "service"}
-        world.add(key, exports=[service], imports=[service | {"account": other.public}])
-    assert "the imports form a cycle" in refusal(world.config())
+        imports = [service | {"account": other.public}]
+        world.add(key, name=f"team{keys.index(key)}", exports=[service], imports=imports)
+    cause = refusal(world.config())
+    assert "the imports form a cycle" in cause
+    assert f"{keys[0].public} ('team0') imports from {keys[1].public} ('team1')" in cause
+
+
+@pytest.mark.parametrize("kind", ["stream", "service"])
+@pytest.mark.parametrize(
+    ("claims", "warning"),
+    [
+        ({"subject": "a.>.b"}, "left out: the subject is not valid"),
+        ({"local_subject": "b.>.$1.$2"}, "left out: the import cannot have this name"),
+        ({"local_subject": "b.$1.$1"}, "left out: the import cannot have this name"),
+        ({"subject": "b"}, f"left out: account {SHOP.public} ('shop') exports no"),
+        ({"subject": "a.c", "share": True}, "share does not tell the service"),
+    ],
+)
+def test_a_fault_in_one_import_is_named_and_spares_the_others(loaded, kind, claims, warning):
+    world, good = Deployment(), {"account": SHOP.public, "subject": "a.b", "type": kind}
+    world.add(SHOP, name="shop", exports=[{"subject": "a.>", "type": kind}])
+    world.add(imports=[good, good | {"subject": "a.*.*"} | claims])
+    settings, (found,) = loaded(world.config())
+    assert warning in found.text
+    imports = getattr(settings.accounts[1].routing, f"{kind}s")
+    assert [each.subject for each in imports] == ["a.b"] + ["a.c"] * ("share" in claims)
+
+
+def test_a_revocation_holds_behind_an_export_that_is_left_out(loaded):
+    world, importer = Deployment(), Key("account")
+    private = {"subject": "a", "type": "stream", "token_req": True}
+    revoked = private | {"revocations": {"*": int(time.time())}}
+    world.add(SHOP, exports=[private | {"subject": "b.>.c"}, revoked])
+    token = activation_jwt(importer, SHOP, "a", "stream")
+    wanted = {"account": SHOP.public, "subject": "a", "type": "stream", "token": token}
+    world.add(importer, imports=[wanted])
+    settings, (_, warning) = loaded(world.config())
+    assert "is revoked" in warning.text and not settings.accounts[1].routing.streams
 
 
 def private_import(kind="stream", signer=None, **claims):

@@ -17,10 +17,11 @@ def claims(**given):
     return read_user(*decode(JwtUser(ACCOUNT, **given).jwt, "user"))
 
 
-def filled(rules, **user):
+def filled(rules, action="pub", **user):
     token, _ = decode(JwtUser(ACCOUNT, **user).jwt, "user")
-    template = read_template(Fields({"pub": rules}, "template"))
-    return fill_template(template, token, ACCOUNT_TOKEN).permissions.publish
+    template = read_template(Fields({action: rules}, "template"))
+    permissions = fill_template(template, token, ACCOUNT_TOKEN).permissions
+    return permissions.publish if action == "pub" else permissions.subscribe
 
 
 def test_a_limit_that_is_left_out_is_zero_but_not_in_version_1():
@@ -83,6 +84,11 @@ def test_a_placeholder_has_one_value_in_a_rule_and_a_value_is_only_text():
     rules = {"allow": ["{{tag(a)}}.{{tag(a)}}", "n.{{ Name() }}", "{{account-subject()}}"]}
     made = filled(rules, name="{{subject()}}", tags=["a:1", "a:2"])
     assert made.allow == ("1.1", "2.2", "n.{{subject()}}", ACCOUNT.public)
+
+
+def test_a_rule_with_a_queue_holds_only_if_it_has_no_placeholder():
+    rules = {"allow": ["a.{{name()}} workers", "b {{name()}}", "c workers"]}
+    assert filled(rules, "sub", name="ann").allow == ("c workers",)
 
 
 @pytest.mark.parametrize("user", [{}, {"tags": ["a:two words"]}, {"tags": ["a:"]}])

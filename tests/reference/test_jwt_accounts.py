@@ -67,6 +67,11 @@ WORLD.add(
     ],
 )
 MAPPED = WORLD.add(mappings={"a.*.*": [{"subject": "b.$2.$1"}], "c": [{"subject": "d"}]})
+MISTYPED = WORLD.add(
+    mappings={"a.*": [{"subject": "b.$2"}], "e.>.f": [{"subject": "g"}], "c": [{"subject": "d"}]},
+    exports=[{"subject": "a.>.b", "type": "stream"}],
+    imports=[from_shop("news.>.b"), from_shop("news.*.*", local_subject="twice.$1.$1")],
+)
 LIMITED = WORLD.add(
     limits={"subs": 3, "payload": 20},
     signing_keys=[scope(SCOPED, subs=1, payload=5), scope(BEARERS, bearer_token=True)],
@@ -136,6 +141,14 @@ def test_an_accounts_mappings_apply(brokers):
         return subjects_in(client.say(b"SUB > 1\r\n" + pub(b"a.1.2", b"") + pub(b"c", b"")))
 
     assert same_result(brokers, listen) == ["b.2.1", "d"]
+
+
+def test_an_account_works_without_the_subjects_that_it_has_mistyped(brokers):
+    def listen(broker):
+        client = client_of(broker, MISTYPED)
+        return subjects_in(client.say(b"SUB > 1\r\n" + pub(b"a.1", b"") + pub(b"c", b"")))
+
+    assert same_result(brokers, listen) == ["a.1", "d"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import contextlib
 import itertools
 import math
 import re
@@ -11,26 +12,33 @@ from dataclasses import replace
 from subduct.config import routing
 from subduct.config.routing import AllowedImport, Destination, Import
 from subduct.config.settings import Account, ActivatedImport, Export
+from subduct.core.transforms import is_subject
 from subduct.jwt.accounts import AccountClaims, ExportClaims, ImportClaims
 from subduct.jwt.fields import JwtError, shown
 from subduct.jwt.token import Token
 
 
-def without_imports(claims: AccountClaims, cluster: str) -> Account:
-    """Raises JwtError. ``cluster`` is this node's, which may have mappings of its own."""
-    exports = tuple(map(_export, claims.exports))
+def without_imports(claims: AccountClaims, cluster: str, warn: Callable[[str], None]) -> Account:
+    """Raises JwtError. ``cluster`` is this node's, which may have mappings of its own.
+
+    `nsc` signs some subjects that cannot work. As in nats-server, those do not cost the account.
+    """
+    exports = []
+    for claimed in claims.exports:
+        if is_subject(claimed.subject):
+            exports.append(_export(claimed))
+        else:
+            warn(f"the export {shown(claimed.subject)} is left out: it is not a valid subject")
     for is_service in False, True:
         _refuse_overlap("exports", [e.subject for e in exports if e.is_service == is_service])
     services = collections.defaultdict(list)
     for each in claims.imports:
         if each.activation and not routing.covers(each.activation.subject, each.subject):
             raise JwtError(f"the activation for {shown(each.subject)} is for another subject")
-        try:
-            renamed = routing.renamed_import(_wanted(each), Export(each.subject))
-        except ValueError as error:
-            raise JwtError(f"{shown(each.subject)}: {_printable(error)}") from None
-        if each.is_service:
-            services[each.account].append(renamed.subject)
+        if each.is_service and is_subject(each.subject):
+            with contextlib.suppress(ValueError):  # `link` warns of it, and leaves it out.
+                renamed = routing.renamed_import(_wanted(each), Export(each.subject))
+                services[each.account].append(renamed.subject)
     for subjects in services.values():
         _refuse_overlap("imports", subjects)
     mappings = []
@@ -39,10 +47,10 @@ def without_imports(claims: AccountClaims, cluster: str) -> Account:
         try:
             mappings.append(routing.weighted_mapping(source, destinations, cluster))
         except ValueError as error:
-            raise JwtError(f"the mapping of {shown(source)}: {_printable(error)}") from None
+            warn(f"the mapping of {shown(source)} is left out: {_printable(error)}")
     return Account(
         claims.token.subject,
-        exports,
+        tuple(exports),
         routing.routing_of((), mappings),
         claims.max_connections,
         claims.max_payload,
@@ -110,7 +118,7 @@ def link(
                 ):
                     raise ValueError("it is listed twice")
             except ValueError as error:
-                warn(name, f"the import of {shown(each.subject)} is left out: {error}")
+                warn(name, f"the import of {shown(each.subject)} is left out: {_printable(error)}")
                 continue
             if token and (token.expires or token.not_before):
                 activated.append(ActivatedImport(name, made, token))
@@ -134,7 +142,8 @@ def _allow(
         raise ValueError("its activation is not signed by a signing key of the exporter")
     if claims.signers.get(token.issuer):
         raise ValueError("its activation is signed by a scoped key, which may sign only users")
-    if token.is_revoked_by(claims.exports[exporter.exports.index(export)].revocations):
+    same = (e for e in claims.exports if e.subject == export.subject)
+    if any(token.is_revoked_by(e.revocations) for e in same if e.is_service == export.is_service):
         raise ValueError("its activation is revoked")
     opened = replace(exporter, exports=(replace(export, accounts=None),))
     return routing.allow_import(importer, _wanted(wanted), opened), token

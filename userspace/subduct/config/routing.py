@@ -100,7 +100,7 @@ def allow_import(importer: str, wanted: Import, exporter: Account) -> AllowedImp
         if _is_open_to(export, importer, wanted.subject):
             return renamed_import(wanted, export)
     if position := covering[0].account_token_position:
-        raise ValueError(f"token {position} of the subject must be the importer's name, {importer}")
+        raise ValueError(f"token {position} of the subject must be the importer, {importer}")
     raise ValueError(f"account {exporter.name} does not export this {kind} to {importer}")
 
 

@@ -1,11 +1,15 @@
-"""The claims of operators, accounts and activations."""
+"""The claims of operators, accounts and activations.
+
+config/jwt_accounts.py checks the subjects of exports, imports and mappings.
+"""
 
 import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from subduct.core.policy import Permissions
-from subduct.jwt.fields import Fields, JwtError, public_key, shown, subject
+from subduct.core.transforms import is_subject
+from subduct.jwt.fields import Fields, JwtError, public_key, shown
 from subduct.jwt.token import Token, decode
 from subduct.jwt.users import UserClaims, read_default_permissions, read_template
 from subduct.nkeys import Kind
@@ -120,6 +124,9 @@ def read_account(token: Token, fields: Fields, *, is_strict: bool) -> AccountCla
         "the latency of its services is not measured": any(
             each.get("service_latency", dict) for each in fields.children("exports")
         ),
+        "an import's share does not tell the service about the client": any(
+            each.get("share", bool) for each in fields.children("imports")
+        ),
     }
     return AccountClaims(
         token,
@@ -133,7 +140,7 @@ def read_account(token: Token, fields: Fields, *, is_strict: bool) -> AccountCla
         exports,
         imports,
         {
-            subject(source): [_destination(Fields(each, "a mapping")) for each in destinations]
+            source: [_destination(Fields(each, "a mapping")) for each in destinations]
             for source, destinations in fields.table("mappings", list).items()
         },
         tuple(text for text, is_claimed in ignored.items() if is_claimed),
@@ -160,7 +167,7 @@ def _is_service(fields: Fields, key: str = "type") -> bool:
 
 
 def _export(fields: Fields) -> ExportClaims:
-    pattern, is_service = subject(fields.get("subject", str)), _is_service(fields)
+    pattern, is_service = fields.get("subject", str), _is_service(fields)
     response, timeout_ns = fields.get("response_type", str), fields.get("response_threshold", int)
     position = fields.get("account_token_position", int)
     if response not in RESPONSES or timeout_ns < 0 or ((response or timeout_ns) and not is_service):
@@ -179,7 +186,7 @@ def _export(fields: Fields) -> ExportClaims:
 
 
 def _import(fields: Fields, importer: str) -> ImportClaims:
-    remote, is_service = subject(fields.get("subject", str)), _is_service(fields)
+    remote, is_service = fields.get("subject", str), _is_service(fields)
     account = public_key(fields.get("account", str), Kind.ACCOUNT, "an import's account")
     local = fields.get("local_subject", str)
     if to := fields.get("to", str):  # The older form: a stream's prefix, or a service's own name.
@@ -192,7 +199,7 @@ def _import(fields: Fields, importer: str) -> ImportClaims:
             activation = _activation(text, account, importer, is_service)
         except JwtError as error:
             raise JwtError(f"the activation for {shown(remote)} is not valid: {error}") from None
-    return ImportClaims(account, subject(remote), is_service, subject(local or remote), activation)
+    return ImportClaims(account, remote, is_service, local or remote, activation)
 
 
 def _activation(text: str, exporter: str, importer: str, is_service: bool) -> Activation:
@@ -205,7 +212,9 @@ def _activation(text: str, exporter: str, importer: str, is_service: bool) -> Ac
         raise JwtError(f"it is not for a {'service' if is_service else 'stream'}")
     if token.version == 1 and any(fields.given.get(k) not in (None, 0, -1) for k in _V1_LIMITS):
         raise JwtError("it sets limits, which activations no longer have: issue it again")
-    return Activation(token, subject(fields.get("subject", str)))
+    if not is_subject(subject := fields.get("subject", str)):
+        raise JwtError(f"{shown(subject)} is not a valid subject")
+    return Activation(token, subject)
 
 
 def _destination(fields: Fields) -> tuple[str, int, str]:

@@ -4,7 +4,6 @@ import re
 from typing import Any, TypeVar
 
 from subduct import nkeys
-from subduct.core.transforms import is_subject
 
 T = TypeVar("T")
 
@@ -20,12 +19,6 @@ class JwtError(ValueError):
 def shown(text: str) -> str:
     """A token's own text, as an error may repeat it."""
     return ascii(text[:80] + "..." * (len(text) > 80))
-
-
-def subject(text: str) -> str:
-    if not is_subject(text):
-        raise JwtError(f"{shown(text)} is not a valid subject")
-    return text
 
 
 class Fields:

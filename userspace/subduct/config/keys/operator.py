@@ -3,6 +3,7 @@
 ``top_level`` loads this module only for a file that has one of ``top_level.OPERATOR_KEYS``.
 """
 
+import functools
 import re
 import time
 from collections.abc import Callable
@@ -27,6 +28,10 @@ from subduct.trusted_paths import trusted
 USE_MEMORY = (
     "set resolver: MEMORY, and list the accounts in resolver_preload, as "
     "`nsc generate config --mem-resolver` does. A change then takes a reload, and not `nsc push`"
+)
+NAMES_A_FILE = (
+    "this takes the JWT itself, and not a file: "
+    "run `nsc generate config --mem-resolver` with --config-file, and not --dir"
 )
 
 
@@ -179,6 +184,18 @@ def _preload(
     claims: dict[str, AccountClaims] = {}
     accounts: dict[str, Account] = {}
     refused: dict[str, str] = {}
+    tokens: dict[str, Token] = {}
+
+    def with_names(text: str) -> str:
+        """People know their accounts by name, and imports know them by key."""
+        words = text.split(" ")
+        return " ".join(
+            f"{w} ({_label(tokens[w])})" if w in tokens and tokens[w].name else w for w in words
+        )
+
+    def warn(key: str, text: str) -> None:
+        top.warn(nodes[key], f"account {_label(tokens[key])}: {with_names(text)}")
+
     for key, node in nodes.items():
         node = Node(node.value, node.where, "resolver_preload") if key.startswith("S") else node
         if nodes[key].is_variable and not re.fullmatch("A[A-Z2-7]{55}", key):
@@ -186,14 +203,19 @@ def _preload(
         try:
             token, fields = decode(_inline_jwt(node), "account")
         except JwtError as error:
-            raise node.error(f"the JWT is not valid: {error}") from None
+            cause = NAMES_A_FILE if values.text(node).endswith(".jwt") else ""
+            raise node.error(cause or f"the JWT is not valid: {error}") from None
         try:
             if token.subject != key:
                 raise JwtError(f"it is listed under another key than its own, {token.subject}")
+            tokens[key] = token
             if token.issuer not in issuers:
                 raise JwtError(f"it is signed by {token.issuer}, which is not a trusted key")
             read = read_account(token, fields, is_strict=issuers[token.issuer])
-            accounts[key], claims[key] = jwt_accounts.without_imports(read, cluster), read
+            accounts[key] = jwt_accounts.without_imports(
+                read, cluster, functools.partial(warn, key)
+            )
+            claims[key] = read
         except JwtError as error:
             refused[key] = str(error)
             top.warn(node, f"nobody can log in to account {_label(token)}: {error}")
@@ -201,15 +223,11 @@ def _preload(
         if why := token.why_not_valid(now):
             top.warn(node, f"account {_label(token)} {why}")
         for text in read.without_effect:
-            top.warn(node, f"account {_label(token)}: {text}")
-
-    def warn(key: str, text: str) -> None:
-        top.warn(nodes[key], f"account {_label(claims[key].token)}: {text}")
-
+            warn(key, text)
     try:
         linked, activated = jwt_accounts.link(accounts, claims, warn)
     except ImportCycle as cycle:
-        raise nodes[cycle.importer].error(str(cycle)) from None
+        raise nodes[cycle.importer].error(with_names(str(cycle))) from None
     for importer, allowed, token in activated:
         if why := token.why_not_valid(now):
             warn(importer, f"the activation for {shown(allowed.subject)} {why}")
