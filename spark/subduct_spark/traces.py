@@ -1,11 +1,14 @@
 """Reads a trace (docs/guides/capture.md), whole or as it grows, and profiles it."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import reduce
 from os import PathLike
 from typing import NamedTuple
+from urllib.parse import unquote
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as f
 
@@ -25,6 +28,7 @@ _FAULTS |= {
     f"its column {name} has a size below 0 or above 64 MiB": f"{name} NOT BETWEEN 0 AND {64 << 20}"
     for name in ("payload_bytes", "header_bytes")
 }
+_OTHER_PARQUET = re.compile(r"\.(pq|parq|parquet|parquet\.(gz|gzip|snappy|zstd?))$", re.IGNORECASE)
 _MAX_SUBJECTS, _MAX_PREFIXES = 1000, 100
 
 
@@ -56,21 +60,7 @@ def read_trace(spark: SparkSession, path: str | PathLike[str]) -> DataFrame:
     # Otherwise Spark refuses the timestamps that pandas writes.
     spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
     with naming_unreadable_files("trace"):
-        types = _OPTIONAL | dict(parquet_reader(spark).parquet(files[0]).dtypes)
-        if missing := [name for name in _REQUIRED if name not in types]:
-            raise AnalysisError(
-                f"{trace} is not a result store, as it has no store.json, and not a trace, as it "
-                f"has no column {' or '.join(missing)}"
-            )
-        if not types["time_ns"].startswith(("timestamp", "bigint", "int", "double", "decimal")):
-            raise AnalysisError(
-                f"{trace} has a column time_ns of {types['time_ns']}; give integers or timestamps"
-            )
-        # Files that differ in the width of their integers can all be read at the widest.
-        wide = {
-            n: "bigint" if types[n].endswith("int") else types[n] for n in _REQUIRED | _OPTIONAL
-        }
-        messages = _messages(parquet_reader(spark, wide).parquet(*files))
+        messages = _messages(_rows(trace, files))
         counts = messages.selectExpr("count(*)", *(f"count_if({x})" for x in _FAULTS.values()))
         ((rows, *faulty),) = counts.collect()
     if not rows:
@@ -108,6 +98,46 @@ def profile_trace(messages: DataFrame) -> TraceProfile:
     )
 
 
+def _rows(trace: HadoopPath, files: list[str]) -> DataFrame:
+    """Has every column of a trace, under its usual name, with the types of the first file."""
+    try:
+        stored = parquet_reader(trace.spark).parquet(files[0]).dtypes
+    except AnalysisException as error:
+        if error.getCondition() != "COLUMN_ALREADY_EXISTS":
+            raise
+        raise AnalysisError(f"{trace} has two columns of one name; drop one") from None
+    folders = files[0].removeprefix(trace.uri).split("/")[1:-1]
+    keys = [unquote(each.partition("=")[0]) for each in folders]
+    spellings: dict[str, str] = {}
+    types: dict[str, str] = {}
+    for spelling, type_ in *stored, *((key, "string") for key in keys):
+        name = "_".join(spelling.lower().split())
+        if spellings.get(name, spelling) != spelling:
+            raise AnalysisError(f"{trace} has two columns for {name}; drop one")
+        # A column of nothing but nulls may have any type: after a CSV file, it is a double.
+        is_void = name == "raw_subject" and type_ not in ("binary", "string")
+        if name in _REQUIRED | _OPTIONAL and not is_void:
+            # Files that differ in the width of their integers can all be read at the widest.
+            spellings[name], types[spelling] = spelling, re.sub(r"^\w*int$", "bigint", type_)
+    if missing := [name for name in _REQUIRED if name not in spellings]:
+        raise AnalysisError(
+            f"{trace} is not a result store, as it has no store.json, and not a trace, as it "
+            f"has no column {' or '.join(missing)}"
+        )
+    time = spellings["time_ns"]
+    if not (time in keys or types[time].startswith(("timestamp", "bigint", "double", "decimal"))):
+        raise AnalysisError(
+            f"{trace} has a column time_ns of {types[time]}; give integers or timestamps"
+        )
+    reader = parquet_reader(trace.spark, types)
+    if types.keys() & keys:
+        reader = reader.options(basePath=trace.uri, recursiveFileLookup=False)
+    return reader.parquet(*files).selectExpr(
+        *(f"`{spelling}` AS {name}" for name, spelling in spellings.items()),
+        *(f"cast(NULL AS {_OPTIONAL[name]}) AS {name}" for name in _OPTIONAL.keys() - spellings),
+    )
+
+
 def _messages(rows: DataFrame) -> DataFrame:
     is_timestamp = dict(rows.dtypes)["time_ns"].startswith("timestamp")
     time_ns = "unix_micros(timestamp(time_ns)) * 1000" if is_timestamp else "time_ns"
@@ -133,6 +163,9 @@ def _files(path: HadoopPath) -> Iterator[str]:
             yield from _files(path / entry.name)
         elif not entry.is_folder and entry.name.endswith(".parquet"):
             yield f"{path.uri}/{entry.name}"
+        elif _OTHER_PARQUET.search(entry.name):
+            cure = "name it alone" if entry.is_folder else "end its name in .parquet"
+            raise AnalysisError(f"{path / entry.name} would be left out; {cure}, or move it away")
 
 
 def _check_version(file: HadoopPath) -> None:

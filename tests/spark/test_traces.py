@@ -143,6 +143,34 @@ def test_trace_that_pandas_wrote_as_one_file_is_read(spark, tmp_path, unit, zone
     assert (second.time_ns - first.time_ns, second.payload_bytes) == (1_500_000_000, 2)
 
 
+def test_partitions_and_names_as_people_write_them_are_read(spark, tmp_path):
+    rows = pd.DataFrame(
+        {
+            "Time_NS": [1, 2],
+            "subject": ["1.10", "a/b"],
+            "payload bytes": [3, 4],
+            "has_reply": [True, False],
+            "header_bytes ": [12, 0],
+            "raw_subject": [np.nan] * 2,
+            "day": [7, 8],
+        }
+    )
+    rows.to_parquet(tmp_path / "é [1]*", partition_cols=["day", "subject", "has_reply"])
+    assert sorted(map(tuple, read_trace(spark, tmp_path / "é [1]*").collect())) == [
+        (1, "1.10", 4, 3, 12, True, False, False),
+        (2, "a/b", 3, 4, 0, False, False, False),
+    ]
+
+
+@pytest.mark.parametrize("name", ["b.parq", "b.parquet.gzip"])
+def test_parquet_file_under_another_suffix_is_not_passed_over(spark, tmp_path, name):
+    for each in "ab":
+        write(tmp_path, each, subject=["a"])
+    (tmp_path / "b.parquet").rename(tmp_path / name)
+    with pytest.raises(AnalysisError, match=f"{name} would be left out"):
+        read_trace(spark, tmp_path)
+
+
 @pytest.mark.parametrize(
     ("columns", "version", "cause"),
     [
@@ -150,6 +178,8 @@ def test_trace_that_pandas_wrote_as_one_file_is_read(spark, tmp_path, unit, zone
         ({"payload_bytes": [-1]}, 1, "payload_bytes has a size below 0"),
         ({"subject": pa.array([None], pa.string())}, 1, "subject has nulls"),
         ({"time_ns": ["noon"]}, 1, "give integers or timestamps"),
+        ({"subject ": ["b"]}, 1, "two columns for subject"),
+        ({"Subject": ["b"]}, 1, "two columns"),
         ({}, 2, "format version 2, and this release reads version 1"),
     ],
 )
