@@ -4,7 +4,7 @@ import pytest
 
 from subduct.client import InvalidError
 from subduct.client.protocol.login import Login
-from subduct.client.protocol.servers import Address
+from subduct.client.protocol.servers import Address, Server
 
 
 @pytest.mark.parametrize(
@@ -45,3 +45,11 @@ def test_a_bad_url_is_rejected_without_repeating_a_password(url):
     with pytest.raises(InvalidError, match="nats://HOST:PORT") as raised:
         Address.parse(url)
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("given", "limit"), [(9, 9), (0, 0), (-1, 100), ("9", 100)])
+def test_a_later_info_changes_the_payload_limit_even_to_0(given, limit):
+    server = Server(Address("broker", 1))
+    for each in 100, given:
+        server.update_info({"max_payload": each})
+    assert server.max_payload == limit

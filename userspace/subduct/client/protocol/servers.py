@@ -123,7 +123,7 @@ class Server:
 
     def update_info(self, fields: dict[str, Any]) -> None:
         self.info |= {name: fields[name] for name in _INFO_FIELDS if name in fields}
-        if isinstance(limit := fields.get("max_payload"), int) and limit > 0:
+        if isinstance(limit := fields.get("max_payload"), int) and limit >= 0:
             self.max_payload = limit
 
 
