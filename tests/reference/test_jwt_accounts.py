@@ -120,7 +120,7 @@ def test_only_the_streams_that_are_exported_and_activated_arrive(brokers):
     assert heard[4:] == ["private.good", "private.v1", "private.signed"]
     assert b"Authorization Violation" in thief
     for cause in "no activation", "not signed by a signing key", "expired at", "is revoked":
-        assert cause in brokers[0].log
+        brokers[0].wait_for_log(cause)
 
 
 def test_a_service_is_asked_under_its_own_name_and_answers_as_its_export_says(brokers):
@@ -279,7 +279,13 @@ def test_an_import_ends_when_its_activation_is_revoked_or_expires():
         ours = started[0]
         shop, buyer = client_of(ours, SHOP), client_of(ours, BUYER)
         buyer.say(b"SUB > 1\r\n")
-        assert reload(ours, ours.config, config(nbf=int(time.time()) + 2)) is None
-        eventually(lambda: relayed(shop, buyer, "private.a"))
-        assert reload(ours, ours.config, config(exp=int(time.time()) + 1)) is None
-        eventually(lambda: not relayed(shop, buyer, "private.a"))
+        for claim, at_first in ("nbf", []), ("exp", ["private.a"]):
+            for lead_s in 2, 10, 60:  # On a busy machine, the time may come before the first look.
+                due = int(time.time()) + lead_s
+                assert reload(ours, ours.config, config(**{claim: due})) is None
+                heard = relayed(shop, buyer, "private.a")
+                if time.time() < due:
+                    break
+            assert heard == at_first
+            time.sleep(max(0, due - time.time()))
+            eventually(lambda before=heard: relayed(shop, buyer, "private.a") != before)

@@ -219,8 +219,13 @@ def test_a_reply_after_the_threshold_is_dropped(site):
     service.subscribe("brief")
     asker.subscribe("inbox")
     site.settle()
-    asker.publish("brief", reply="inbox")
-    reply = service.next().reply
+
+    def answered_in_time():
+        asker.publish("brief", reply="inbox")
+        service.publish(reply := service.next().reply)
+        return site.settle()[asker] and reply
+
+    reply = eventually(answered_in_time)
     pauses_s = (0.3 * 2**attempt for attempt in itertools.count())
 
     def is_dropped():

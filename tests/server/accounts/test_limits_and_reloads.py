@@ -145,7 +145,8 @@ def test_a_reload_closes_those_whose_user_has_moved_or_gone(open_site, broker):
     stays, moves, goes = (site.log_in(user) for user in ("stays", "moves", "goes"))
     stays.subscribe("x")
     assert site.nodes[0].reload(with_accounts(A=account("stays"), C=account("moves"))) is None
-    assert b"MSG" not in moves.rest() + goes.rest()
+    for client in moves, goes:
+        client.rest()  # Returns only once the broker has closed it.
     moved = site.log_in("moves")
     moved.subscribe("x")
     moved.publish("x", b"C")

@@ -38,6 +38,7 @@ VARYING = {
     *("idle", "last_activity", "update_time", "port", "cid", "mem", "cpu", "cores"),
 }
 OWN = {"subscriptions", "sent", "received", "active_accounts", "total_connections"}
+# A client's `rtt` is absent until measured, and what is pending depends on the moment.
 LEFT_OUT = {"rtt", "sublist_stats", "pending_bytes"}
 ADDED_SINCE_2_9 = {"status_code", "num_subscriptions"}  # They have a test of their own.
 
@@ -98,6 +99,22 @@ def test_a_request_has_nats_servers_answer(both, subject, options, ignored):
         return comparable(site.admin.ask_json(to, options), {*VARYING, *ignored})
 
     assert ask(both[0]) == ask(both[1])
+
+
+def test_a_nodes_totals_count_its_clients_and_their_traffic(open_site):
+    site = open_site()
+    admin = site.log_in("s")
+    before = admin.ask_json("$SYS.REQ.SERVER.PING")["statsz"]
+    a = site.log_in("a")
+    a.subscribe("x")
+    a.publish("x", bytes(100_000))
+    a.heard()
+    after = admin.ask_json("$SYS.REQ.SERVER.PING")["statsz"]
+    for key in "connections", "total_connections", "active_accounts":
+        assert after[key] == before[key] + 1
+    assert after["subscriptions"] > before["subscriptions"]
+    for way in "sent", "received":  # The broker's own events count too.
+        assert 100_000 <= after[way]["bytes"] - before[way]["bytes"] < 150_000
 
 
 def test_answers_have_the_later_fields_that_the_nats_command_shows_as_0_if_absent(open_site):
@@ -182,7 +199,10 @@ def test_every_node_answers_whichever_is_asked(open_site, other):
         own = tenant.request("$SYS.REQ.ACCOUNT.PING.CONNZ", {"auth": True}, answers=2)
         pages = [json.loads(each.payload)["data"] for each in own]
         assert [[each["account"] for each in page["connections"]] for page in pages] == [["A"]] * 2
-    assert "[ERR]" not in site.nodes[0].daemon.log + site.nodes[1].daemon.log
+    for node in site.nodes:
+        node.daemon.process.send_signal(signal.SIGUSR1)  # Its answer comes behind all other lines.
+        node.daemon.wait_for_log("(?i)re-?open")
+        assert "[ERR]" not in node.daemon.log
 
 
 def test_a_node_that_the_filters_leave_out_stays_silent(open_site):
