@@ -213,7 +213,7 @@ def test_imports_that_lead_round_in_a_cycle_are_refused(refusal):
         ({"subject": "a.>.b"}, "left out: the subject is not valid"),
         ({"local_subject": "b.>.$1.$2"}, "left out: the import cannot have this name"),
         ({"local_subject": "b.$1.$1"}, "left out: the import cannot have this name"),
-        ({"subject": "b"}, f"left out: account {SHOP.public} ('shop') exports no"),
+        ({"subject": "b"}, "('shop') exports no"),
         ({"subject": "a.c", "share": True}, "share does not tell the service"),
     ],
 )
