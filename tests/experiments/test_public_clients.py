@@ -52,14 +52,14 @@ def run_programs(*flags, **variables):
 
 def test_the_programs_print_a_figure_for_each_row():
     rows, _ = run_programs("--only", "bare|datagrams$|nats-py")
-    assert len(rows) == 10 and {row[-1] for row in rows} == {"0"}
+    assert len(rows) == 10 and {tuple(row[-2:]) for row in rows} == {("0", "0")}
 
 
 @pytest.mark.nats_c
 def test_nats_c_runs_with_and_without_cut_through():
     rows, _ = run_programs("--only", r"nats\.c", "--cut-through", "--link", "veth")
     assert [("cut-through" in row, row[-1]) for row in rows] == [(False, "0"), (True, "0")] * 2
-    assert rows[0][-2] == rows[2][-2] == "0%" != rows[1][-2]
+    assert rows[0][-3] == rows[2][-3] == "0%" != rows[1][-3]
 
 
 def test_nats_c_is_skipped_by_name_if_it_cannot_be_compiled(tmp_path):

@@ -54,6 +54,7 @@ class Result(NamedTuple):
     figure: float
     """The median latency in µs, or the messages a second."""
     lost: int
+    """Below 0 if more came than were published."""
     kernel_share: float
 
 
@@ -203,7 +204,7 @@ def _with_and_without_cut_through(cases: list[Case]) -> Iterator[Case]:
 
 
 def _table(results: dict[str, list[Result]], cases: list[Case]) -> Table:
-    table = Table("", "Median", "Least", "Most", "In the kernel", "Lost", box=box.SIMPLE)
+    table = Table("", "Median", "Least", "Most", "In the kernel", "Extra", "Lost", box=box.SIMPLE)
     for case in cases:
         figures, lost, shares = zip(*results[case.name], strict=True)
         form = "{:,.1f} µs" if case.is_request else "{:,.0f}/s"
@@ -212,7 +213,8 @@ def _table(results: dict[str, list[Result]], cases: list[Case]) -> Table:
             case.name,
             *map(form.format, summary),
             f"{statistics.mean(shares):.0%}",
-            f"{sum(lost):,}",
+            f"{sum(max(0, -each) for each in lost):,}",
+            f"{sum(max(0, each) for each in lost):,}",
         )
     return table
 
@@ -259,7 +261,7 @@ def main() -> None:
                 results[case.name].append(scene.measure(case))
     except SubductError as error:
         sys.exit(str(error))
-    Console(width=110).print(_table(results, cases))
+    Console(width=120).print(_table(results, cases))
 
 
 if __name__ == "__main__":
