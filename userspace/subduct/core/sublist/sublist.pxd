@@ -79,6 +79,7 @@ cdef bint sublist_visit(
 cdef void view_open(SublistView* view, Sublist* shared) noexcept nogil
 cdef void view_close(SublistView* view) noexcept nogil
 cdef void view_sweep(SublistView* view) noexcept nogil
+cdef bint is_current(Sublist* sublist, CacheEntry* entry, uint64_t generation) noexcept nogil
 cdef Match* match_slowly(
     SublistView* view, Space* space, Span subject, uint64_t hash
 ) noexcept nogil
@@ -110,8 +111,10 @@ cdef inline Match* sublist_match(SublistView* view, Space* space, Span subject) 
     """The result is good until the next match, or while it is `in_use`. No subject is empty."""
     cdef uint64_t hash = subject_hash(view, space, subject)
     cdef CacheEntry* entry = cache_entry(&view.l1, hash)
+    cdef uint64_t generation
     if l1_holds(view, hash % L1_ENTRIES, space, subject, hash):
-        if entry.generation == atomic_get64(&view.shared.generation):
+        generation = atomic_get64(&view.shared.generation)
+        if entry.generation == generation or is_current(view.shared, entry, generation):
             view.lookups.l1_hits += 1
             view.entry = entry
             return entry.match

@@ -176,9 +176,7 @@ cdef inline bint is_admitted(SublistView* view, uint16_t* missed, uint64_t hash)
     return missed[0] == before or not view.shared.switches.admission
 
 
-cdef inline bint is_current(
-    Sublist* sublist, CacheEntry* entry, uint64_t generation
-) noexcept nogil:
+cdef bint is_current(Sublist* sublist, CacheEntry* entry, uint64_t generation) noexcept nogil:
     """Whether the entry's answer still holds. If so, the next check of it is a shorter one."""
     if atomic_get64(&entry.generation) != generation:
         if is_stale(sublist, entry):
